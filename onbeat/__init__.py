@@ -1,0 +1,23 @@
+"""onbeat: a small, durable workflow engine.
+
+The exports load on first use, so that the command line and step workers start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onbeat.core.errors import OnbeatError
+    from onbeat.sdk.app import App
+    from onbeat.sdk.client import Client
+
+__all__ = ["App", "Client", "OnbeatError"]
+__version__ = "0.1.0"
+
+_MODULES = {"App": "onbeat.sdk.app", "Client": "onbeat.sdk.client", "OnbeatError": "onbeat.core.errors"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'onbeat' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

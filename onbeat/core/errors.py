@@ -1,0 +1,65 @@
+"""Errors meant for people: one or two lines with the cause and the fix."""
+
+
+class OnbeatError(Exception):
+    """`code` and `status` are what the HTTP API answers with."""
+
+    code = "error"
+    status = 400
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        if code is not None:
+            self.code = code
+
+
+class Invalid(OnbeatError):
+    """The input is wrong whatever the state of the store."""
+
+    code = "invalid"
+    status = 422
+
+
+class InvalidFile(Invalid):
+    """A fault at a known place in a file."""
+
+    def __init__(self, file: str, line: int | None, cause: str) -> None:
+        super().__init__(f"{file}:{line}: {cause}" if line else f"{file}: {cause}")
+        self.file = file
+        self.line = line
+        self.cause = cause
+
+
+class TooLarge(Invalid):
+    code = "too_large"
+    status = 413
+
+
+class NotFound(OnbeatError):
+    code = "not_found"
+    status = 404
+
+
+class Conflict(OnbeatError):
+    """The request is well formed, but what is stored or running forbids it."""
+
+    code = "conflict"
+    status = 409
+
+
+class Unauthorized(OnbeatError):
+    code = "unauthorized"
+    status = 401
+
+
+class Forbidden(OnbeatError):
+    code = "forbidden"
+    status = 403
+
+
+class Unavailable(OnbeatError):
+    """A store or server is away. Trying again later may work."""
+
+    code = "unavailable"
+    status = 503

@@ -1,0 +1,33 @@
+"""Rules for the names people choose, and hints for the ones they mistype."""
+
+import re
+from collections.abc import Iterable
+
+from onbeat.core.errors import Invalid
+from onbeat.core.limits import MAX_NAME
+
+_NAME = re.compile(r"\w[\w.-]*")
+
+
+def check_name(name: str, what: str) -> str:
+    """For names that are typed in commands, files and URLs: workflows, handlers, secrets, keys."""
+    if len(name) > MAX_NAME or not _NAME.fullmatch(name):
+        raise Invalid(
+            f"{name[:MAX_NAME]!r} is not a valid {what}: use up to {MAX_NAME} letters, digits, '_', '.' and '-'"
+        )
+    return name
+
+
+def check_label(label: str, what: str) -> str:
+    """For free text that is stored in an index: tags and schedule names."""
+    if not label.strip() or len(label) > MAX_NAME + 32 or not label.isprintable():
+        raise Invalid(f"{label[:MAX_NAME]!r} is not a valid {what}: use 1 to {MAX_NAME + 32} printable characters")
+    return label
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no known name is close."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(typed, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

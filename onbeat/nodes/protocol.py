@@ -1,0 +1,108 @@
+"""What a node is given, and what it may answer."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from onbeat.core.errors import OnbeatError
+
+KILL_AFTER_SECONDS = 5.0
+
+# An output leaves out a value that was too long, and explains under this key: {"stdout": "why"}.
+CUT_OFF = "cut_off"
+
+
+class Succeeded(Struct):
+    output: Any = None
+
+
+class Failed(Struct):
+    error: str
+    output: Any = None
+    retry_after_ms: int | None = None  # the least wait before another attempt
+
+
+class Wait(Struct):
+    """Hold the step, but no slot, for `duration_ms` or until the time `until`."""
+
+    duration_ms: int | None = None
+    until: int | None = None
+
+
+class RunChild(Struct):
+    """Hold the step, but no slot, until a run of the workflow `name` (`NAME[@V]`) ends."""
+
+    name: str
+    input: dict[str, Any]
+
+
+Answer = Succeeded | Failed | Wait | RunChild
+
+
+class Call(Protocol):
+    """One attempt of one step. Use it on the event loop's thread only."""
+
+    run_id: str
+    step_id: str
+    attempt: int
+    kind: str
+    config: dict[str, Any]  # with its expressions rendered
+    env: dict[str, str]
+    # An absolute path, not checked to exist. None asks for any empty folder that no other run sees.
+    cwd: str | None
+    python: str | None
+    timeout_ms: int | None  # the engine enforces it, through `on_stop`
+    is_root: bool  # no step comes before it
+    # `input`, `steps`, `run`, `schedule`, `event` and `item`, as far as the graph uses them.
+    variables: dict[str, Any]
+    # Set by the node. Asks it to stop; with True, to kill without the usual grace. May be called again.
+    on_stop: Callable[[bool], None] | None
+
+    def log(self, text: str) -> None:
+        """Add text to the step's log. The engine masks and caps it; this never blocks."""
+
+    def finish(self, answer: Answer) -> None:
+        """Answer once, and only when the call's processes are gone, also after `on_stop`."""
+
+    def run_dir(self) -> str:
+        """The scratch folder of the run, made on first use, with `input.json` and `event.json`."""
+
+
+class Node(ABC):
+    @abstractmethod
+    def start(self, calls: list[Call]) -> None:
+        """Begin each call without blocking. A fault in one call is that call's `Failed` answer."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release pools and processes. No call is running."""
+
+
+class AsyncNode(Node):
+    """A node written as one coroutine per call, which is cancelled to stop it."""
+
+    @abstractmethod
+    async def run(self, call: Call) -> Answer: ...
+
+    def start(self, calls: list[Call]) -> None:
+        for call in calls:
+            self._start_one(call)
+
+    def _start_one(self, call: Call) -> None:
+        def stop(_kill: bool) -> None:
+            task.cancel()
+
+        task = asyncio.ensure_future(self.run(call))
+        task.add_done_callback(lambda _: call.finish(_answer_of(task)))
+        call.on_stop = stop
+
+
+def _answer_of(task: asyncio.Future[Answer]) -> Answer:
+    if task.cancelled():
+        return Failed("stopped")
+    error = task.exception()
+    if error is None:
+        return task.result()
+    return Failed(error.message if isinstance(error, OnbeatError) else f"{type(error).__name__}: {error}")

@@ -1,0 +1,323 @@
+"""What the API answers. Times are ISO 8601 in UTC; durations are text such as `1h30m`."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from typing_extensions import TypedDict
+
+T = TypeVar("T")
+
+Kind = Literal["script", "pipeline", "graph", "node", "signal", "broadcast-static", "broadcast-dynamic"]
+OverlapPolicy = Literal["skip", "allow", "buffer-one", "cancel-other"]
+OverlapScope = Literal["schedule", "target"]
+MisfirePolicy = Literal["skip", "fire-once", "catch-up"]
+Outcome = Literal[
+    "triggered",
+    "held",
+    "errored",
+    "skipped:overlap",
+    "skipped:misfire",
+    "skipped:concurrency",
+    "skipped:throttle",
+    "skipped:invalid",
+    "skipped:dropped",
+]
+RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+StepStatus = Literal["pending", "queued", "running", "succeeded", "failed", "cancelled", "skipped"]
+Scope = Literal["read", "run", "admin"]
+EventType = Literal[
+    "schedule.tick",
+    "run.succeeded",
+    "run.failed",
+    "run.cancelled",
+    "schedule.skipped",
+    "schedule.missed",
+    "schedule.paused",
+    "schedule.failing",
+    "schedule.recovered",
+]
+
+
+class Page(TypedDict, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+class Error(TypedDict):
+    error: str
+    message: str
+
+
+class BatchResult(TypedDict, Generic[T]):
+    """One request of a batch: `record` is set, or else `error` and `message`."""
+
+    record: T | None
+    error: str | None
+    message: str | None
+
+
+class Body(TypedDict):
+    kind: Kind
+    target: str | None
+    version: int | None
+    body: str | None
+    folder: str | None
+    config: dict[str, Any] | None
+    input: dict[str, Any]
+    tags: list[str]
+    requires: str
+    env: dict[str, str] | None
+    cwd: str | None
+    python: str | None
+    timeout: str | None
+    retries: int | None
+    fileChanged: bool  # the file on disk differs from the stored one
+
+
+_Window = TypedDict("_Window", {"from": str | None, "until": str | None})
+
+
+class Schedule(Body, _Window):
+    id: str
+    name: str | None
+    interval: str | None
+    cron: str | None
+    timezone: str | None
+    jitter: str | None
+    overlapPolicy: OverlapPolicy
+    overlapScope: OverlapScope
+    misfirePolicy: MisfirePolicy
+    misfireGraceMs: int
+    pauseAfterFailures: int | None
+    enabled: bool
+    pausedReason: str | None
+    nextRunAt: str | None
+    lastRunAt: str | None
+    lastRunId: str | None
+    lastRunStatus: Outcome | None
+    lastRunReason: str | None
+    failing: str | None  # why, during a streak of failures or skips
+    owners: list[str]  # the handlers that run instead of the body
+    source: str | None
+    createdAt: str
+    updatedAt: str
+    createdBy: str
+
+
+class Tick(TypedDict):
+    scheduledAt: str
+    decidedAt: str
+    outcome: Outcome
+    reason: str | None
+    runId: str | None
+    count: int
+    runStatus: RunStatus | None
+    runError: str | None
+
+
+class ClockChange(TypedDict):
+    """`at` is the fire that was moved or repeated, or when the dropped one would have been."""
+
+    at: str
+    effect: Literal["moved", "dropped", "repeated"]
+    note: str
+
+
+class Preview(TypedDict):
+    fires: list[str]
+    description: str
+    timezone: str | None
+    clockChanges: list[ClockChange]
+
+
+class Backfill(TypedDict):
+    id: str | None  # null for a dry run
+    scheduleId: str
+    deadlines: list[str]  # the first 1,000 that were planned
+    total: int
+    succeeded: int
+    failed: int
+    running: int
+    done: bool
+
+
+class ImportedJob(TypedDict):
+    line: int
+    name: str
+    cron: str
+    timezone: str
+    command: str
+    action: Literal["added", "unchanged"]
+    id: str | None
+
+
+class CrontabImport(TypedDict):
+    jobs: list[ImportedJob]
+    gone: list[str]  # schedules from an earlier import whose lines are no longer there
+    notes: list[str]
+
+
+class Step(TypedDict):
+    id: str
+    name: str | None
+    kind: str
+    needs: list[str]
+    status: StepStatus
+    attempts: int
+    output: Any
+    error: str | None
+    waitingFor: str | None
+    childRunId: str | None
+    startedAt: str | None
+    finishedAt: str | None
+
+
+class Run(TypedDict):
+    id: str
+    status: RunStatus
+    workflow: str | None
+    version: int | None
+    title: str  # the workflow, file or node kind
+    tags: list[str]
+    input: dict[str, Any]
+    output: Any
+    error: str | None
+    scheduleId: str | None
+    scheduledAt: str | None
+    parentId: str | None
+    createdAt: str
+    startedAt: str | None
+    finishedAt: str | None
+
+
+class RunDetail(Run):
+    waitingFor: str | None  # a group, a throttle or a capability
+    steps: list[Step]
+
+
+class LogChunk(TypedDict):
+    """A piece of one attempt's log. It need not end at a line break."""
+
+    cursor: str
+    step: str
+    item: int | None  # the position under for_each
+    attempt: int
+    at: str
+    text: str
+
+
+class GraphStep(TypedDict):
+    id: str
+    name: str | None
+    kind: str
+    needs: list[str]
+
+
+class Workflow(TypedDict):
+    name: str
+    description: str | None
+    published: int | None
+    latest: int
+    source: str | None  # the file that `apply` took it from
+    updatedAt: str
+
+
+class Version(TypedDict):
+    name: str
+    version: int
+    published: bool
+    description: str | None
+    folder: str | None
+    createdAt: str
+    createdBy: str
+
+
+class VersionDetail(Version):
+    body: str
+    inputSchema: dict[str, Any] | None
+    steps: list[GraphStep]
+
+
+class StoredVersion(VersionDetail):
+    created: bool  # false if the newest version already had this content
+    notes: list[str]
+
+
+class Diff(TypedDict):
+    old: int
+    new: int
+    diff: str
+
+
+class Validation(TypedDict):
+    valid: bool
+    kind: str | None
+    message: str | None
+    line: int | None
+    steps: list[GraphStep]
+
+
+class Handler(Body):
+    name: str
+    on: EventType
+    condition: str | None
+    scheduleId: str | None
+    scheduleTag: str | None
+    allSchedules: bool
+    updatedAt: str
+
+
+class Secret(TypedDict):
+    name: str
+    updatedAt: str
+
+
+class Key(TypedDict):
+    name: str
+    scope: Scope
+    createdAt: str
+
+
+class NewKey(Key):
+    key: str
+
+
+class Change(TypedDict):
+    subject: Literal["workflow", "signal", "schedule"]
+    name: str
+    action: Literal["added", "updated", "removed", "unchanged"]
+    source: str
+
+
+class Applied(TypedDict):
+    changes: list[Change]
+
+
+class Instance(TypedDict):
+    id: str
+    host: str
+    pid: int
+    ticking: bool
+    slots: int
+    busy: int
+    provides: list[str]
+    startedAt: str
+    seenAt: str
+
+
+class FailingSchedule(TypedDict):
+    id: str
+    name: str | None
+    reason: str
+
+
+class Status(TypedDict):
+    version: str
+    database: str
+    maintenance: bool
+    ticking: bool  # some live instance runs the ticker
+    instances: list[Instance]
+    queued: int
+    running: int
+    backlog: dict[str, int]  # steps ready to start, by the capability they need
+    failing: list[FailingSchedule]
+    failedHandlers: list[Run]

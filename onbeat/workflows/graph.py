@@ -1,0 +1,102 @@
+"""The graph of steps that every body compiles to. Its JSON is what the store keeps."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Form = Literal["script", "pipeline", "graph", "node"]
+GroupPolicy = Literal["queue", "skip", "cancel-running"]
+
+
+class Retries(Struct, frozen=True):
+    max: int
+    delay_ms: int = 1_000
+    backoff: float = 2.0
+    max_delay_ms: int = 300_000
+
+    def wait_after(self, attempt: int) -> int:
+        grown = self.delay_ms * self.backoff ** min(attempt - 1, 64)
+        return int(min(grown, max(self.max_delay_ms, self.delay_ms)))
+
+
+class Concurrency(Struct, frozen=True):
+    group: str | None = None  # may hold expressions over `input`
+    limit: int = 1
+    policy: GroupPolicy = "queue"
+    max_queue: int = 100
+
+
+class Throttle(Struct, frozen=True):
+    limit: int
+    period_ms: int
+    key: str | None = None  # may hold expressions over `input`
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """The file's `env`, `cwd` and `python` are already merged into each step."""
+
+    id: str
+    kind: str
+    config: dict[str, Any] = {}
+    needs: tuple[str, ...] = ()
+    name: str | None = None
+    condition: str | None = None  # the expression of `if`, without braces
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    python: str | None = None
+    timeout_ms: int | None = None
+    retries: Retries | None = None
+    continue_on_error: bool = False
+    for_each: str | list[Any] | None = None
+    max_parallel: int | None = None
+    requires: str | None = None
+    # What compiling found out, so that running does no needless work:
+    cleanup: bool = False  # the condition calls failure() or always()
+    templated: bool = False  # config, env or cwd holds an expression
+    reads: tuple[str, ...] | None = ()  # the steps it looks at; None if that may be any upstream step
+
+
+class Graph(Struct, frozen=True, omit_defaults=True, dict=True):
+    form: Form
+    steps: tuple[Step, ...]  # in the order written
+    source: str | None = None  # the file's text
+    filename: str | None = None
+    folder: str | None = None
+    name: str | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+    timeout_ms: int | None = None
+    requires: str | None = None
+    concurrency: Concurrency | None = None
+    throttle: Throttle | None = None
+    output: Any = None  # a value with expressions; None for the last step's output
+    extensions: dict[str, Any] = {}  # top-level keys that plugins registered
+    # The variables that expressions, Python source or a shell's environment may use.
+    uses: tuple[str, ...] = ()
+
+    @cached_property
+    def by_id(self) -> dict[str, Step]:
+        return {step.id: step for step in self.steps}
+
+    @cached_property
+    def roots(self) -> list[Step]:
+        return [step for step in self.steps if not step.needs]
+
+    @cached_property
+    def dependents(self) -> dict[str, list[Step]]:
+        found: dict[str, list[Step]] = {step.id: [] for step in self.steps}
+        for step in self.steps:
+            for need in step.needs:
+                found[need].append(step)
+        return found
+
+    def upstream(self, step: Step) -> set[str]:
+        seen = set(step.needs)
+        frontier = list(seen)
+        while frontier:
+            for need in self.by_id[frontier.pop()].needs:
+                if need not in seen:
+                    seen.add(need)
+                    frontier.append(need)
+        return seen
