@@ -1,0 +1,40 @@
+"""The one place where a user's file becomes text."""
+
+import codecs
+import os
+
+from onbeat.core.errors import InvalidFile
+from onbeat.core.limits import MAX_BYTES
+
+
+def clean_text(text: str) -> str:
+    """Without a leading BOM, and with LF line ends."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def decode_text(data: bytes, file: str) -> str:
+    """UTF-8, or UTF-16 if it starts with that BOM."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    try:
+        return clean_text(data.decode(encoding))
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InvalidFile(
+            file, line, f"this is not {encoding.upper()} text; save the file as UTF-8"
+        ) from None
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    file = os.fspath(path)
+    try:
+        with open(file, "rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise InvalidFile(file, None, "no such file; check the path") from None
+    except IsADirectoryError:
+        raise InvalidFile(file, None, "this is a folder; name a file in it") from None
+    except OSError as error:
+        raise InvalidFile(file, None, f"cannot be read: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise InvalidFile(file, None, "the file is larger than the limit of 1 MiB")
+    return decode_text(data, file)
