@@ -1,0 +1,93 @@
+"""A cron expression on a wall clock that never changes. Times are seconds since that clock's epoch."""
+
+from bisect import bisect_left
+from functools import lru_cache
+from typing import NamedTuple
+
+from onbeat.core.errors import Invalid
+from onbeat.schedules.cadence.days import Days, parse_days
+from onbeat.schedules.cadence.fields import HOUR, MINUTE, SECOND, parse_field, split_fields
+
+DAY_SECONDS = 86_400
+NEVER = 1 << 59  # later than any match, so that it needs no case of its own
+
+
+class Pattern(NamedTuple):
+    seconds: tuple[int, ...]
+    minutes: tuple[int, ...]
+    hours: tuple[int, ...]
+    days: Days
+
+    def next(self, wall: int) -> int:
+        """The first match from `wall` on, or NEVER."""
+        seconds, minutes, hours, days = self
+        if not hours:
+            return NEVER
+        today, time = divmod(wall, DAY_SECONDS)
+        hour, rest = divmod(self._before(time), len(minutes) * len(seconds))
+        day = days.next(today + (hour == len(hours)))
+        if day is None:
+            return NEVER
+        if day != today:
+            hour = rest = 0
+        minute, second = divmod(rest, len(seconds))
+        return day * DAY_SECONDS + hours[hour] * 3600 + minutes[minute] * 60 + seconds[second]
+
+    def count(self, start: int, end: int) -> int:
+        """How many matches lie in [start, end)."""
+        first, start_time = divmod(start, DAY_SECONDS)
+        last, end_time = divmod(end, DAY_SECONDS)
+        days = self.days.between(first, last)
+        daily = len(self.hours) * len(self.minutes) * len(self.seconds)
+        total = days.bit_count() * daily
+        if days & 1:
+            total -= self._before(start_time)
+        if days >> last - first:
+            total -= daily - self._before(end_time)
+        return total
+
+    def bits(self, start: int, end: int) -> int:
+        """One bit for each second of [start, end), set if it matches. For a day or so at most."""
+        first, skip = divmod(start, DAY_SECONDS)
+        days = self.days.between(first, end // DAY_SECONDS)
+        daily = _day_bits(self.seconds, self.minutes, self.hours)
+        matches = sum(daily << day * DAY_SECONDS for day in range(days.bit_length()) if days >> day & 1)
+        return matches >> skip & (1 << end - start) - 1
+
+    def second_pass(self) -> "Pattern":
+        """What matches again in a repeated hour: only hours that are part of a sub-hourly run."""
+        several = len(self.minutes) * len(self.seconds) > 1
+        neighbours = {(hour + side) % 24 for hour in self.hours for side in (-1, 1)} if several else ()
+        return self._replace(hours=tuple(hour for hour in self.hours if hour in neighbours))
+
+    def _before(self, time: int) -> int:
+        """How many of a day's matches come before this time of day."""
+        seconds, minutes, hours, _ = self
+        hour, minute = divmod(time // 60, 60)
+        whole_hours = bisect_left(hours, hour)
+        if hour not in hours:
+            return whole_hours * len(minutes) * len(seconds)
+        whole_minutes = whole_hours * len(minutes) + bisect_left(minutes, minute)
+        return whole_minutes * len(seconds) + (bisect_left(seconds, time % 60) if minute in minutes else 0)
+
+
+@lru_cache(maxsize=4096)
+def parse_cron(cron: str) -> Pattern:
+    try:
+        second, minute, hour, day, month, weekday, year = split_fields(cron)
+        return Pattern(
+            parse_field(SECOND, second).values,
+            parse_field(MINUTE, minute).values,
+            parse_field(HOUR, hour).values,
+            parse_days(day, month, weekday, year),
+        )
+    except Invalid as error:
+        raise Invalid(f"{cron[:80]!r} is not a cron expression: {error.message}") from None
+
+
+@lru_cache(maxsize=64)
+def _day_bits(seconds: tuple[int, ...], minutes: tuple[int, ...], hours: tuple[int, ...]) -> int:
+    bits = 1
+    for values, size in ((seconds, 1), (minutes, 60), (hours, 3600)):
+        bits = sum(bits << value * size for value in values)
+    return bits

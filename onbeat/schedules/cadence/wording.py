@@ -1,0 +1,95 @@
+"""Cadences in plain English."""
+
+from datetime import datetime
+from functools import lru_cache
+from itertools import groupby, product
+
+from onbeat.core.clock import to_datetime
+from onbeat.core.zones import load_zone
+from onbeat.schedules.cadence.days import Days
+from onbeat.schedules.cadence.pattern import Pattern, parse_cron
+
+_MOST_TIMES_LISTED = 6
+
+
+def describe_wall(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%d %H:%M:%S" if moment.second else "%Y-%m-%d %H:%M")
+
+
+def describe_time(at: int, zone: str | None) -> str:
+    local = to_datetime(at).astimezone(load_zone(zone or "UTC"))
+    return f"{describe_wall(local)} {local.tzname()}"
+
+
+@lru_cache(maxsize=1024)
+def describe_cron(cron: str) -> str:
+    """Worded from the values that match, not from the text: `*/7` is not "every 7 minutes" at the hour's end."""
+    pattern = parse_cron(cron)
+    days = pattern.days
+    parts = [_times(pattern), _days(days)]
+    if len(days.months) < 12:
+        parts.append(_phrase("MONTH", f"0 0 0 * {_listed(days.months)} *"))
+    if days.years:
+        parts.append(f"only in {_listed(days.years).replace('-', ' through ').replace(',', ', ')}")
+    return ", ".join(filter(None, parts))
+
+
+def _times(pattern: Pattern) -> str:
+    seconds, minutes, hours, _ = pattern
+    if len(seconds) * len(minutes) * len(hours) <= _MOST_TIMES_LISTED:
+        shape = "{:02}:{:02}" if seconds == (0,) else "{:02}:{:02}:{:02}"
+        return "At " + _joined([shape.format(*time) for time in product(hours, minutes, seconds)])
+    within_hour = f"{_stepped(seconds, 60)} {_stepped(minutes, 60)}"
+    if within_hour == "0 0" and (step := _stepped(hours, 24)).startswith("*"):
+        return _phrase("TIMEOFDAY", f"0 0 {step} * * *")
+    text = "On the hour" if within_hour == "0 0" else _phrase("TIMEOFDAY", f"{within_hour} * * * *")
+    if len(hours) == 24:
+        return text
+    return f"{text}, during {_joined([f'{run[0]:02}:00-{run[-1]:02}:59' for run in _runs(hours)])}"
+
+
+def _days(days: Days) -> str:
+    every_day, every_weekday = len(days.day.values) == 31, len(days.weekday.values) == 7
+    if (every_day and every_weekday) if days.both else (every_day or every_weekday):
+        return ""
+    of_month = [] if every_day else [_listed(days.day.values), *days.day.relative]
+    of_week = [] if every_weekday else [_listed(days.weekday.values), *days.weekday.relative]
+    by_day = [_phrase("DAYOFMONTH", f"0 0 0 {term.upper()} * *") for term in of_month if term]
+    by_weekday = [_phrase("DAYOFWEEK", f"0 0 0 * * {term.upper()}") for term in of_week if term]
+    by_weekday = ["on " + phrase.removeprefix("only ").removeprefix("on ") for phrase in by_weekday]
+    halves = [" and ".join(half) for half in (by_day, by_weekday) if half]
+    return (", but only " if days.both else ", and also ").join(halves)
+
+
+def _phrase(part: str, cron: str) -> str:
+    """One part of cron-descriptor's sentence. It is given only forms that it words truthfully."""
+    from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor, Options
+
+    options = Options()
+    options.locale_code = "en_US"
+    options.use_24hour_time_format = True
+    phrase = ExpressionDescriptor(cron, options).get_description(DescriptionTypeEnum[part]).strip(", ")
+    return (phrase[0].upper() if part == "TIMEOFDAY" else phrase[0].lower()) + phrase[1:]
+
+
+def _stepped(values: tuple[int, ...], cycle: int) -> str:
+    """A step only if it is even all the way round the cycle."""
+    step = cycle // len(values)
+    if len(values) > 1 and values == tuple(range(0, cycle, step)) and cycle % step == 0:
+        return "*" if step == 1 else f"*/{step}"
+    return _listed(values)
+
+
+def _listed(values: tuple[int, ...]) -> str:
+    return ",".join(
+        f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in _runs(values)
+    )
+
+
+def _runs(values: tuple[int, ...]) -> list[list[int]]:
+    consecutive = groupby(enumerate(values), key=lambda pair: pair[1] - pair[0])
+    return [[value for _, value in run] for _, run in consecutive]
+
+
+def _joined(words: list[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
