@@ -42,8 +42,11 @@ def parse_duration(text: object) -> int:
         number, unit = part.groups()
         if not unit:
             raise refuse(f"add a unit, such as {number}s or {number}m")
-        if unit == "M":
-            raise refuse(f"M could mean minutes or months; write {number}m for minutes, or use cron for months")
+        # After a larger unit (1H30M) or before seconds (5M30S), it can only be minutes.
+        if unit == "M" and not total and not re.match(r"[0-9.]+\s*[sS]", rest[part.end() :]):
+            raise refuse(
+                f"M could mean minutes or months; write {number}m for minutes, or use cron for months"
+            )
         if unit.lower() in _CALENDAR:
             raise refuse("months and years vary in length; count days (30d), or use cron (@monthly)")
         if unit.lower() not in _UNITS:
@@ -59,7 +62,7 @@ def parse_duration(text: object) -> int:
 
 def format_duration(ms: int, *, parts: int | None = None) -> str:
     """The shortest exact spelling, or only its largest `parts` units."""
-    spelled = []
+    spelled: list[str] = []
     for unit, size in _SHORT.items():
         whole, ms = divmod(ms, size)
         if whole or spelled:

@@ -15,6 +15,7 @@ from onbeat.schedules.cadence.pattern import NEVER, parse_cron
 MAX_VARIABLES = 1000
 
 _VARIABLE = re.compile(r"""(["']?)([^\s="'@*#][^\s="']*)\1\s*=(.*)""")
+_NOT_TEXT = re.compile(r"[\0\r\ud800-\udfff]")
 _BACKWARD_RANGE = re.compile(r"(?<![0-9])([0-9]+)-([0-9]+)")
 _IGNORED = {
     "MAILTO": "onbeat mails no output; it keeps each run's log, and a handler on run.failed can alert you",
@@ -41,7 +42,7 @@ class Crontab(NamedTuple):
 
 
 def parse_crontab(text: str, file: str, *, system: bool, user: str, timezone: str) -> Crontab:
-    """`timezone` holds until a CRON_TZ line. A `system` crontab has a user column; only `user`'s jobs are kept."""
+    """`timezone` holds until a CRON_TZ line. Of a `system` crontab, only the jobs of `user` are kept."""
     reader = _Reader(file, system, user, load_zone(timezone).key)
     for number, line in enumerate(clean_text(text).split("\n"), 1):
         try:
@@ -67,8 +68,10 @@ class _Reader:
 
     def read(self, number: int, line: str) -> None:
         self._line = number
-        if "\0" in line or "\r" in line.rstrip():
-            raise Invalid("the line holds a NUL or a lone carriage return; save the file as plain UTF-8 text")
+        if _NOT_TEXT.search(line.rstrip()):
+            raise Invalid(
+                "the line holds a NUL, a lone carriage return or a broken character; save it as UTF-8"
+            )
         if not line or line.startswith("#"):
             return
         if variable := _VARIABLE.fullmatch(line):

@@ -77,7 +77,8 @@ def split_fields(cron: str) -> list[str]:
     if len(fields) == 7:
         return fields
     raise Invalid(
-        f"expected 5 fields (minute hour day month weekday), 6 (second first) or 7 (year last), not {len(fields)}"
+        f"it has {len(fields)} fields; write 5 (minute hour day month weekday), "
+        "6 (second first) or 7 (year last), in quotes"
     )
 
 
@@ -124,13 +125,8 @@ def _expand(position: int, term: str) -> tuple[int, ...]:
     low, high, step = shape.groups()
     if any(not rule.low <= int(end) <= rule.high for end in (low, high) if end) or step == "0":
         return ()
-    if step and int(step) > rule.high - rule.low + 1:
-        raise Invalid(
-            f"a step of {step[:20]} is longer than the {rule.title} field, where counting restarts; "
-            "for a fixed interval use --every"
-        )
-    # To croniter, a range with equal ends is the whole field.
-    if high and (low == high or (position == WEEKDAY and (low, high) == ("7", "0"))):
+    # To croniter, a range with equal ends is the whole field, and weekday 7 is the start of the week.
+    if (high and low == high) or (position == WEEKDAY and low == "7" and high in (None, "0")):
         term = low
     columns = ["*"] * max(5, rule.column + 1)
     columns[rule.column] = term

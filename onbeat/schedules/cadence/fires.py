@@ -45,7 +45,7 @@ def count_fires(cron: str, zone: str, start: int, end: int, keep: int) -> tuple[
     total = sum(count for _, _, count in parts)
     for seconds, stretch, count in reversed(parts):
         if count > keep:
-            passed = bisect_left(seconds, -keep, key=lambda at: -_count(pattern, stretch, at, seconds.stop))  # noqa: B023
+            passed = bisect_left(seconds, -keep, key=lambda at: -_count(pattern, stretch, at, seconds.stop))
             return total, seconds.start + passed
         keep -= count
     return total, start
@@ -53,8 +53,8 @@ def count_fires(cron: str, zone: str, start: int, end: int, keep: int) -> tuple[
 
 def _count(pattern: Pattern, stretch: Stretch, start: int, end: int) -> int:
     _, offset, earlier = stretch
-    real = (pattern.second_pass() if earlier > offset else pattern).count(start + offset, end + offset)
-    delayed = pattern.count(start + earlier, end + earlier) if earlier < offset else 0
+    real = (pattern.second_pass() if earlier > offset else pattern).total(start + offset, end + offset)
+    delayed = pattern.total(start + earlier, end + earlier) if earlier < offset else 0
     if real and delayed:
         merged = pattern.bits(start + offset, end + offset) | pattern.bits(start + earlier, end + earlier)
         return merged.bit_count()

@@ -71,7 +71,7 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
             return Span(len(deadlines), latest, self.after(deadlines[-1]))
         cron, zone = self.cron, self.timezone
         following = self.after(due)
-        # Counting up to the next fire, not to now, gives schedules that differ only in jitter one cache entry.
+        # Counting up to the next fire, not to now, lets schedules that differ in jitter share the result.
         end = due // SECOND + 1 if following is None else following // SECOND
         later, at = count_fires(cron, zone, deadline // SECOND + 1, end, keep)
         latest = [deadline] if later < keep else []

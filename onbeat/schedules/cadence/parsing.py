@@ -25,7 +25,7 @@ def parse_cadence(
     now: int,
     keep_offset: Cadence | None = None,
 ) -> Cadence:
-    """A cadence with a deadline after `now`. It takes the offset of `keep_offset` if the jitter is the same."""
+    """A cadence with a deadline after `now`. It has the offset of `keep_offset` if their jitter is equal."""
     if (interval is None) == (cron is None):
         raise Invalid(
             "give exactly one of an interval (--every 5m) and a cron expression (--cron '0 9 * * *')"
@@ -65,7 +65,7 @@ def _offset(jitter_ms: int | None, previous: Cadence | None) -> int:
 def _why_never(cadence: Cadence, now: int) -> str:
     start, until = cadence.start, cadence.until
     if cadence.cron and Cadence(cron=cadence.cron, timezone=cadence.timezone).first(now) is None:
-        return f"the cron {cadence.cron[:80]!r} has no future match; check that its day, month and year can occur"
+        return f"the cron {cadence.cron[:80]!r} has no future match; check its day, month and year"
     if until is None:
         return "the schedule would never fire: it has no deadline after --from; choose an earlier time"
     if until <= now:

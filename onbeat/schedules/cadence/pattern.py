@@ -33,18 +33,18 @@ class Pattern(NamedTuple):
         minute, second = divmod(rest, len(seconds))
         return day * DAY_SECONDS + hours[hour] * 3600 + minutes[minute] * 60 + seconds[second]
 
-    def count(self, start: int, end: int) -> int:
+    def total(self, start: int, end: int) -> int:
         """How many matches lie in [start, end)."""
         first, start_time = divmod(start, DAY_SECONDS)
         last, end_time = divmod(end, DAY_SECONDS)
         days = self.days.between(first, last)
         daily = len(self.hours) * len(self.minutes) * len(self.seconds)
-        total = days.bit_count() * daily
+        matches = days.bit_count() * daily
         if days & 1:
-            total -= self._before(start_time)
+            matches -= self._before(start_time)
         if days >> last - first:
-            total -= daily - self._before(end_time)
-        return total
+            matches -= daily - self._before(end_time)
+        return matches
 
     def bits(self, start: int, end: int) -> int:
         """One bit for each second of [start, end), set if it matches. For a day or so at most."""

@@ -40,7 +40,7 @@ def _block(name: str, index: int) -> tuple[Stretch, ...]:
         later = utc_offset(zone, probe)
         if later != offset:
             seconds = range(probe - _PROBE, probe + 1)
-            change = seconds[bisect_left(seconds, True, key=lambda at: utc_offset(zone, at) == later)]  # noqa: B023
+            change = seconds[bisect_left(seconds, True, key=lambda at: utc_offset(zone, at) == later)]
             stretches.append(Stretch(change, offset, offset))
             stretches.append(Stretch(min(change + abs(later - offset), end), later, offset))
             offset = later

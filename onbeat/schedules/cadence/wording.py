@@ -1,5 +1,6 @@
 """Cadences in plain English."""
 
+import re
 from datetime import datetime
 from functools import lru_cache
 from itertools import groupby, product
@@ -23,7 +24,7 @@ def describe_time(at: int, zone: str | None) -> str:
 
 @lru_cache(maxsize=1024)
 def describe_cron(cron: str) -> str:
-    """Worded from the values that match, not from the text: `*/7` is not "every 7 minutes" at the hour's end."""
+    """Worded from the values that match, not from the text: `*/7` is not always 7 minutes apart."""
     pattern = parse_cron(cron)
     days = pattern.days
     parts = [_times(pattern), _days(days)]
@@ -31,7 +32,8 @@ def describe_cron(cron: str) -> str:
         parts.append(_phrase("MONTH", f"0 0 0 * {_listed(days.months)} *"))
     if days.years:
         parts.append(f"only in {_listed(days.years).replace('-', ' through ').replace(',', ', ')}")
-    return ", ".join(filter(None, parts))
+    sentence = ", ".join(filter(None, parts))
+    return sentence[0].upper() + sentence[1:]
 
 
 def _times(pattern: Pattern) -> str:
@@ -39,13 +41,16 @@ def _times(pattern: Pattern) -> str:
     if len(seconds) * len(minutes) * len(hours) <= _MOST_TIMES_LISTED:
         shape = "{:02}:{:02}" if seconds == (0,) else "{:02}:{:02}:{:02}"
         return "At " + _joined([shape.format(*time) for time in product(hours, minutes, seconds)])
-    within_hour = f"{_stepped(seconds, 60)} {_stepped(minutes, 60)}"
-    if within_hour == "0 0" and (step := _stepped(hours, 24)).startswith("*"):
-        return _phrase("TIMEOFDAY", f"0 0 {step} * * *")
-    text = "On the hour" if within_hour == "0 0" else _phrase("TIMEOFDAY", f"{within_hour} * * * *")
-    if len(hours) == 24:
-        return text
-    return f"{text}, during {_joined([f'{run[0]:02}:00-{run[-1]:02}:59' for run in _runs(hours)])}"
+    # "Every second, every 5 minutes" would hide that it is only during those minutes.
+    minute_field = _listed(minutes) if len(seconds) > 1 and len(minutes) < 60 else _stepped(minutes, 60)
+    within_hour = f"{_stepped(seconds, 60)} {minute_field}"
+    hour_field = _stepped(hours, 24)
+    if hour_field == "*" or (hour_field.startswith("*") and len(seconds) == len(minutes) == 1):
+        text, during = _phrase("TIMEOFDAY", f"{within_hour} {hour_field} * * *"), ""
+    else:
+        text = "On the hour" if within_hour == "0 0" else _phrase("TIMEOFDAY", f"{within_hour} * * * *")
+        during = f", during {_joined([f'{run[0]:02}:00-{run[-1]:02}:59' for run in _runs(hours)])}"
+    return text.removesuffix(", every hour").removesuffix(", every minute") + during
 
 
 def _days(days: Days) -> str:
@@ -63,13 +68,13 @@ def _days(days: Days) -> str:
 
 def _phrase(part: str, cron: str) -> str:
     """One part of cron-descriptor's sentence. It is given only forms that it words truthfully."""
-    from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor, Options
+    from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor, Options  # type: ignore[import-untyped]
 
     options = Options()
     options.locale_code = "en_US"
     options.use_24hour_time_format = True
     phrase = ExpressionDescriptor(cron, options).get_description(DescriptionTypeEnum[part]).strip(", ")
-    return (phrase[0].upper() if part == "TIMEOFDAY" else phrase[0].lower()) + phrase[1:]
+    return re.sub(r"^(On|Only|Between)\b", lambda word: word[0].lower(), phrase)
 
 
 def _stepped(values: tuple[int, ...], cycle: int) -> str:
