@@ -70,7 +70,7 @@ class _Reader:
         self._line = number
         if _NOT_TEXT.search(line.rstrip()):
             raise Invalid(
-                "the line holds a NUL, a lone carriage return or a broken character; save it as UTF-8"
+                "found a lone carriage return or non-text; save the file as UTF-8 with LF line ends"
             )
         if not line or line.startswith("#"):
             return
