@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from onbeat.core.schemas import check_value
+
 
 class Kind(Struct, frozen=True):
     name: str
@@ -12,7 +14,12 @@ class Kind(Struct, frozen=True):
     requires: str | None = None  # a capability forced on its steps
 
 
-def _kind(name: str, required: Sequence[str], **properties: dict[str, Any]) -> Kind:
+def check_config(kind: Kind, config: dict[str, Any]) -> None:
+    """Refuse a rendered config that does not fit the kind's schema."""
+    check_value(kind.schema, config, kind.name)
+
+
+def _kind(name: str, required: Sequence[str], /, **properties: dict[str, Any]) -> Kind:
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
     return Kind(name, {**schema, "required": list(required)})
 

@@ -1,0 +1,99 @@
+"""A value together with where it was written, so that errors can name the line."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from onbeat.core.errors import Invalid, InvalidFile
+
+T = TypeVar("T")
+
+_WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_NUMBER = re.compile(
+    r"(?P<decimal>[-+]?[0-9]+)|(?P<based>0o[0-7]+|0x[0-9a-fA-F]+)"
+    r"|(?P<real>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
+    r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
+)
+_LONGEST_NUMBER = 1_000
+
+
+class Place(Struct, gc=False):
+    """A map, a list or the typed characters of a scalar."""
+
+    file: str
+    line: int | None
+    content: "dict[str, Place] | list[Place] | str"
+    bare: bool = False  # an unquoted scalar, which may stand for a number, a boolean or null
+    block: bool = False  # a scalar written below `|` or `>`
+    key_line: int | None = None
+
+    @classmethod
+    def of(cls, value: Any, file: str) -> "Place":
+        """For JSON values that did not come from a file."""
+        if isinstance(value, dict):
+            return cls(file, None, {str(key): cls.of(member, file) for key, member in value.items()})
+        if isinstance(value, list | tuple):
+            return cls(file, None, [cls.of(member, file) for member in value])
+        if isinstance(value, str):
+            return cls(file, None, value)
+        return cls(file, None, "" if value is None else str(value).lower(), bare=True)
+
+    def at(self, *path: str | int) -> "Place":
+        """The place of a nested key or index, or of its nearest parent that was written."""
+        place = self
+        for part in path:
+            content = place.content
+            if isinstance(content, dict) and isinstance(part, str) and part in content:
+                place = content[part]
+                continue
+            if not (isinstance(content, list) and isinstance(part, int) and 0 <= part < len(content)):
+                break
+            place = content[part]
+        return place
+
+    def error(self, cause: str, *, text_line: int | None = None) -> InvalidFile:
+        """An error to raise: at the value's key, or at a line (from 1) of its text."""
+        if text_line is not None and self.block and self.line:
+            return InvalidFile(self.file, self.line + text_line, cause)
+        return InvalidFile(self.file, self.key_line or self.line, cause)
+
+    def check(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function`. If it refuses its arguments, the error names this place."""
+        try:
+            return function(*arguments)
+        except InvalidFile:
+            raise
+        except Invalid as error:
+            raise self.error(error.message) from None
+
+    @property
+    def is_null(self) -> bool:
+        return self.bare and isinstance(self.content, str) and _WORDS.get(self.content, True) is None
+
+    def value(self) -> Any:
+        """Plain JSON data, by the core rules of YAML 1.2."""
+        content = self.content
+        if isinstance(content, dict):
+            return {key: member.value() for key, member in content.items()}
+        if isinstance(content, list):
+            return [member.value() for member in content]
+        if not self.bare:
+            return content
+        if content in _WORDS:
+            return _WORDS[content]
+        number = _NUMBER.fullmatch(content)
+        if number is None:
+            return content
+        if len(content) <= _LONGEST_NUMBER:
+            if number["decimal"] or number["based"]:
+                return int(content, 10 if number["decimal"] else 0)
+            if number["real"] and math.isfinite(real := float(content)):
+                return real
+        raise self.error(f"{content[:40]} reads as a number that JSON cannot hold; quote it if it is text")

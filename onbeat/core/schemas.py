@@ -1,0 +1,108 @@
+"""Checks values against JSON Schemas, and words the faults. No reference is ever fetched."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from onbeat.core.errors import Invalid
+from onbeat.core.names import did_you_mean
+from onbeat.core.values import from_json, to_json
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
+
+_TYPES: dict[type, str] = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_RULES = {
+    "enum": "must be one of {}",
+    "const": "must be {}",
+    "pattern": "must match the pattern {}",
+    "format": "must have the format {}",
+    "minimum": "must be at least {}",
+    "maximum": "must be at most {}",
+    "exclusiveMinimum": "must be more than {}",
+    "exclusiveMaximum": "must be less than {}",
+    "multipleOf": "must be a multiple of {}",
+    "minLength": "must have {} or more characters",
+    "maxLength": "must have {} or fewer characters",
+    "minItems": "must have {} or more items",
+    "maxItems": "must have {} or fewer items",
+    "uniqueItems": "must not repeat an item",
+    "anyOf": "must fit one of {}",
+    "oneOf": "must fit exactly one of {}",
+}
+
+
+def dialect_of(schema: dict[str, Any]) -> "type[Validator]":
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+
+    return validator_for(schema, default=Draft202012Validator)
+
+
+@lru_cache(maxsize=256)
+def _validator(schema_json: str) -> "Validator":
+    from referencing import Registry
+
+    schema = from_json(schema_json)
+    return dialect_of(schema)(schema, registry=Registry())
+
+
+def faults(schema: dict[str, Any], value: Any) -> "list[ValidationError]":
+    from referencing.exceptions import Unresolvable
+
+    try:
+        return list(_validator(to_json(schema)).iter_errors(value))
+    except Unresolvable as error:
+        raise Invalid(f"the schema's $ref {error.ref!r} points outside it, and nothing is fetched") from None
+    except (RecursionError, OverflowError):
+        raise Invalid("the value is too deep or too large for its schema to check") from None
+
+
+def check_value(schema: dict[str, Any], value: Any, what: str) -> None:
+    if found := faults(schema, value):
+        raise Invalid(describe(found, what)[1])
+
+
+def describe(found: "Iterable[ValidationError]", what: str) -> tuple[list[str | int], str]:
+    """The path and wording of the most telling fault. It shows no value, as that may be a secret."""
+    from jsonschema.exceptions import best_match
+
+    found = list(found)
+    # A mistyped key also leaves a required one missing; the typo is the thing to report.
+    fault = best_match([each for each in found if each.validator == "additionalProperties"] or found)
+    path = list(fault.absolute_path)
+    rule, expected, value = fault.validator, fault.validator_value, fault.instance
+    if rule == "required" and isinstance(expected, list):
+        path.append(next(key for key in expected if key not in value))
+        return path, f"{spell_path(what, path)} is required, but missing"
+    if rule == "additionalProperties":
+        known, patterns = fault.schema.get("properties", {}), fault.schema.get("patternProperties", {})
+        key = next(key for key in value if key not in known and not any(re.search(p, key) for p in patterns))
+        hint = did_you_mean(key[:100], known) or f" Known keys: {', '.join(known)[:200] or 'none'}."
+        return [*path, key], f"{spell_path(what, path)} has an unknown key {key[:60]!r} ({rule}).{hint}"
+    if rule == "type":
+        wanted = " or ".join(map(str, expected)) if isinstance(expected, list) else expected
+        return (
+            path,
+            f"{spell_path(what, path)} must be of type {wanted}, not {_TYPES.get(type(value), 'null')}",
+        )
+    wording = (
+        _RULES.get(rule, "breaks the rule {}").format(to_json(expected)[:200]) if rule else "is not allowed"
+    )
+    return path, f"{spell_path(what, path)} {wording} ({rule or 'false'})"
+
+
+def spell_path(root: str, path: Iterable[Any]) -> str:
+    """As an expression would write it: `input.items[0]["unit-price"]`."""
+    return root + "".join(
+        f".{part}" if isinstance(part, str) and part.isidentifier() else f"[{to_json(part)}]" for part in path
+    )

@@ -1,0 +1,61 @@
+"""Expressions run inside the engine, so each rendering has a limit on memory and time."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from onbeat.core.errors import Invalid
+
+MAX_DATA = 32 * 1024 * 1024
+MAX_CPU_SECONDS = 1.0
+ITEM = 64  # roughly what one more object in a list costs, in bytes
+
+
+def _plain(value: Any) -> Any:
+    """The encoder's hook for mappings that are not dicts. An undefined value raises as it is read."""
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_encode_loosely = msgspec.json.Encoder(enc_hook=lambda v: dict(v) if isinstance(v, Mapping) else None).encode
+
+
+def as_text(value: Any) -> str:
+    """Null is empty, and whatever else is not text is JSON."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else encode(value).decode()
+
+
+def weight(value: Any) -> int:
+    """About the bytes that a full copy would take.
+
+    Measuring is itself bounded, because every value was weighed before it could be put in another.
+    """
+    encoded = _encode_loosely(value)
+    return len(encoded) + (0 if isinstance(value, str) else 8 * encoded.count(b","))
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.bytes_left = MAX_DATA
+        self.seconds_left = MAX_CPU_SECONDS
+        self.deadline = 0.0
+
+    def spend(self, size: int) -> None:
+        self.bytes_left -= max(size, 0)
+        if self.bytes_left < 0:
+            raise Invalid("it handles too much data (the limit is 32 MiB); use a code step")
+
+    def __enter__(self) -> None:
+        """Count time. It is this thread's CPU time, so that a busy machine fails nothing."""
+        self.deadline = time.thread_time() + self.seconds_left
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds_left = self.deadline - time.thread_time()
+
+    def check_time(self) -> None:
+        if time.thread_time() > self.deadline:
+            raise Invalid("it takes too long (the limit is 1 s); use a code step")

@@ -1,0 +1,73 @@
+"""Checks a run's input against its workflow's schema."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from onbeat.core.errors import Invalid
+from onbeat.core.limits import MAX_NESTING
+from onbeat.core.schemas import check_value, dialect_of
+from onbeat.core.values import from_json, to_json
+
+if TYPE_CHECKING:
+    from referencing import Specification
+
+
+def check_input(schema: dict[str, Any] | None, value: dict[str, Any]) -> dict[str, Any]:
+    """`value` with the schema's top-level defaults filled in. `value` itself is not changed."""
+    if not isinstance(value, dict):
+        raise Invalid('input must be a JSON object, such as {"name": "value"}')
+    if not schema:
+        return value
+    filled = defaults_of(schema) | value
+    check_value(schema, filled, "input")
+    return filled
+
+
+def defaults_of(schema: dict[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = from_json(_defaults_json(to_json(schema)))
+    return defaults
+
+
+def specification_of(schema: dict[str, Any]) -> "Specification[Any]":
+    from referencing.jsonschema import specification_with
+
+    meta: Any = dialect_of(schema).META_SCHEMA
+    return specification_with(meta["$schema"])
+
+
+def resolver_of(schema: dict[str, Any]) -> Any:
+    """Knows the schema itself and the meta-schemas that ship with jsonschema, and fetches nothing."""
+    from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+
+    return REGISTRY.resolver_with_root(specification_of(schema).create_resource(schema))
+
+
+@lru_cache(maxsize=256)
+def _defaults_json(schema_json: str) -> str:
+    """Kept as text, so that no two inputs share a default list or map."""
+    schema = from_json(schema_json)
+    defaults: dict[str, Any] = {}
+    for whole, resolver in _parts(schema, resolver_of(schema)):
+        for name, member in whole.get("properties", {}).items():
+            for part, _ in _parts(member, resolver):
+                if "default" in part:
+                    defaults.setdefault(name, part["default"])
+    return to_json(defaults)
+
+
+def _parts(schema: Any, resolver: Any, depth: int = 0) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The schema, and those that it includes through `$ref` and `allOf`."""
+    from referencing.exceptions import Unresolvable
+
+    if not isinstance(schema, dict) or depth > MAX_NESTING:
+        return
+    yield schema, resolver
+    if "$ref" in schema:
+        try:
+            target = resolver.lookup(schema["$ref"])
+        except Unresolvable:
+            return  # validation reports it
+        yield from _parts(target.contents, target.resolver, depth + 1)
+    for member in schema.get("allOf", ()):
+        yield from _parts(member, resolver, depth + 1)
