@@ -1,0 +1,80 @@
+"""The API for connectors: packages that add `<connector>.<action>` kinds."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from onbeat.core.errors import Invalid, OnbeatError
+from onbeat.core.names import check_name
+from onbeat.core.values import checked_json, from_json
+from onbeat.nodes.kinds import Kind, check_config
+from onbeat.nodes.output import brief
+from onbeat.nodes.protocol import Answer, AsyncNode, Call, Failed, Succeeded
+
+Function = TypeVar("Function", bound=Callable[[dict[str, Any]], Any])
+
+
+class ActionError(OnbeatError):
+    """Fails the step with exactly this message. `retry_after` is the least wait, in seconds."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Connector:
+    """A set of actions. An `onbeat.connectors` entry point names one."""
+
+    def __init__(self, name: str) -> None:
+        self.name = check_name(name, "connector name")
+        self.actions: dict[str, Action] = {}
+
+    def action(
+        self, name: str, schema: dict[str, Any], *, requires: str | None = None
+    ) -> Callable[[Function], Function]:
+        """Declare a function that takes a config matching `schema` and returns the step's output."""
+        kind = Kind(f"{self.name}.{check_name(name, 'action name')}", schema, requires)
+
+        def declare(function: Function) -> Function:
+            if kind.name in self.actions:
+                raise Invalid(f"the action {kind.name!r} is declared twice")
+            self.actions[kind.name] = Action(kind, function)
+            return function
+
+        return declare
+
+
+class Action(AsyncNode):
+    def __init__(self, kind: Kind, function: Callable[[dict[str, Any]], Any]) -> None:
+        self.kind = kind
+        self._function = function
+
+    async def run(self, call: Call) -> Answer:
+        config = from_json(checked_json(call.config, "the config"))  # a copy: the function may change it
+        check_config(self.kind, config)
+        try:
+            if inspect.iscoroutinefunction(self._function):
+                output = await self._function(config)
+            else:
+                output = await _in_thread(self._function, config)
+        except ActionError as error:
+            wait = None if error.retry_after is None else round(error.retry_after * 1000)
+            return Failed(brief(error.message), retry_after_ms=wait)
+        except SystemExit as error:  # it would otherwise stop the event loop
+            return Failed(f"SystemExit: {error}")
+        return Succeeded(from_json(checked_json(output, f"the output of {self.kind.name}")))
+
+
+async def _in_thread(function: Callable[[dict[str, Any]], Any], config: dict[str, Any]) -> Any:
+    """A thread of its own, so that slow actions queue behind nothing and hold up no name look-up."""
+    executor = ThreadPoolExecutor(1, thread_name_prefix="onbeat-action")
+    work = asyncio.wrap_future(executor.submit(function, config))
+    executor.shutdown(wait=False)
+    # A thread cannot be stopped, and a step is not over while its work goes on.
+    while not work.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([work])
+    return work.result()

@@ -1,0 +1,139 @@
+"""`email.send`: a message through an SMTP server."""
+
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any
+
+from onbeat.nodes.config import as_text
+from onbeat.nodes.connector import ActionError, Connector
+
+if TYPE_CHECKING:
+    from email.message import EmailMessage
+
+_TIMEOUT_SECONDS = 30
+_PORTS = {"starttls": 587, "tls": 465, "none": 25}
+_FILLED = {"type": "string", "minLength": 1}
+_ADDRESSES = {"type": ["string", "array"], "items": _FILLED}
+_CONTENT = {"type": ["string", "number", "boolean", "array", "object"]}
+
+connector = Connector("email")
+
+
+@connector.action(
+    "send",
+    {
+        "type": "object",
+        "required": ["host", "from", "to", "subject"],
+        "properties": {
+            "host": _FILLED,
+            "port": {
+                "type": ["integer", "string"],
+                "minimum": 1,
+                "maximum": 65535,
+                "pattern": "^[0-9]{1,5}$",
+            },
+            "username": _FILLED,
+            "password": _FILLED,
+            "security": {"enum": list(_PORTS)},
+            "from": _FILLED,
+            "to": {**_ADDRESSES, "minLength": 1, "minItems": 1},
+            "cc": _ADDRESSES,
+            "subject": _CONTENT,
+            "text": _CONTENT,
+            "html": {"type": "string"},
+        },
+        "additionalProperties": False,
+    },
+)
+def send(config: dict[str, Any]) -> dict[str, Any]:
+    import smtplib
+
+    security = config.get("security", "tls" if as_text(config.get("port")) == "465" else "starttls")
+    port = int(config.get("port", _PORTS[security]))
+    if ("username" in config) != ("password" in config):
+        raise ActionError("email.send needs both `username` and `password`, or neither")
+    if "password" in config and security == "none":
+        raise ActionError("a password is never sent in the clear; set `security` to starttls or tls")
+    message = _message(config)
+    server = f"{config['host']}:{port}"
+    try:
+        refused = _deliver(message, config, port, security)
+    except smtplib.SMTPRecipientsRefused as error:
+        raise ActionError(f"{server} refused every recipient: {_refusals(error.recipients)}") from None
+    except smtplib.SMTPResponseException as error:
+        raise ActionError(f"{server} answered {_reply(error.smtp_code, error.smtp_error)}") from None
+    except OSError as error:
+        raise ActionError(f"cannot send through {server}: {error}") from None
+    except UnicodeEncodeError:
+        raise ActionError("`username` and `password` must be ASCII") from None
+    if refused:
+        raise ActionError(
+            f"the message went to the other recipients, but {server} refused {_refusals(refused)}"
+        )
+    return {"message_id": str(message["Message-ID"])}
+
+
+def _message(config: dict[str, Any]) -> "EmailMessage":
+    from email.message import EmailMessage
+    from email.policy import SMTP
+    from email.utils import formatdate, make_msgid
+
+    message = EmailMessage(SMTP.clone(cte_type="7bit"))
+    for key in ("from", "to", "cc"):
+        if not (given := config.get(key)):
+            continue
+        try:
+            message[key.title()] = given if isinstance(given, str) else ", ".join(given)
+            addresses = message[key].addresses
+        except (ValueError, IndexError, AttributeError):  # how the parser meets line breaks and stubs
+            addresses = ()
+        typed = "".join(given)
+        if not addresses or not typed.isprintable() or not all(a.username and a.domain for a in addresses):
+            raise ActionError(f"`{key}` must hold addresses, such as ops@example.com, on one line")
+        if len(addresses) < typed.count("@") - sum(a.display_name.count("@") for a in addresses):
+            raise ActionError(f"separate the addresses in `{key}` with commas")
+    message["Subject"] = _subject(as_text(config["subject"]))
+    message["Date"] = formatdate(usegmt=True)
+    message["Message-ID"] = make_msgid(domain=message["From"].addresses[0].domain.encode("idna").decode())
+    if "html" in config and "text" not in config:
+        message.set_content(config["html"], subtype="html")
+        return message
+    message.set_content(as_text(config.get("text")))
+    if "html" in config:
+        message.add_alternative(config["html"], subtype="html")
+    return message
+
+
+def _subject(text: str) -> str:
+    """One line. The library would decode `=?...?=`, which can hide a line break, so that is taken apart."""
+    return " ".join(text.split()).replace("=?", "= ?")
+
+
+def _deliver(message: "EmailMessage", config: dict[str, Any], port: int, security: str) -> dict[str, Any]:
+    import smtplib
+    import ssl
+
+    # smtplib verifies no certificate unless it is given a context.
+    verified = ssl.create_default_context()
+    if security == "tls":
+        client: smtplib.SMTP = smtplib.SMTP_SSL(
+            config["host"], port, timeout=_TIMEOUT_SECONDS, context=verified
+        )
+    else:
+        client = smtplib.SMTP(config["host"], port, timeout=_TIMEOUT_SECONDS)
+    with closing(client):
+        if security == "starttls":
+            client.starttls(context=verified)
+        if "password" in config:
+            client.login(config["username"], config["password"])
+        refused = client.send_message(message)
+        with suppress(OSError):  # the message is accepted, and a retry would send it twice
+            client.quit()
+    return refused
+
+
+def _reply(code: int, text: bytes | str) -> str:
+    return f"{code} " + " ".join((text.decode(errors="replace") if isinstance(text, bytes) else text).split())
+
+
+def _refusals(refused: dict[str, tuple[int, bytes]]) -> str:
+    return ", ".join(f"{address} ({_reply(*reply)})" for address, reply in refused.items())

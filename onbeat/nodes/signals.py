@@ -1,0 +1,7 @@
+"""Where a signal comes from."""
+
+from msgspec import Struct
+
+
+class SignalSource(Struct, frozen=True):
+    path: str  # the Python file that declares it

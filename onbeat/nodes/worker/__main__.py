@@ -1,0 +1,24 @@
+"""Starts a template. It is run by its path, because the interpreter may not have onbeat installed."""
+
+import sys
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 9):  # noqa: UP036
+        sys.exit("steps need Python 3.9 or later")
+
+    import os
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec
+
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    spec = PathFinder.find_spec("onbeat", [os.path.normpath(os.path.join(here, "..", "..", ".."))])
+    assert spec and spec.loader
+    sys.modules["onbeat"] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["onbeat"])
+
+    from onbeat.nodes.worker.template import serve
+
+    mark, folder = sys.argv[1:]
+    sys.argv[:] = ["onbeat-step"]
+    serve(bytes.fromhex(mark), folder)

@@ -1,0 +1,225 @@
+"""Declaring signals and broadcasts in Python.
+
+This module also loads under users' own interpreters, so it needs only the standard library of Python 3.9.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from onbeat.core.errors import Invalid
+from onbeat.core.names import check_name, did_you_mean
+
+if TYPE_CHECKING:
+    from inspect import Parameter
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SCHEDULE_KEYS = (
+    *("name", "every", "cron", "tz", "jitter", "from", "until", "input", "overlap", "overlap_scope"),
+    *("misfire", "misfire_grace", "pause_after_failures", "tags", "requires"),
+)
+_DECLARED = "__onbeat_declared__"
+
+
+class Signal:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        retries: int | None,
+        timeout: str | None,
+        schedules: list[dict[str, Any]],
+    ) -> None:
+        self.name = name
+        self.function = function
+        self.retries = retries
+        self.timeout = timeout
+        self.schedules = schedules
+
+    @cached_property
+    def _all_parameters(self) -> list[Parameter]:
+        from inspect import signature
+
+        return list(signature(self.function).parameters.values())
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The ones that have a name."""
+        return {p.name: p for p in self._all_parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+    @cached_property
+    def takes_any_key(self) -> bool:
+        return any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._all_parameters)
+
+    def bind(self, config: dict[str, Any], run_input: dict[str, Any] | None) -> Callable[[], Any]:
+        """The function with its arguments: `config`, over those keys of the input that it takes."""
+        offered = (run_input or {}).items()
+        arguments = {key: value for key, value in offered if self.takes_any_key or key in self.parameters}
+        arguments.update(config)
+        for key in () if self.takes_any_key else config:
+            if key not in self.parameters:
+                raise Invalid(f"{self.name} has no parameter {key!r}.{did_you_mean(key, self.parameters)}")
+        by_position = []
+        for key, parameter in self.parameters.items():
+            if key not in arguments and parameter.default is parameter.empty:
+                raise Invalid(f"{self.name} needs a value for {key!r}; give it in the input")
+            if parameter.kind == parameter.POSITIONAL_ONLY:
+                by_position.append(arguments.pop(key, parameter.default))
+        return partial(self.function, *by_position, **arguments)
+
+
+class Broadcast:
+    def __init__(self, name: str, needs: dict[str, list[str]], schedules: list[dict[str, Any]]) -> None:
+        self.name = name
+        self.needs = needs
+        self.schedules = schedules
+
+
+class App:
+    """Declares signals and broadcasts. It runs nothing: `onbeat apply` reads what it declares.
+
+    Both take the settings of one schedule as keywords (`every`, `cron`, `tz`, `input`, `from_`, ...),
+    or several as `schedules=[{...}, ...]`.
+    """
+
+    def __init__(self) -> None:
+        self.signals: dict[str, Signal] = {}
+        self.broadcasts: dict[str, Broadcast] = {}
+
+    @overload
+    def signal(self, function: Function, /) -> Function: ...
+    @overload
+    def signal(
+        self,
+        function: None = None,
+        /,
+        *,
+        name: str | None = None,
+        retries: int | None = None,
+        timeout: str | None = None,
+        **schedule: Any,
+    ) -> Callable[[Function], Function]: ...
+    def signal(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        retries: int | None = None,
+        timeout: str | None = None,
+        **schedule: Any,
+    ) -> Any:
+        """Make a function, sync or async, a node kind. It stays an ordinary function too."""
+        schedules = _schedules(schedule, other_keys=("retries", "timeout", "schedules"))
+        if retries is not None and (type(retries) is not int or retries < 0):
+            raise Invalid(f"retries must be a whole number, such as 3, not {retries!r}")
+        if timeout is not None:
+            from onbeat.core.durations import parse_duration
+
+            parse_duration(timeout)
+
+        def declare(function: Function) -> Function:
+            if not callable(function):
+                raise Invalid(f"@app.signal goes on a function; to name one, write name={function!r}")
+            chosen = check_name(name or getattr(function, "__name__", ""), "signal name")
+            signal = Signal(chosen, function, retries, timeout and str(timeout), schedules)
+            _declare(self.signals, signal, "signal")
+            return function
+
+        return declare if function is None else declare(function)
+
+    def broadcast(self, name: str, graph: Mapping[Any, Iterable[Any]], **schedule: Any) -> None:
+        """Declare a workflow. `graph` maps each signal, or its name, to the signals that it follows."""
+        if not isinstance(graph, Mapping) or not graph:
+            raise Invalid(f"the broadcast {name!r} needs a graph, such as {{fetch: [], load: [fetch]}}")
+        needs: dict[str, list[str]] = {}
+        for signal, upstream in graph.items():
+            listed = [upstream] if callable(upstream) or isinstance(upstream, str) else upstream
+            names = list(dict.fromkeys(map(self._name_of, listed)))
+            for earlier in names:
+                needs.setdefault(earlier, [])
+            needs[self._name_of(signal)] = names
+        schedules = _schedules(schedule, other_keys=("schedules",))
+        _declare(
+            self.broadcasts, Broadcast(check_name(name, "broadcast name"), needs, schedules), "broadcast"
+        )
+
+    def _name_of(self, signal: Any) -> str:
+        if isinstance(signal, str):
+            return signal
+        for known in self.signals.values():
+            if known.function is signal:
+                return known.name
+        label = getattr(signal, "__name__", signal)
+        raise Invalid(f"{label!r} is not a signal of this app; put @app.signal() above its other decorators")
+
+
+def _schedules(settings: dict[str, Any], other_keys: tuple[str, ...]) -> list[dict[str, Any]]:
+    entries = settings.pop("schedules", None) or []
+    if not isinstance(entries, (list, tuple)) or not all(isinstance(entry, Mapping) for entry in entries):
+        raise Invalid('schedules must be a list of dicts, such as [{"name": "often", "every": "5m"}]')
+    found = []
+    for entry in [settings, *entries]:
+        given = {key.rstrip("_"): value for key, value in entry.items() if value is not None}
+        for key in given:
+            if key not in _SCHEDULE_KEYS:
+                raise Invalid(f"unknown setting {key!r}.{did_you_mean(key, _SCHEDULE_KEYS + other_keys)}")
+        if not given and entry is settings:
+            continue
+        if ("every" in given) == ("cron" in given):
+            raise Invalid(f"a schedule needs exactly one of every= and cron=, but has {', '.join(given)}")
+        found.append(given)
+    return found
+
+
+def _declare(known: dict[str, Any], declaration: Any, what: str) -> None:
+    """A declaration belongs to the file that is loading, even if its App was made in another."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    in_file = frame.f_globals.get(_DECLARED, {})
+    if declaration.name in known or (what, declaration.name) in in_file:
+        raise Invalid(f"the {what} {declaration.name!r} is declared twice; give one another name")
+    known[declaration.name] = in_file[what, declaration.name] = declaration
+
+
+def module_name(path: str) -> str:
+    """The name that the file's siblings would import it by, unless that is taken."""
+    stem = os.path.splitext(os.path.basename(path))[0]
+    return f"onbeat_file_{stem}" if stem in sys.modules else stem
+
+
+def load_file(path: str, name: str) -> tuple[list[Signal], list[Broadcast]]:
+    """Run a file in this process as the module `name`, and return what it declares."""
+    with open(path, "rb") as file:
+        source = file.read()
+    declared: dict[Any, Any] = {}
+    module = ModuleType(name)
+    vars(module).update({"__file__": path, _DECLARED: declared})
+    sys.modules[name] = module
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return (
+        [found for found in declared.values() if isinstance(found, Signal)],
+        [found for found in declared.values() if isinstance(found, Broadcast)],
+    )
+
+
+def locate(error: BaseException, path: str) -> tuple[str, int | None]:
+    """What went wrong, and the last line of the file `path` that led to it."""
+    if isinstance(error, SyntaxError) and error.filename == path:
+        return f"{type(error).__name__}: {error.msg}", error.lineno
+    line = None
+    trace = error.__traceback__
+    while trace:
+        if trace.tb_frame.f_code.co_filename == path:
+            line = trace.tb_lineno
+        trace = trace.tb_next
+    if isinstance(error, Invalid):
+        return error.message, line
+    return type(error).__name__ + (f": {error}" if str(error) else ""), line
