@@ -95,9 +95,9 @@ def describe(found: "Iterable[ValidationError]", what: str) -> tuple[list[str | 
             path,
             f"{spell_path(what, path)} must be of type {wanted}, not {_TYPES.get(type(value), 'null')}",
         )
-    wording = (
-        _RULES.get(rule, "breaks the rule {}").format(to_json(expected)[:200]) if rule else "is not allowed"
-    )
+    if rule in ("minimum", "maximum") and value == expected:  # draft 4 marks a bound as exclusive beside it
+        rule = f"exclusive{rule.title()}"
+    wording = _RULES.get(rule, "breaks the rule {}").format(to_json(expected)[:200]) if rule else "is not allowed"
     return path, f"{spell_path(what, path)} {wording} ({rule or 'false'})"
 
 

@@ -10,7 +10,7 @@ from onbeat.core.errors import InvalidFile, TooLarge
 from onbeat.core.limits import MAX_BYTES, MAX_NESTING
 from onbeat.core.places import Place
 from onbeat.core.text import clean_text
-from onbeat.core.yaml_hints import explain, hint_to_quote
+from onbeat.core.yaml_hints import TOO_DEEP, explain, hint_to_quote
 
 # What happened, where, and the anchor that it sets or names.
 _Event = tuple[Literal["open", "close", "scalar", "alias"], Place, str | None]
@@ -30,9 +30,7 @@ def checked_text(text: str, file: str) -> str:
     try:
         size = len(text.encode())
     except UnicodeEncodeError as error:
-        raise InvalidFile(
-            file, _line_at(text, error.start), "this is not Unicode text; save it as UTF-8"
-        ) from None
+        raise InvalidFile(file, _line_at(text, error.start), "this is not Unicode text; save it as UTF-8") from None
     if size > MAX_BYTES:
         raise TooLarge(f"{file}: the file is {size:,} bytes; the limit is 1 MiB")
     if "\0" in text:
@@ -80,9 +78,7 @@ def _yaml_events(text: str, file: str) -> Iterator[_Event]:
     import yaml
 
     if odd := _UNPRINTABLE.search(text):
-        cause = (
-            f'YAML cannot hold the character U+{ord(odd[0]):04X}; remove it, or write "\\u{ord(odd[0]):04x}"'
-        )
+        cause = f'YAML cannot hold the character U+{ord(odd[0]):04X}; remove it, or write "\\u{ord(odd[0]):04x}"'
         raise InvalidFile(file, _line_at(text, odd.start()), cause)
     parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text)
     try:
@@ -139,9 +135,7 @@ class _Open(msgspec.Struct):
         is_merge = key.bare and name == "<<"
         first = self.merge if is_merge else content.get(name)
         if first is not None:
-            cause = (
-                f"duplicate key {name[:60]!r}, on line {first.key_line} and line {key.line}; keep one of them"
-            )
+            cause = f"duplicate key {name[:60]!r}, on line {first.key_line} and line {key.line}; keep one of them"
             raise key.error(cause)
         member.key_line = key.line
         if is_merge:
@@ -180,9 +174,7 @@ def _build(events: Iterator[_Event], file: str) -> Place:
             place, anchor, size_before, height = done.close(), done.anchor, done.size_before, done.height
         else:
             if anchor not in anchors:
-                raise place.error(
-                    f"*{anchor} is an alias, but no &{anchor} ends above it; quote it if it is text"
-                )
+                raise place.error(f"*{anchor} is an alias, but no &{anchor} ends above it; quote it if it is text")
             target, added, height = anchors[anchor]
             size += added
             if size > MAX_BYTES:
@@ -208,4 +200,4 @@ def _build(events: Iterator[_Event], file: str) -> Place:
 
 def _check_depth(place: Place, depth: int) -> None:
     if depth > MAX_NESTING:
-        raise place.error(f"this is nested deeper than the limit of {MAX_NESTING} levels")
+        raise place.error(TOO_DEEP)

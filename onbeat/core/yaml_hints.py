@@ -3,11 +3,21 @@
 import re
 from typing import TYPE_CHECKING
 
+from onbeat.core.limits import MAX_NESTING
+
 if TYPE_CHECKING:
     from yaml import MarkedYAMLError
 
+TOO_DEEP = f"this is nested deeper than the limit of {MAX_NESTING} levels"
+
 _ENTRY = re.compile(r"[ -]*(?P<key>[\w.-]+): +(?P<value>\S.*)")
 _CLOSED_QUOTE = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+')\s*(?P<rest>.*)""")
+# Left by copying from elsewhere. The parser often stumbles only some lines later.
+_STRAYS = [
+    (re.compile(r"^```", re.M), "this is a Markdown fence, not YAML; remove the lines with ```"),
+    (re.compile(r"^//", re.M), "// does not start a comment here; use #"),
+    (re.compile(r"^[ -]*+(?:[\w.-]++:)?\xa0", re.M), "this line has a no-break space; retype its spaces"),
+]
 _LONGEST_SHOWN = 80
 
 
@@ -22,6 +32,11 @@ def explain(error: "MarkedYAMLError", text: str) -> tuple[int, str]:
     value = entry["value"] if entry else line.lstrip(" -")
     quote = hint_to_quote(text, number)
 
+    if "nesting depth" in problem:
+        return number, TOO_DEEP
+    for stray, cause in _STRAYS:
+        if found := stray.search("\n".join(lines[:number])):
+            return text.count("\n", 0, found.start()) + 1, cause
     if "escape" in problem or "hexdecimal" in problem:
         return number, "inside double quotes a backslash starts an escape; use single quotes, or write \\\\"
     if "quoted scalar" in context:
@@ -43,9 +58,7 @@ def explain(error: "MarkedYAMLError", text: str) -> tuple[int, str]:
     if value[:1] in tuple("*&@`%!|>,") or (entry and value.startswith("- ")):
         return number, f"YAML gives a leading {value[0]!r} a meaning of its own; {quote}"
     closed = _CLOSED_QUOTE.match(value)
-    if entry and (
-        (closed and closed["rest"][:1] not in ("", "#")) or re.match(r"[\[{].*[]}] *[^]}\s#]", value)
-    ):
+    if entry and ((closed and closed["rest"][:1] not in ("", "#")) or re.match(r"[\[{].*[]}] *[^]}\s#]", value)):
         return number, f"text goes on after the closing quote or bracket; {quote}"
     if entry and not closed and value[0] not in "[{" and re.search(r":(\s|$)", value.split(" #")[0]):
         return number, f"YAML reads ': ' inside unquoted text as a new key; {quote}"

@@ -56,9 +56,7 @@ def read_action(step: Place, found: dict[str, Place], kinds: Mapping[str, Kind])
         raise step.error("this step does nothing; add one of run, http, code, sleep, workflow or uses")
     action, place = actions[0], found[actions[0]]
     if len(actions) > 1:
-        raise found[actions[1]].error(
-            f"a step has one action, not both {action} and {actions[1]}; make two steps"
-        )
+        raise found[actions[1]].error(f"a step has one action, not both {action} and {actions[1]}; make two steps")
     if action == "uses":
         config = found.get("with")
         if config is None or config.is_null:
@@ -75,9 +73,7 @@ def read_action(step: Place, found: dict[str, Place], kinds: Mapping[str, Kind])
     return BUILTIN_KINDS[name], place
 
 
-def read_config(
-    kind: Kind, place: Place, usage: Usage, allowed: Collection[str] | None
-) -> tuple[dict[str, Any], bool]:
+def read_config(kind: Kind, place: Place, usage: Usage, allowed: Collection[str] | None) -> tuple[dict[str, Any], bool]:
     """The config, and whether it holds expressions. With `allowed` None, nothing is an expression."""
     builtin = kind.name in BUILTIN_KINDS
     if builtin:
@@ -149,11 +145,7 @@ def _refuse_expressions_in_source(config: dict[str, Any], place: Place) -> None:
     run = config.get("run")
     if isinstance(run, list):
         for index, argument in enumerate(run[2:], 2):
-            if (
-                OPEN in argument
-                and re.fullmatch("-[a-zA-Z]*c", run[index - 1])
-                and _INTERPRETER.fullmatch(run[0])
-            ):
+            if OPEN in argument and re.fullmatch("-[a-zA-Z]*c", run[index - 1]) and _INTERPRETER.fullmatch(run[0]):
                 raise place.at("run", index).error(
                     f"an expression in the text after `{run[0]} {run[index - 1]}` would run data as code; "
                     "pass it in env, or as an argument of its own"
@@ -199,9 +191,7 @@ def _rewritten_shell(parts: list[str | Expression]) -> str:
 
 
 def _rewritten_python(parts: list[str | Expression]) -> str:
-    path = next(
-        (part.paths[0] for part in parts if isinstance(part, Expression) and part.paths), ("input", "name")
-    )
+    path = next((part.paths[0] for part in parts if isinstance(part, Expression) and part.paths), ("input", "name"))
     if path[0] == "secrets":
         name = path[-1] if len(path) > 1 else "NAME"
         fix = f'add `env: {{{name}: "{OPEN} secrets.{name} }}}}"}}` and read os.environ["{name}"]'
@@ -237,9 +227,7 @@ def _depends_on_expression(fault: "ValidationError") -> bool:
         return True
     if not has_expression(value):
         return False
-    return fault.validator not in _STRUCTURAL or (
-        isinstance(value, str) and sole_expression(value) is not None
-    )
+    return fault.validator not in _STRUCTURAL or (isinstance(value, str) and sole_expression(value) is not None)
 
 
 def _check_builtin(kind: str, config: dict[str, Any], place: Place, templated: bool) -> None:

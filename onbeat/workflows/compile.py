@@ -61,14 +61,8 @@ def load_workflow(
     source = checked_text(text, filename)
     root = read_places(source, filename)
     if not isinstance(root.content, dict):
-        hint = (
-            "; if this is a script, pass --as script"
-            if root.content and isinstance(root.content, str)
-            else ""
-        )
-        raise root.error(
-            f"a workflow is a map with steps or nodes, such as steps: [{{run: echo hello}}]{hint}"
-        )
+        hint = "; if this is a script, pass --as script" if root.content and isinstance(root.content, str) else ""
+        raise root.error(f"a workflow is a map with steps or nodes, such as steps: [{{run: echo hello}}]{hint}")
     found = fields.given(fields.settings(root, "the workflow", "", (*_TOP_KEYS, *extensions), _TOP_HINTS))
     steps = _read_steps(root, found, kinds)
     check_order(steps)
@@ -83,9 +77,7 @@ def load_workflow(
         filename=filename,
         folder=folder,
         extensions={
-            key: place.check(extensions[key], place.value(), place)
-            for key, place in found.items()
-            if key in extensions
+            key: place.check(extensions[key], place.value(), place) for key, place in found.items() if key in extensions
         },
         uses=_in_order(used),
         **settings,
@@ -98,9 +90,7 @@ def script_graph(text: str, filename: str, folder: str | None, options: StepOpti
         raise InvalidFile(filename, None, "the script is empty; write a command in it")
     usage = Usage()
     usage.variables.update(SHELL_VARIABLES)
-    step = _only_step(
-        SCRIPT_KIND, {"source": source, "filename": filename}, False, options, usage, literal=False
-    )
+    step = _only_step(SCRIPT_KIND, {"source": source, "filename": filename}, False, options, usage, literal=False)
     return Graph("script", (step,), source, filename, folder, uses=_in_order(usage.variables))
 
 
@@ -147,9 +137,7 @@ def _only_step(
     except InvalidFile as error:
         raise Invalid(error.cause) from None
     if usage.steps:
-        raise Invalid(
-            f"there is no step {next(iter(usage.steps))!r} to read: this runs alone; write a pipeline"
-        )
+        raise Invalid(f"there is no step {next(iter(usage.steps))!r} to read: this runs alone; write a pipeline")
     return Step(
         "main",
         kind.name,
@@ -203,16 +191,12 @@ def _read_steps(root: Place, found: dict[str, Place], kinds: Mapping[str, Kind])
         raise whole.error("the workflow has no steps; add some, such as steps: [{run: echo hello}]")
     places = _pipeline_places(whole) if is_pipeline else _graph_places(whole)
     if len(places) > MAX_STEPS:
-        raise whole.error(
-            f"there are {len(places):,} steps; the limit is {MAX_STEPS:,}. Use for_each, or split it"
-        )
+        raise whole.error(f"there are {len(places):,} steps; the limit is {MAX_STEPS:,}. Use for_each, or split it")
     for key in found.keys() & _INHERITED:
         shared = fields.environment(found[key]) if key == "env" else {key: found[key]}
         size = sum(len(name) + len(fields.typed(place, name)) + 64 for name, place in shared.items())
         if size * len(places) > _MAX_INHERITED_BYTES:
-            raise found[key].error(
-                f"{key} is copied into each step, past the limit of 16 MiB; set it where needed"
-            )
+            raise found[key].error(f"{key} is copied into each step, past the limit of 16 MiB; set it where needed")
     steps: dict[str, ReadStep] = {}
     follows: tuple[str, ...] = ()
     for step_id, place in places.items():
@@ -223,18 +207,14 @@ def _read_steps(root: Place, found: dict[str, Place], kinds: Mapping[str, Kind])
 
 def _pipeline_places(whole: Place) -> dict[str, Place]:
     if not isinstance(whole.content, list):
-        raise whole.error(
-            "steps must be a list, with '- ' before each step; for a map from id to step, write nodes"
-        )
+        raise whole.error("steps must be a list, with '- ' before each step; for a map from id to step, write nodes")
     written: dict[str, Place] = {}
     ids: dict[int, str] = {}
     for number, place in enumerate(whole.content, 1):
         if (named := place.at("id")) is not place and not named.is_null:
             step_id = ids[number] = read_id(fields.typed(named, "id"), named)
             if step_id in written:
-                raise named.error(
-                    f"duplicate id {step_id!r}, first on line {written[step_id].line}; rename one"
-                )
+                raise named.error(f"duplicate id {step_id!r}, first on line {written[step_id].line}; rename one")
             written[step_id] = named
     places = {}
     for number, place in enumerate(whole.content, 1):

@@ -44,9 +44,7 @@ _FAULTS_OF_DATA = (
 )
 
 
-def evaluate(
-    expression: Expression, variables: Mapping[str, Any], budget: Budget, failed: bool | None
-) -> Any:
+def evaluate(expression: Expression, variables: Mapping[str, Any], budget: Budget, failed: bool | None) -> Any:
     """The expression's value as plain JSON data. `failed` is None outside conditions."""
     tree = expression.tree or syntax_tree(expression.source)
     try:

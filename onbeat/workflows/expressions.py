@@ -38,15 +38,11 @@ def check_condition(text: str) -> str:
         return parse(text).source
     expression = sole_expression(text)
     if expression is None:
-        raise BadExpression(
-            "a condition is one expression; put one ${{ … }} around all of it, or none at all"
-        )
+        raise BadExpression("a condition is one expression; put one ${{ … }} around all of it, or none at all")
     return expression.source
 
 
-def render_step(
-    step: Step, variables: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, str], str | None]:
+def render_step(step: Step, variables: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str], str | None]:
     """The step's config, environment and folder."""
     rendering = _Rendering(variables)
     env = {name: _without_nul(rendering.text(value), f"env {name}") for name, value in step.env.items()}
@@ -60,7 +56,7 @@ def render_step(
     config = {key: rendering.builtin_field(key, value) for key, value in step.config.items()}
     # Loading checked everything but the values whose type only an expression decides.
     if any(isinstance(step.config.get(key), str) for key in _SHAPED_FIELDS):
-        check_config(BUILTIN_KINDS[step.kind], config)
+        check_config(BUILTIN_KINDS[step.kind], {key: v for key, v in config.items() if v is not None})
     return config, env, cwd
 
 
@@ -74,9 +70,7 @@ def check_header(name: str, value: str) -> str:
 
 def _without_nul(text: str, what: str) -> str:
     if "\0" in text:
-        raise Invalid(
-            f"{what} holds a NUL character, which cannot be passed on; use stdin or a body for such data"
-        )
+        raise Invalid(f"{what} holds a NUL character, which cannot be passed on; use stdin or a body for such data")
     return text
 
 
@@ -123,11 +117,7 @@ class _Rendering:
         if not isinstance(value, str) or OPEN not in value:
             return value
         parts = split(value)
-        return (
-            self.value(parts[0])
-            if len(parts) == 1 and isinstance(parts[0], Expression)
-            else self._join(parts)
-        )
+        return self.value(parts[0]) if len(parts) == 1 and isinstance(parts[0], Expression) else self._join(parts)
 
     def builtin_field(self, key: str, value: Any) -> Any:
         if key == "run":

@@ -69,9 +69,9 @@ def duration(place: Place, what: str) -> int:
 
 def whole_number(place: Place, what: str, least: int = 1) -> int:
     value = place.value()
-    if type(value) is not int or not least <= value <= _LARGEST:
+    if type(value) not in (int, float) or value % 1 or not least <= value <= _LARGEST:
         raise place.error(f"{what} must be a whole number from {least} to {_LARGEST:,}, without quotes")
-    return value
+    return int(value)
 
 
 def boolean(place: Place, what: str) -> bool:
@@ -126,9 +126,7 @@ def concurrency(place: Place) -> Concurrency:
         group=typed(found["group"], "group") or None if "group" in found else None,
         limit=whole_number(found["limit"], "limit") if "limit" in found else usual.limit,
         policy=policy,
-        max_queue=whole_number(found["max_queue"], "max_queue", 0)
-        if "max_queue" in found
-        else usual.max_queue,
+        max_queue=whole_number(found["max_queue"], "max_queue", 0) if "max_queue" in found else usual.max_queue,
     )
 
 

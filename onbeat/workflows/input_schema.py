@@ -3,7 +3,7 @@
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from jsonschema import SchemaError
+from jsonschema import FormatChecker
 from jsonschema.validators import validator_for
 from referencing.exceptions import Unresolvable
 
@@ -27,9 +27,7 @@ def read_input_schema(place: Place) -> dict[str, Any]:
     except RecursionError:
         raise place.error("input_schema is nested too deeply to check; flatten it") from None
     if schema.keys() - _ANNOTATIONS and not schema.keys() & dialect_of(schema).VALIDATORS.keys():
-        raise place.error(
-            f"input_schema has no JSON Schema keyword; list inputs under properties: {_EXAMPLE}"
-        )
+        raise place.error(f"input_schema has no JSON Schema keyword; list inputs under properties: {_EXAMPLE}")
     if "object" not in schema.get("type", "object"):
         raise place.at("type").error("an input is always an object; write type: object, with properties")
     if found := [fault for fault in place.check(faults, schema, defaults_of(schema)) if _in_default(fault)]:
@@ -51,28 +49,27 @@ def _check_dialect(schema: dict[str, Any], place: Place) -> None:
     except ValueError:
         known = False
     if not known or "draft-03" in schema["$schema"]:
-        raise place.at("$schema").error("unknown $schema; leave it out for JSON Schema 2020-12")
+        written = _find(place, "$schema", schema["$schema"]) or place
+        raise written.error("unknown $schema; leave it out for JSON Schema 2020-12")
 
 
 def _check_shape(part: Any, schema: dict[str, Any], place: Place) -> None:
+    dialect: Any = dialect_of(schema)
+    checker = dialect(dialect.META_SCHEMA, format_checker=FormatChecker(["regex"]))
     try:
-        dialect_of(schema).check_schema(part)
-    except SchemaError as error:
-        path, cause = describe([error], "input_schema" if part is schema else "the target of a $ref")  # type: ignore[list-item]
-        if path[-1:] == ["required"]:
-            cause += "; list the names beside properties, as required: [name]"
-        elif path[-1:] == ["type"]:
-            cause = (
-                cause.split(" must ")[0] + " must be string, number, integer, boolean, array, object or null"
-            )
-            cause += (
-                ' (in quotes: "null")' if error.instance is None else f", not {str(error.instance)[:40]!r}"
-            )
-        elif path[-2:-1] == ["properties"]:
-            cause += "; write it as {type: string}"
-        raise place.at(*path).error(f"bad schema: {cause}") from None
+        found = list(checker.iter_errors(part))
     except OverflowError:
         raise place.error("bad schema: a pattern repeats too often") from None
+    if not found:
+        return
+    path, cause = describe(found, "input_schema" if part is schema else "the target of a $ref")
+    if path[-2:-1] == ["properties"]:
+        cause += "; write it as {type: string}"
+    elif path[-1:] == ["required"]:
+        cause += "; list the names beside properties, as required: [name]"
+    elif "type" in path[-2:]:
+        cause = 'a type must be string, number, integer, boolean, array, object or "null" (in quotes)'
+    raise place.at(*path).error(f"bad schema: {cause}")
 
 
 def _check_references(schema: dict[str, Any], place: Place) -> None:
@@ -91,6 +88,7 @@ def _check_references(schema: dict[str, Any], place: Place) -> None:
         part, resolver = pending.pop()
         if not isinstance(part, dict) or id(part) in applied:
             continue
+        _check_dialect(part, place)
         applied[id(part)] = [id(member) for member in _applied_in_place(part)]
         for keyword in part.keys() & {"$ref", "$dynamicRef", "$recursiveRef"}:
             try:
@@ -114,9 +112,7 @@ def _applied_in_place(part: dict[str, Any]) -> list[Any]:
     found = [part[key] for key in ("not", "if", "then", "else") if key in part]
     for key in ("allOf", "anyOf", "oneOf", "dependentSchemas", "dependencies"):
         members = part.get(key)
-        found += (
-            members.values() if isinstance(members, dict) else members if isinstance(members, list) else ()
-        )
+        found += members.values() if isinstance(members, dict) else members if isinstance(members, list) else ()
     return found
 
 
@@ -124,9 +120,7 @@ def _check_finite(applied: dict[int, list[int]], place: Place) -> None:
     try:
         order = list(TopologicalSorter(applied).static_order())
     except CycleError:
-        raise place.error(
-            "bad schema: a $ref leads back to itself without entering a property or item"
-        ) from None
+        raise place.error("bad schema: a $ref leads back to itself without entering a property or item") from None
     size: dict[int, int] = {}
     depth: dict[int, int] = {}
     for part in order:

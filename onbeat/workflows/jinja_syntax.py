@@ -25,6 +25,8 @@ _FUNCTIONS = (*STATUS_FUNCTIONS, "range", "dict")
 _DASHED_STEP = re.compile(r"(?<![\w.])(steps)\.(\w+(?:-\w+)+)")
 _DASHED_KEY = re.compile(r"\b(\w+)\.(\w+(?:-\w+)+)")
 _OTHER_LANGUAGES = {"&&": "and", "||": "or", "===": "==", "!": "not", "=": "==", "?": "`a if test else b`"}
+_FOREIGN = re.compile(r"&&|\|\||===|!(?!=)|(?<![=!<>])=(?!=)|\?")
+_POWER_OF_POWER = re.compile(r"\*\*\s*[\w.]+\s*\*\*")
 _NAME_HINTS = {
     "env": " Read environment variables in the step itself, as $NAME.",
     "needs": " Did you mean 'steps'?",
@@ -39,6 +41,8 @@ _NAME_HINTS = {
 def analyse(source: str) -> Expression:
     if dashed := _DASHED_STEP.search(without_strings(source)):
         raise _use_brackets(source, dashed)
+    if _POWER_OF_POWER.search(without_strings(source)):  # Jinja and Python group it in opposite ways
+        raise BadExpression(f"a ** b ** c is ambiguous in {shown(source)}; add parentheses")
     tree = syntax_tree(source)
     paths: list[Path] = []
     functions: set[str] = set()
@@ -85,8 +89,9 @@ def syntax_tree(source: str) -> nodes.Expr:
         raise _too_deep(source) from None
     except (TemplateSyntaxError, ValueError, SyntaxError) as error:
         cause = str(getattr(error, "message", error)).replace("end of template", "end of expression")
-        foreign = re.search(r"&&|\|\||===|!(?!=)|(?<![=!<>])=(?!=)|\?", without_strings(source))
-        hint = f"; write {_OTHER_LANGUAGES[foreign[0]]} in place of {foreign[0]}" if foreign else ""
+        used = _FOREIGN.findall(without_strings(source))
+        foreign = next((token for token in used if f"'{token[0]}'" in cause or token == "||"), None)
+        hint = f"; write {_OTHER_LANGUAGES[foreign]} in place of {foreign}" if foreign else ""
         raise BadExpression(f"syntax error in {shown(source)}: {cause[:200].rstrip('.')}{hint}") from None
     return tree
 

@@ -56,9 +56,7 @@ def _largest(arguments: list[Any]) -> int:
 def _replacing(text: str, arguments: list[Any]) -> int:
     texts = [str(argument) for argument in arguments]
     # By keyword, the old and the new text may come in either order.
-    return (
-        max(text.count(old) * (len(new) - len(old)) for old in texts[:3] for new in texts[:3]) if texts else 0
-    )
+    return max(text.count(old) * (len(new) - len(old)) for old in texts[:3] for new in texts[:3]) if texts else 0
 
 
 def _searching(text: Any, arguments: list[Any]) -> int:

@@ -13,25 +13,17 @@ def check_order(steps: dict[str, ReadStep]) -> None:
     for read in steps.values():
         for index, need in enumerate(read.step.needs):
             if need not in steps:
-                hint = (
-                    " Write several as a list: [a, b]." if "," in need or " " in need else _hint(need, steps)
-                )
-                raise read.place.at("needs", index).error(
-                    f"needs names {need[:100]!r}, which is not a step.{hint}"
-                )
+                hint = " Write several as a list: [a, b]." if "," in need or " " in need else _hint(need, steps)
+                raise read.place.at("needs", index).error(f"needs names {need[:100]!r}, which is not a step.{hint}")
         check_steps_exist(read.usage, steps)
     try:
-        order = list(
-            TopologicalSorter({name: read.step.needs for name, read in steps.items()}).static_order()
-        )
+        order = list(TopologicalSorter({name: read.step.needs for name, read in steps.items()}).static_order())
     except CycleError as error:
         cycle: list[str] = error.args[1][::-1]
         places = (steps[name].place for name in cycle)
         blamed = next(place.at("needs") for place in places if place.at("needs") is not place)
         path = " -> ".join(cycle if len(cycle) <= 12 else [*cycle[:6], "…", *cycle[-3:]])
-        raise blamed.error(
-            f"these steps need each other in a cycle: {path}; change one of their needs"
-        ) from None
+        raise blamed.error(f"these steps need each other in a cycle: {path}; change one of their needs") from None
     _check_upstream(steps, order)
 
 
@@ -42,10 +34,7 @@ def check_steps_exist(usage: Usage, steps: Collection[str]) -> None:
 
 
 def _hint(name: str, steps: Collection[str]) -> str:
-    return (
-        did_you_mean(name[:100], steps)
-        or f" The ids are {', '.join(list(steps)[:10])}{', …' * (len(steps) > 10)}."
-    )
+    return did_you_mean(name[:100], steps) or f" The ids are {', '.join(list(steps)[:10])}{', …' * (len(steps) > 10)}."
 
 
 def _check_upstream(steps: dict[str, ReadStep], order: list[str]) -> None:

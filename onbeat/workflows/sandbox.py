@@ -225,6 +225,4 @@ class _PlainFormatter(Formatter):
         self.budget.check_time()
         self.budget.spend(ITEM * len(format_spec))
         self.budget.spend(weight(value) + sum(map(int, re.findall(r"\d+", format_spec))))
-        return format(
-            value if isinstance(value, int | float) and format_spec else as_text(value), format_spec
-        )
+        return format(value if isinstance(value, int | float) and format_spec else as_text(value), format_spec)

@@ -36,11 +36,7 @@ _OTHER_SPELLINGS = {
     "name": "description",
 }
 KEY_HINTS = {
-    **{
-        other: f" Did you mean {key!r}?"
-        for key, others in _OTHER_SPELLINGS.items()
-        for other in others.split()
-    },
+    **{other: f" Did you mean {key!r}?" for key, others in _OTHER_SPELLINGS.items() for other in others.split()},
     **dict.fromkeys(["shell", "stdin"], " Write `uses: shell`, with run, shell and stdin under `with`."),
     **dict.fromkeys(["url", "method", "headers", "query", "json", "body"], " Indent it under http."),
     "input": " Write workflow: {name: NAME, input: {…}}.",
@@ -94,9 +90,7 @@ def read_step(
         more["for_each"] = _for_each(written["for_each"], usage)
     if "max_parallel" in found:
         if "for_each" not in written:
-            raise found["max_parallel"].error(
-                "max_parallel limits the items of for_each, and this step has none"
-            )
+            raise found["max_parallel"].error("max_parallel limits the items of for_each, and this step has none")
         more["max_parallel"] = fields.whole_number(found["max_parallel"], "max_parallel")
     if "name" in found:
         more["name"] = fields.typed(found["name"], "name")
@@ -112,9 +106,7 @@ def read_step(
 
     needs = _needs(found["needs"]) if "needs" in found else follows
     reads = None if usage.any_step else tuple(usage.steps)
-    step = Step(
-        step_id, kind.name, config, needs, requires=requires, templated=templated, reads=reads, **more
-    )
+    step = Step(step_id, kind.name, config, needs, requires=requires, templated=templated, reads=reads, **more)
     return ReadStep(step, place, usage)
 
 

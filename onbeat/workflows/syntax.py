@@ -34,7 +34,7 @@ class BadExpression(Invalid):
 
 def shown(source: str) -> str:
     """An expression as errors quote it."""
-    short = " ".join(source.split())
+    short = " ".join(source.split()).encode(errors="replace").decode()
     return f"{OPEN} {short if len(short) <= 80 else short[:80] + '…'} }}}}"
 
 

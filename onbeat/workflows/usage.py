@@ -66,9 +66,7 @@ class Usage:
                 step = spell_path("steps", keys[:1])
                 hint = did_you_mean(str(keys[1])[:100], _STEP_FIELDS)
                 hint = hint or f" Did you mean {spell_path(step, ['output', keys[1]])}?"
-                raise place.error(
-                    f"{step} has status, output and error, not {keys[1]!r}.{hint}", text_line=line
-                )
+                raise place.error(f"{step} has status, output and error, not {keys[1]!r}.{hint}", text_line=line)
 
     def scan_python(self, place: Place, source: str) -> None:
         try:
@@ -125,7 +123,7 @@ def _function_body(source: str) -> ast.Module:
     """Compiles the source as a worker will, as the body of an async function, but does not run it."""
     with warnings.catch_warnings(action="ignore"):
         body = ast.parse(source)
-        wrapper = ast.parse("async def step(): pass")
+        wrapper = ast.parse(f"async def step({', '.join(_SEEN_BY_CODE)}): pass")
         function = wrapper.body[0]
         assert isinstance(function, ast.AsyncFunctionDef)
         function.body = body.body or function.body

@@ -1,0 +1,67 @@
+import re
+
+import pytest
+
+from onbeat.core.errors import Invalid
+from onbeat.nodes.kinds import check_config
+from onbeat.workflows.inputs import check_input
+from tests.workflows.support import KINDS, load, pipeline
+
+SCHEMA = {
+    "type": "object",
+    "required": ["ref", "tags"],
+    "additionalProperties": False,
+    "properties": {
+        "ref": {"type": "string"},
+        "tags": {"type": "array", "items": {"enum": ["a", "b"]}, "default": []},
+        "days": {"$ref": "#/$defs/days"},
+    },
+    "$defs": {"days": {"type": "integer", "minimum": 1, "default": 30}},
+}
+
+
+def test_defaults_are_filled_into_a_fresh_copy():
+    given = {"ref": "x"}
+    check_input(SCHEMA, given)["tags"].append("a")
+    assert check_input(SCHEMA, given) == {"ref": "x", "tags": [], "days": 30}
+    assert given == {"ref": "x"}
+    assert check_input(None, given) == given
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ({}, "input.ref is required"),
+        ({"ref": 1}, "input.ref must be of type string, not integer"),
+        ({"ref": "x", "days": 0}, "input.days must be at least 1 (minimum)"),
+        ({"ref": "x", "tags": ["a", "c"]}, 'input.tags[1] must be one of ["a","b"] (enum)'),
+        ({"rfe": "x"}, "Did you mean 'ref'?"),
+        ([], "JSON object"),
+    ],
+)
+def test_errors_name_the_path_and_the_rule(value, cause):
+    with pytest.raises(Invalid, match=re.escape(cause)):
+        check_input(SCHEMA, value)
+
+
+def test_a_reference_is_not_read_from_disk(tmp_path):
+    (tmp_path / "other.json").write_text("{}")
+    with pytest.raises(Invalid, match="nothing is fetched"):
+        check_input({"$ref": (tmp_path / "other.json").as_uri()}, {})
+
+
+def test_older_dialects_and_recursive_schemas():
+    graph = load(
+        pipeline("run: x")
+        + "input_schema:\n  $schema: http://json-schema.org/draft-04/schema#\n"
+        + "  properties: {n: {minimum: 1, exclusiveMinimum: true}, child: {$ref: '#'}}"
+    )
+    assert check_input(graph.input_schema, {"child": {"n": 2}}) == {"child": {"n": 2}}
+    with pytest.raises(Invalid, match=r"input\.child\.n must be more than 1"):
+        check_input(graph.input_schema, {"child": {"n": 1}})
+
+
+def test_a_config_error_does_not_show_the_value():
+    with pytest.raises(Invalid, match=r"chat\.post\.webhook must match") as refusal:
+        check_config(KINDS["chat.post"], {"webhook": "hush", "text": ""})
+    assert "hush" not in refusal.value.message
