@@ -31,3 +31,11 @@ def new_run_id(at: int) -> str:
 def derived_run_id(at: int, owner_id: str) -> str:
     """The same id every time for one owner (made by `random_id`) and time."""
     return run_id_floor(at) + owner_id[-16:]
+
+
+def run_id_time(run_id: str) -> int:
+    """The inverse of `run_id_floor`. Raises ValueError for other text."""
+    at = 0
+    for digit in run_id[4:14]:
+        at = at * 32 + _DIGITS.index(digit)
+    return at

@@ -1,0 +1,99 @@
+"""PostgreSQL, through psycopg."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import URL, Boolean, Column, Connection, Engine, String, create_engine
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from onbeat.core.values import to_json
+from onbeat.storage.backends.base import (
+    FROZEN_SECONDS,
+    LOCK_WAIT_SECONDS,
+    Backend,
+    on_connect,
+    require_extra,
+    require_version,
+)
+from onbeat.storage.bulk import Bulk, Delete, Insert, Rows
+
+_DRIVER_OPTIONS = {
+    "connect_timeout": 5,
+    "client_encoding": "utf8",
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
+}
+
+
+class Postgres(Backend):
+    def __init__(self, url: URL) -> None:
+        require_extra("postgres", "psycopg")
+        super().__init__(url)
+        self._driver_url = url.set(drivername="postgresql+psycopg")
+        self._listening: Any = None
+
+    def writing_engine(self) -> Engine:
+        engine = create_engine(self._driver_url, connect_args=_DRIVER_OPTIONS, isolation_level="READ COMMITTED")
+        on_connect(
+            engine,
+            f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'",
+            f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'",
+            # Tables grow faster than their statistics, and every statement here has an index.
+            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off",
+            "SET enable_mergejoin = off; SET jit = off",
+        )
+        return engine
+
+    def reading_engine(self) -> AsyncEngine:
+        return create_async_engine(
+            self._driver_url,
+            connect_args=_DRIVER_OPTIONS,
+            isolation_level="REPEATABLE READ",
+            pool_pre_ping=True,
+        )
+
+    def check_version(self, connection: Connection) -> None:
+        require_version("PostgreSQL", connection.dialect.server_version_info, (13,))
+
+    @contextmanager
+    def migration_lock(self, connection: Connection) -> Iterator[None]:
+        with connection.begin():
+            connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('onbeat migrations'))")
+            yield
+
+    def announce(self, connection: Connection) -> None:
+        connection.exec_driver_sql("NOTIFY onbeat")
+
+    def wait_for_news(self, driver_connection: Any) -> None:
+        if self._listening is not driver_connection:
+            driver_connection.execute("LISTEN onbeat")
+            driver_connection.commit()
+            self._listening = driver_connection
+            return
+        for _ in driver_connection.notifies(timeout=1, stop_after=1):
+            pass
+
+    def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
+        """All rows travel as one JSON array, so that a batch is one statement."""
+        quote = connection.dialect.identifier_preparer.quote
+        cells = [_cell(position, column) for position, column in enumerate(bulk.values + bulk.keys)]
+        pairs = [f"{quote(column.name)} = {cell}" for column, cell in zip(bulk.values + bulk.keys, cells, strict=True)]
+        rows = "jsonb_array_elements(CAST(%s AS jsonb)) AS given(cells)"
+        matching = " AND ".join(pairs[len(bulk.values) :])
+        if isinstance(bulk, Insert):
+            names = ", ".join(quote(column.name) for column in bulk.values)
+            return f"INSERT INTO {bulk.table.name} ({names}) SELECT {', '.join(cells)} FROM {rows}"
+        if isinstance(bulk, Delete):
+            return f"DELETE FROM {bulk.table.name} USING {rows} WHERE {matching}"
+        return f"UPDATE {bulk.table.name} SET {', '.join(pairs[: len(bulk.values)])} FROM {rows} WHERE {matching}"
+
+    def bulk_parameters(self, rows: Rows) -> Any:
+        return (to_json(rows),)
+
+
+def _cell(position: int, column: Column[Any]) -> str:
+    if isinstance(column.type, String):
+        return f"(cells ->> {position})"
+    return f"CAST(cells ->> {position} AS {'boolean' if isinstance(column.type, Boolean) else 'bigint'})"

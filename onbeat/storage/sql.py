@@ -1,0 +1,55 @@
+"""The few SQL expressions that each database spells differently."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, Dialect, TypeDecorator, bindparam
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import NullType
+
+from onbeat.core.values import to_json
+
+
+class _List(TypeDecorator[Any]):
+    impl = NullType
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return to_json(value)
+
+
+class _Among(FunctionElement[Any]):
+    inherit_cache = True
+
+
+def among(column: ColumnElement[Any], name: str) -> ColumnElement[Any]:
+    """`column IN` the list of strings passed as `name`, with no limit on its length."""
+    return _Among(column, bindparam(name, type_=_List()), column.in_(bindparam(name, expanding=True)))
+
+
+@compiles(_Among)
+def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, json_list, spelled_out = element.clauses
+    if compiler.dialect.name == "mysql":
+        return compiler.process(spelled_out, **options)
+    return {
+        "sqlite": "{} IN (SELECT value FROM json_each({}))",
+        "postgresql": "{} = ANY(ARRAY(SELECT jsonb_array_elements_text(CAST({} AS jsonb))))",
+    }[compiler.dialect.name].format(compiler.process(column, **options), compiler.process(json_list, **options))
+
+
+class DatabaseNow(FunctionElement[int]):
+    """The database's own clock, which every machine agrees on."""
+
+    type = BigInteger()
+    inherit_cache = True
+
+
+@compiles(DatabaseNow)
+def _compile_now(_element: DatabaseNow, compiler: SQLCompiler, **_options: Any) -> str:
+    return {
+        "sqlite": "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+        "postgresql": "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS bigint)",
+        "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+    }[compiler.dialect.name]

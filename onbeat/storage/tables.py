@@ -1,0 +1,367 @@
+"""Every table. Times are epoch milliseconds, and `serial` columns hold the order of writing."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Index, MetaData, Table
+from sqlalchemy.orm import registry
+from sqlmodel import Field, SQLModel
+
+from onbeat.storage.columns import CLUSTERED, LongText, key_type, live_index, sparse_index
+
+metadata = MetaData()
+
+
+class Row(SQLModel, registry=registry(metadata=metadata)):
+    model_config = {"defer_build": True}
+
+
+def _column(sa_type: Any, primary: bool = False) -> Any:
+    return Field(sa_type=sa_type, primary_key=primary, sa_column_kwargs={"autoincrement": False})
+
+
+def _id(primary: bool = False) -> Any:
+    return _column(key_type(40), primary)
+
+
+def _name(primary: bool = False) -> Any:
+    return _column(key_type(320), primary)
+
+
+def _number(primary: bool = False) -> Any:
+    return _column(BigInteger, primary)
+
+
+def _text() -> Any:
+    return _column(LongText)
+
+
+class WriterRow(Row, table=True):
+    """One row. Writers lock it, and count their commits in it."""
+
+    __tablename__ = "onbeat_writer"
+    id: int = _number(primary=True)
+    revision: int = _number()
+
+
+class SettingRow(Row, table=True):
+    __tablename__ = "onbeat_settings"
+    name: str = _id(primary=True)
+    value: str = _text()
+
+
+class GraphRow(Row, table=True):
+    """Compiled bodies, by the hash of their content."""
+
+    __tablename__ = "onbeat_graphs"
+    id: str = _id(primary=True)
+    stored_at: int = _number()
+    document: str = _text()
+
+
+class WorkflowRow(Row, table=True):
+    """The row outlives a delete, so that version numbers are never reused."""
+
+    __tablename__ = "onbeat_workflows"
+    name: str = _name(primary=True)
+    latest: int = _number()
+    published: int | None = _number()
+    deleted: bool
+    updated_at: int = _number()
+
+
+class VersionRow(Row, table=True):
+    __tablename__ = "onbeat_versions"
+    name: str = _name(primary=True)
+    version: int = _number(primary=True)
+    graph_id: str = _id()
+    description: str | None = _text()
+    folder: str | None = _text()
+    created_at: int = _number()
+    created_by: str = _name()
+
+
+class AppliedRow(Row, table=True):
+    """What `apply` last took from a file: a workflow or a signal."""
+
+    __tablename__ = "onbeat_applied"
+    subject: str = _id(primary=True)
+    name: str = _name(primary=True)
+    source: str = _text()
+    content: str = _text()  # a workflow's graph id, or a signal's declaration
+    scheduled: bool
+
+
+class RunRow(Row, table=True):
+    __tablename__ = "onbeat_runs"
+    __table_args__ = (
+        Index("onbeat_runs_status", "status", "id"),
+        sparse_index("onbeat_runs_workflow", "workflow", "id"),
+        sparse_index("onbeat_runs_wake", "wake_at"),
+        live_index("onbeat_runs_live_schedule", "schedule_id"),
+        live_index("onbeat_runs_live_target", "target"),
+        live_index("onbeat_runs_live_group", "group_name"),
+    )
+    id: str = _id(primary=True)
+    serial: int = _number()
+    graph_id: str = _id()
+    title: str = _text()
+    workflow: str | None = _name()
+    version: int | None = _number()
+    origin: str = _id()
+    tags: str = _text()
+    input: str = _text()
+    schedule_id: str | None = _id()
+    scheduled_at: int | None = _number()
+    parent_id: str | None = _id()
+    target: str | None = _id()  # equal for runs of one workflow or signal with one input
+    group_name: str | None = _name()
+    group_limit: int | None = _number()
+    created_at: int = _number()
+    status: str = _id()
+    place: int = _number()  # where it stands at admission
+    context: str | None = _text()
+    output: str | None = _text()
+    error: str | None = _text()
+    wake_at: int | None = _number()
+    started_at: int | None = _number()
+    finished_at: int | None = _number()
+
+
+class StepRow(Row, table=True):
+    """A step gets its row when all that it needs has ended. So does each item of a for_each."""
+
+    __tablename__ = "onbeat_steps"
+    __table_args__ = (
+        sparse_index("onbeat_steps_ready", "lane", "run_id", "step", "item"),
+        sparse_index("onbeat_steps_wake", "wake_at"),
+        sparse_index("onbeat_steps_owner", "owner"),
+        CLUSTERED,
+    )
+    run_id: str = _id(primary=True)
+    step: str = _name(primary=True)
+    item: int = _number(primary=True)
+    status: str = _id()
+    attempts: int = _number()
+    lane: str | None = _name()  # set while ready: the capabilities it needs
+    owner: str | None = _id()  # set while executing; with `attempts`, the claim's token
+    stopping: bool
+    tainted: bool  # it, or a step before it, failed
+    wake_at: int | None = _number()
+    child_id: str | None = _id()
+    started_at: int | None = _number()
+    finished_at: int | None = _number()
+    error: str | None = _text()
+    output: str | None = _text()  # for a whole for_each, its list of items
+
+
+class TagRow(Row, table=True):
+    __tablename__ = "onbeat_tags"
+    __table_args__ = (CLUSTERED,)
+    tag: str = _name(primary=True)
+    run_id: str = _id(primary=True)
+
+
+class LogRow(Row, table=True):
+    __tablename__ = "onbeat_logs"
+    run_id: str = _id(primary=True)
+    serial: int = _number(primary=True)
+    step: str = _name()
+    item: int = _number()
+    attempt: int = _number()
+    start: int = _number()  # the characters that the attempt wrote before this chunk
+    written_at: int = _number()
+    text: str = _text()
+
+
+class AdmissionRow(Row, table=True):
+    """What a throttle has spent."""
+
+    __tablename__ = "onbeat_admissions"
+    __table_args__ = (Index("onbeat_admissions_expiry", "expires_at"), CLUSTERED)
+    throttle: str = _name(primary=True)
+    serial: int = _number(primary=True)
+    admitted_at: int = _number()
+    expires_at: int = _number()
+
+
+class IdempotencyRow(Row, table=True):
+    __tablename__ = "onbeat_idempotency"
+    __table_args__ = (Index("onbeat_idempotency_run", "run_id"),)
+    id: str = _id(primary=True)
+    request_hash: str = _id()
+    run_id: str = _id()
+
+
+class InstanceRow(Row, table=True):
+    """A live process and its lease. `seen_at` is by the database's clock."""
+
+    __tablename__ = "onbeat_instances"
+    id: str = _id(primary=True)
+    host: str = _text()
+    pid: int = _number()
+    ticking: bool
+    slots: int = _number()
+    provides: str = _text()
+    started_at: int = _number()
+    seen_at: int = _number()
+
+
+class SecretRow(Row, table=True):
+    __tablename__ = "onbeat_secrets"
+    name: str = _name(primary=True)
+    sealed: str = _text()
+    previous: str | None = _text()  # still masked, because live runs may carry it
+    updated_at: int = _number()
+
+
+class KeyRow(Row, table=True):
+    __tablename__ = "onbeat_keys"
+    __table_args__ = (Index("onbeat_keys_digest", "digest", unique=True),)
+    name: str = _name(primary=True)
+    digest: str = _name()
+    scope: str = _id()
+    created_at: int = _number()
+
+
+class SessionRow(Row, table=True):
+    """A console sign-in. It ends with the key that began it."""
+
+    __tablename__ = "onbeat_sessions"
+    digest: str = _name(primary=True)
+    key_digest: str | None = _name()
+    expires_at: int = _number()
+
+
+class HandlerRow(Row, table=True):
+    __tablename__ = "onbeat_handlers"
+    name: str = _name(primary=True)
+    document: str = _text()
+
+
+class ScheduleRow(Row, table=True):
+    __tablename__ = "onbeat_schedules"
+    __table_args__ = (
+        sparse_index("onbeat_schedules_due", "due_at"),
+        sparse_index("onbeat_schedules_source", "source"),
+        Index("onbeat_schedules_name", "name", unique=True),
+        Index("onbeat_schedules_serial", "serial"),
+        Index("onbeat_schedules_target", "target", "serial"),
+    )
+    id: str = _id(primary=True)
+    serial: int = _number()
+    name: str | None = _name()
+    kind: str = _id()
+    target: str | None = _name()
+    tags: str = _text()
+    search: str = _text()  # its words in lower case, alike on every database
+    settings: str = _text()
+    source: str | None = _column(key_type(700))  # the file or crontab that defines it
+    source_key: str | None = _text()  # which entry there
+    created_at: int = _number()
+    created_by: str = _name()
+    updated_at: int = _number()
+    revision: int = _number()
+    enabled: bool
+    paused_reason: str | None = _text()
+    deadline: int | None = _number()
+    due_at: int | None = _number()  # the deadline plus jitter; null while paused
+    decided_through: int = _number()  # the greatest deadline ever decided
+    planned_at: int = _number()  # when `deadline` was worked out
+
+
+class MarkRow(Row, table=True):
+    """What ticks and runs remember about a schedule. It stays in SQL wherever schedules are kept."""
+
+    __tablename__ = "onbeat_marks"
+    __table_args__ = (
+        sparse_index("onbeat_marks_wake", "wake_at"),
+        sparse_index("onbeat_marks_waiting", "waiting_on"),
+        sparse_index("onbeat_marks_failing", "failing_since"),
+        CLUSTERED,
+    )
+    schedule_id: str = _id(primary=True)
+    held: str | None = _text()
+    catching_up: bool
+    wake_at: int | None = _number()
+    waiting_on: str | None = _id()
+    skips: int = _number()
+    failures: int = _number()
+    failing_since: int | None = _number()
+    failing_reason: str | None = _text()
+    success_at: int | None = _number()
+    success_run_id: str | None = _id()
+    pruned_through: int | None = _number()
+
+
+class TickRow(Row, table=True):
+    """The only index of history that starts with the schedule: each one dirties a page per tick."""
+
+    __tablename__ = "onbeat_ticks"
+    __table_args__ = (CLUSTERED,)
+    schedule_id: str = _id(primary=True)
+    scheduled_at: int = _number(primary=True)
+    decided_at: int = _number()
+    outcome: str = _id()
+    reason: str | None = _text()
+    run_id: str | None = _id()
+    count: int = _number()
+
+
+class LateSuccessRow(Row, table=True):
+    """A deadline's successful run that its tick does not name: a retry or a backfill."""
+
+    __tablename__ = "onbeat_late_successes"
+    __table_args__ = (CLUSTERED,)
+    schedule_id: str = _id(primary=True)
+    scheduled_at: int = _number(primary=True)
+    run_id: str = _id(primary=True)
+
+
+class BackfillRow(Row, table=True):
+    __tablename__ = "onbeat_backfills"
+    id: str = _id(primary=True)
+    schedule_id: str = _id()
+    max_parallel: int = _number()
+    total: int = _number()
+    running: int = _number()
+    succeeded: int = _number()
+    failed: int = _number()
+    created_at: int = _number()
+
+
+class BackfillDeadlineRow(Row, table=True):
+    """A deadline that a backfill has yet to start."""
+
+    __tablename__ = "onbeat_backfill_deadlines"
+    __table_args__ = (CLUSTERED,)
+    backfill_id: str = _id(primary=True)
+    scheduled_at: int = _number(primary=True)
+
+
+def _table(name: str) -> Table:
+    return metadata.tables[f"onbeat_{name}"]
+
+
+admissions = _table("admissions")
+applied = _table("applied")
+backfill_deadlines = _table("backfill_deadlines")
+backfills = _table("backfills")
+graphs = _table("graphs")
+handlers = _table("handlers")
+idempotency = _table("idempotency")
+instances = _table("instances")
+keys = _table("keys")
+late_successes = _table("late_successes")
+logs = _table("logs")
+marks = _table("marks")
+runs = _table("runs")
+schedules = _table("schedules")
+secrets = _table("secrets")
+sessions = _table("sessions")
+settings = _table("settings")
+steps = _table("steps")
+tags = _table("tags")
+ticks = _table("ticks")
+versions = _table("versions")
+workflows = _table("workflows")
+writer = _table("writer")
