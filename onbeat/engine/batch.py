@@ -1,0 +1,198 @@
+"""One transaction's changes to runs: submitting, stopping, and all that follows from a run's end."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from onbeat.core.errors import Invalid, OnbeatError
+from onbeat.core.ids import new_run_id
+from onbeat.core.limits import MAX_CHILD_DEPTH
+from onbeat.core.values import checked_json, to_json
+from onbeat.engine.admission import Refusal
+from onbeat.engine.gates import OPEN, Gates
+from onbeat.engine.hooks import Hooks
+from onbeat.engine.progress import Progress
+from onbeat.engine.secrets import Vault
+from onbeat.engine.state import HOLDING, LEAVING, WAITING, Run, StepState, Stop
+from onbeat.engine.store import RunStore
+from onbeat.engine.submission import Submission, make_launch
+from onbeat.engine.wakeups import Wakeups
+from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
+from onbeat.storage.transaction import Tx, is_database_error
+from onbeat.workflows.inputs import check_input
+from onbeat.workflows.versions import Workflows, split_reference
+
+log = logging.getLogger("onbeat")
+
+
+class Batch:
+    """Changes stay in memory until the commit, so a run that is made and claimed at once is written once."""
+
+    def __init__(self, tx: Tx, hooks: Hooks, workflows: Workflows, vault: Vault) -> None:
+        self.tx = tx
+        self.vault = vault
+        self.store = RunStore(tx)
+        self.progress = Progress(tx, self.store, vault)
+        self.gates = Gates(tx, vault.masker)
+        self.wakeups = tx.remembered(Wakeups)
+        self.ended: list[Run] = []
+        self._hooks = hooks
+        self._workflows = workflows
+        self._admitted: list[Run] = []
+        self._open_groups: set[str] = set()
+        if tx.writable:
+            tx.before_commit.append(self.flush)
+
+    def submit(self, submissions: Iterable[Submission]) -> list[Run | Refusal]:
+        return [self._submit(submission) for submission in submissions]
+
+    def _submit(self, submission: Submission) -> Run | Refusal:
+        launch, now = submission.launch, self.tx.now
+        program, context = launch.program, submission.context or launch.context
+        graph = program.graph
+        terms = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
+        if isinstance(terms, Refusal):
+            return terms
+        run = Run(
+            submission.id or new_run_id(now), self.tx.serial(), program.graph_id, launch.title, program.workflow,
+            program.version, submission.origin, to_json(submission.tags), self.vault.protect(launch.input),
+            submission.schedule_id, submission.scheduled_at, context.lineage[-1] if context.lineage else None,
+            launch.target, terms.group_name, terms.group_limit, now, "queued", terms.place, context,
+            None, None, terms.wake_at, None, None, graph, len(graph.steps),
+        )  # fmt: skip
+        self.store.add(run, submission.tags[submission.indexed_from :])
+        for state in submission.reused_steps:
+            self.store.add_step(run, replace(state, run_id=run.id))
+        if run.group_name:
+            self.gates.place(run, terms.place)
+            self._open_groups.add(run.group_name)
+        if terms.place == HOLDING:
+            self._admitted.append(run)
+        for victim in terms.victims:
+            self.cancel(victim, f"replaced by {run.id} in concurrency group {run.group_name!r}")
+        return run
+
+    def cancel(self, run_id: str, reason: str, *, cleanup_too: bool = False) -> None:
+        if run := self.store.get(run_id):
+            self.stop(run, Stop("cancelled", reason), cleanup_too=cleanup_too)
+
+    def stop(self, run: Run, stop: Stop, *, cleanup_too: bool = False) -> None:
+        if run.finished_at is not None or (run.context.stop and not cleanup_too):
+            return
+        if run.place == HOLDING:
+            self.gates.place(run, LEAVING)
+        self.guarded(run, lambda: self.progress.stop(run, stop, cleanup_too=cleanup_too))
+        self.wakeups.stops_pending = True
+
+    def end_throttling(self, run: Run) -> None:
+        run.wake_at = None
+        self.store.touch(run)
+        if run.group_name:
+            self.gates.place(run, WAITING)
+            self._open_groups.add(run.group_name)
+        else:
+            self._let_in(run)
+
+    def answer(self, run: Run, state: StepState, answer: Answer) -> None:
+        """Record what a node answered for the attempt that `state` is executing."""
+        try:
+            if isinstance(answer, Succeeded):
+                self.progress.succeed(run, state, self._stored(answer.output))
+            elif isinstance(answer, Failed):
+                self.progress.fail(run, state, answer, self._stored(answer.output))
+            elif state.stopping:
+                self.progress.fail(run, state, Failed("stopped"))
+            elif isinstance(answer, Wait):
+                self.progress.sleep(run, state, answer)
+            else:
+                self.progress.await_child(run, state, self._start_child(run, state, answer).id)
+        except OnbeatError as error:
+            self.guarded(run, self.progress.fail, run, state, Failed(error.message))
+        except Exception as error:
+            self._abort(run, error)
+
+    def guarded(self, run: Run, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            action(*arguments)
+        except Exception as error:
+            self._abort(run, error)
+
+    def settle(self) -> None:
+        """Follow up until nothing more follows: ends free groups, resume parents and raise events."""
+        progress = self.progress
+        while progress.ended or progress.children_to_stop or self._open_groups or self._admitted:
+            while progress.children_to_stop:
+                self.cancel(*progress.children_to_stop.pop())
+            ended, progress.ended = progress.ended, []
+            if ended:
+                self._after_ending(ended)
+            while self._open_groups:
+                group = self.gates.group(self._open_groups.pop())
+                while head := group.next_in_line():
+                    self._let_in(self.store.load([head[0]])[head[0]])
+            admitted = [run for run in self._admitted if run.finished_at is None]
+            self._admitted = []
+            for hook in self._hooks.on_admitted if admitted else ():
+                hook(self.tx, admitted)
+            for run in admitted:
+                self.guarded(run, progress.open, run)
+
+    def flush(self) -> None:
+        self.settle()
+        self.wakeups.note(self.store.changed_runs, self.store.changed_steps)
+        self.store.flush()
+        self.gates.flush()
+
+    def _let_in(self, run: Run) -> None:
+        self.gates.place(run, HOLDING)
+        self.store.touch(run)
+        self._admitted.append(run)
+
+    def _after_ending(self, ended: list[Run]) -> None:
+        self.ended += ended
+        parents = self.store.load(run.parent_id for run in ended if run.parent_id)
+        for run in ended:
+            if run.group_name:
+                self.gates.group(run.group_name).remove(run.id)
+                self._open_groups.add(run.group_name)
+            if run.parent_id in parents and run.context.parent_step:
+                parent = parents[run.parent_id]
+                state = parent.state(*run.context.parent_step)
+                if state and state.child_id == run.id and state.finished_at is None:
+                    self.guarded(parent, self._resume_parent, parent, state, run)
+        for hook in self._hooks.on_ended:
+            hook(self.tx, ended)
+
+    def _start_child(self, parent: Run, state: StepState, request: RunChild) -> Run:
+        lineage = (*parent.context.lineage, parent.id)
+        if len(lineage) > MAX_CHILD_DEPTH:
+            raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
+        program = self._workflows.resolve(self.tx, *split_reference(request.name))
+        document = checked_json(check_input(program.graph.input_schema, request.input), "the child's input")
+        launch = make_launch(program, document, parent.context.requires)
+        context = replace(
+            launch.context, lineage=lineage, parent_step=(state.step, state.item), quiet=parent.context.quiet
+        )
+        child = self._submit(Submission(launch, "child", context=context))
+        if isinstance(child, Refusal):
+            raise OnbeatError(f"workflow {request.name} was turned away: {child.reason}")
+        return child
+
+    def _resume_parent(self, parent: Run, state: StepState, child: Run) -> None:
+        if child.status == "succeeded":
+            self.progress.succeed(parent, state, child.output)
+        else:
+            error = state.error or f"child run {child.id} {child.status}: {child.error}"
+            self.progress.fail(parent, state, Failed(error))
+
+    def _stored(self, output: Any) -> str | None:
+        return None if output is None else self.vault.protect(checked_json(output, "the step's output"))
+
+    def _abort(self, run: Run, error: Exception) -> None:
+        if is_database_error(error):
+            raise error
+        log.error("run %s hit an internal error", run.id, exc_info=error)
+        self.progress.abort(run, error)
+        self.wakeups.stops_pending = True

@@ -1,0 +1,244 @@
+"""A body: what a run, a schedule or a handler is asked to execute."""
+
+import os
+from typing import Any
+
+from msgspec import Struct
+
+from onbeat.core.durations import format_duration, parse_duration
+from onbeat.core.errors import Invalid, NotFound
+from onbeat.core.names import check_label, check_name, did_you_mean
+from onbeat.core.text import read_text
+from onbeat.core.values import canonical_json, checked_json, from_json
+from onbeat.engine.signals import known_kinds, known_signals
+from onbeat.engine.state import DEFAULT_CAPABILITY
+from onbeat.engine.submission import Launch, make_launch
+from onbeat.sdk import records
+from onbeat.sdk.requests import RunRequest
+from onbeat.storage.tables import applied
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.bodies import load_graph, load_graphs, store_graph
+from onbeat.workflows.compile import StepOptions, load_workflow, node_graph, script_graph
+from onbeat.workflows.graph import Graph
+from onbeat.workflows.inputs import check_input
+from onbeat.workflows.versions import Program, Workflows, split_reference
+
+WORKFLOW_KINDS = ("graph", "broadcast-static", "broadcast-dynamic")
+STEP_OPTIONS = ("env", "cwd", "python", "timeout", "retries")
+_FIELDS_OF_KIND = {
+    "script": ("body", "folder", *STEP_OPTIONS),
+    "pipeline": ("body", "folder"),
+    "node": ("config", "folder", *STEP_OPTIONS),
+    "signal": ("config", "folder", *STEP_OPTIONS),
+    **dict.fromkeys(WORKFLOW_KINDS, ("version",)),
+}
+_KIND_FIELDS = ("body", "config", "version", "folder", *STEP_OPTIONS)
+_NO_OPTIONS = StepOptions()
+_MAX_TAGS = 32
+
+
+class Body(Struct, frozen=True, omit_defaults=True):
+    kind: records.Kind
+    target: str
+    version: int | None = None
+    graph_id: str | None = None  # None for a stored workflow
+    folder: str | None = None
+    config: dict[str, Any] | None = None
+    options: StepOptions = _NO_OPTIONS
+    literal: bool = False  # holds no expressions, whatever it looks like
+    input: str = "{}"
+    tags: tuple[str, ...] = ()
+    requires: str | None = None
+
+
+def _compiled(_tx: Tx) -> dict[bytes, str]:
+    return {}
+
+
+def _launches(_tx: Tx) -> dict[Any, Launch]:
+    return {}
+
+
+class Bodies:
+    def __init__(self, workflows: Workflows) -> None:
+        self._workflows = workflows
+
+    def compile(self, tx: Tx, request: RunRequest, *, one_off: bool = False, literal: bool = False) -> Body:
+        """Check a request against what is stored, and store its graph. Only a one-off may be a graph file."""
+        kind = request.get("kind")
+        if kind is None:
+            raise Invalid(f"`kind` is missing; it is one of {', '.join(_FIELDS_OF_KIND)}")
+        if kind == "graph" and request.get("body") is not None:
+            kind = "pipeline"
+        for field in _KIND_FIELDS:
+            if request.get(field) not in (None, {}) and field not in _FIELDS_OF_KIND[kind]:
+                users = " and ".join(name for name, fields in _FIELDS_OF_KIND.items() if field in fields)
+                raise Invalid(f"`{field}` does not apply to a {kind}; it is for kinds {users}")
+        requires = request.get("requires")
+        common: dict[str, Any] = {
+            "input": checked_json(request.get("input") or {}, "the input"),
+            "tags": check_tags(request.get("tags") or ()),
+            "requires": check_name(requires, "capability") if requires not in (None, DEFAULT_CAPABILITY) else None,
+        }
+        if kind in WORKFLOW_KINDS:
+            body = Body(kind, *self._workflow(tx, kind, request), **common)
+        else:
+            body = self._inline(tx, kind, request, literal, common)
+        graph = self._program(tx, body).graph
+        if graph.form == "graph" and body.graph_id and not one_off:
+            name = os.path.splitext(body.target)[0]
+            raise Invalid(
+                f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
+                f"and then use `-w {name}` here"
+            )
+        if schema := _input_schema(tx, body, graph):
+            check_input(schema, request.get("input") or {})
+        return body
+
+    def launch(self, tx: Tx, body: Body) -> Launch:
+        """What the body runs at this moment."""
+        known = tx.local(_launches)
+        key = (body.graph_id or body.target, body.version, body.input, body.requires)
+        if key not in known:
+            signal = body.target if body.kind == "signal" else None
+            if signal:
+                _check_signal(tx, signal)
+            known[key] = make_launch(self._program(tx, body), body.input, body.requires, signal)
+        return known[key]
+
+    def _program(self, tx: Tx, body: Body) -> Program:
+        if body.graph_id:
+            return Program(body.graph_id, load_graph(tx, body.graph_id))
+        return self._workflows.resolve(tx, body.target, body.version)
+
+    def _workflow(self, tx: Tx, kind: str, request: RunRequest) -> tuple[str, int | None]:
+        name, pinned = split_reference(_target(request, "the workflow's name"))
+        version = request.get("version")
+        if pinned is not None and version not in (None, pinned):
+            raise Invalid(f"`target` names version {pinned}, but `version` is {version}; give one of them")
+        is_applied = applied.select().where(applied.c.subject == "workflow", applied.c.name == name)
+        if kind == "broadcast-static" and tx.first(is_applied) is None:
+            raise NotFound(f"no applied file defines a workflow {name!r}; `onbeat apply` it, or use kind graph")
+        return name, version if pinned is None else pinned
+
+    def _inline(self, tx: Tx, kind: records.Kind, request: RunRequest, literal: bool, common: dict[str, Any]) -> Body:
+        text, config, folder = request.get("body"), request.get("config"), check_folder(request.get("folder"))
+        if kind in ("node", "signal"):
+            target = _target(request, "the kind of node")
+            if kind == "signal":
+                _check_signal(tx, target)
+            kind = "signal" if target in known_signals(tx) else "node"
+            checked_json(config, "the config")
+        elif text is None:
+            raise Invalid(f"`body` is missing: a {kind} needs the text of its file")
+        else:
+            target = check_label(os.path.basename(request.get("target") or kind), "file name")
+        options = _options(request)
+        compiled = tx.local(_compiled)
+        key = canonical_json([kind, target, text, config, folder, options, literal])
+        if key not in compiled:
+            if text is None:
+                graph = node_graph(target, config, folder, options, known_kinds(tx), literal=literal)
+            elif kind == "script":
+                graph = script_graph(text, target, folder, options)
+            else:
+                graph = load_workflow(text, target, folder, known_kinds(tx), self._workflows.file_keys)
+            compiled[key] = store_graph(tx, graph)
+        return Body(kind, target, None, compiled[key], folder, config, options, literal, **common)
+
+
+def check_tags(tags: Any) -> tuple[str, ...]:
+    checked = tuple(dict.fromkeys(check_label(tag.strip(), "tag") for tag in tags))
+    if len(checked) > _MAX_TAGS:
+        raise Invalid(f"there are {len(checked)} tags; the limit is {_MAX_TAGS}")
+    for tag in checked:
+        if tag.startswith(("schedule:", "handler:")):
+            raise Invalid(f"tags that start with {tag.partition(':')[0]}: are set by onbeat; rename {tag!r}")
+    return checked
+
+
+def check_folder(folder: str | None) -> str | None:
+    if folder is not None and not (os.path.isabs(folder) and folder.isprintable() and len(folder) < 4096):
+        raise Invalid(f"`folder` must be an absolute path, not {folder[:200]!r}")
+    return folder
+
+
+def edited_request(tx: Tx, body: Body, patch: RunRequest) -> RunRequest:
+    """The request that made `body`, with `patch` laid over it. A new target sheds what no longer applies."""
+    record: dict[str, Any] = dict(body_records(tx, [body], check_files=False)[0])
+    kind = patch.get("kind") or body.kind
+    for field in _KIND_FIELDS:
+        is_for_old_target = field in ("version", "config") and patch.get("target", body.target) != body.target
+        if field not in _FIELDS_OF_KIND[kind] or is_for_old_target:
+            record[field] = None
+    if _FIELDS_OF_KIND[kind][0] != _FIELDS_OF_KIND[body.kind][0]:
+        record["target"] = None
+    return {**record, **patch, "kind": kind}  # type: ignore[typeddict-item]
+
+
+def body_records(tx: Tx, bodies: list[Body], *, check_files: bool = True) -> list[records.Body]:
+    files = [body for body in bodies if body.graph_id and body.kind in ("script", "pipeline")]
+    graphs = load_graphs(tx, (body.graph_id or "" for body in files))
+    changed = {graph_id for graph_id, graph in graphs.items() if check_files and _differs_on_disk(graph)}
+    return [
+        {
+            "kind": body.kind,
+            "target": body.target,
+            "version": body.version,
+            "body": graphs[body.graph_id].source if body.graph_id in graphs else None,
+            "folder": body.folder,
+            "config": body.config,
+            "input": from_json(body.input),
+            "tags": list(body.tags),
+            "requires": body.requires or DEFAULT_CAPABILITY,
+            "env": body.options.env,
+            "cwd": body.options.cwd,
+            "python": body.options.python,
+            "timeout": format_duration(body.options.timeout_ms) if body.options.timeout_ms else None,
+            "retries": body.options.retries,
+            "fileChanged": body.graph_id in changed,
+        }
+        for body in bodies
+    ]
+
+
+def _differs_on_disk(graph: Graph) -> bool:
+    path = os.path.join(graph.folder or "", graph.filename or "")
+    try:
+        return bool(graph.folder) and os.path.isfile(path) and read_text(path) != graph.source
+    except Invalid:
+        return True
+
+
+def _target(request: RunRequest, meaning: str) -> str:
+    if target := request.get("target"):
+        return target
+    raise Invalid(f"`target` is missing: give {meaning}")
+
+
+def _check_signal(tx: Tx, name: str) -> None:
+    if name not in known_signals(tx):
+        hint = did_you_mean(name, known_signals(tx)) or " Register its file with `onbeat apply FILE`."
+        raise NotFound(f"there is no signal {name[:200]!r}.{hint}")
+
+
+def _options(request: RunRequest) -> StepOptions:
+    timeout = request.get("timeout")
+    options = StepOptions(
+        env=request.get("env") or None,
+        cwd=request.get("cwd"),
+        python=request.get("python"),
+        timeout_ms=None if timeout is None else parse_duration(timeout),
+        retries=request.get("retries"),
+    )
+    return _NO_OPTIONS if options == _NO_OPTIONS else options
+
+
+def _input_schema(tx: Tx, body: Body, graph: Graph) -> dict[str, Any] | None:
+    if body.kind != "signal":
+        return graph.input_schema
+    schema = known_signals(tx)[body.target].declaration["inputSchema"]
+    return {
+        **schema,
+        "required": [key for key in schema.get("required", ()) if key not in (body.config or {})],
+    }

@@ -1,0 +1,118 @@
+"""What people ask of runs: start one, cancel one, retry one."""
+
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from onbeat.core.errors import Conflict, Invalid, OnbeatError
+from onbeat.core.values import canonical_json, from_json, to_json
+from onbeat.engine.admission import Refusal
+from onbeat.engine.batch import Batch
+from onbeat.engine.engine import Engine
+from onbeat.engine.history import get_run
+from onbeat.engine.state import Context, Run, StepState, Stop
+from onbeat.engine.submission import Launch, Submission
+from onbeat.sdk.requests import RunRequest
+from onbeat.storage.tables import idempotency
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.versions import Program
+
+
+def accepted(result: Run | Refusal) -> Run:
+    if isinstance(result, Run):
+        return result
+    if result.gate == "invalid":
+        raise Invalid(result.reason)
+    raise Conflict(f"turned away: {result.reason}", code=result.gate)
+
+
+def start_runs(engine: Engine, tx: Tx, requests: list[RunRequest]) -> list[Run | OnbeatError]:
+    """A result for each request: one that is refused does not fail the others."""
+    batch = engine.batch(tx)
+    prepared: dict[bytes, Submission] = {}
+    results: list[Run | OnbeatError] = []
+    for request in requests:
+        try:
+            key = canonical_json(request)
+            if key not in prepared:
+                body = engine.bodies.compile(tx, request, one_off=True)
+                prepared[key] = Submission(engine.bodies.launch(tx, body), "api", tags=body.tags)
+            results.append(accepted(*batch.submit([prepared[key]])))
+        except OnbeatError as error:
+            results.append(error)
+    batch.settle()
+    return results
+
+
+def start_run(engine: Engine, tx: Tx, request: RunRequest, idempotency_key: str | None = None) -> Run:
+    if idempotency_key is not None:
+        key, request_hash = _digest(idempotency_key), _digest(request)
+        if earlier := tx.first(idempotency.select().where(idempotency.c.id == key)):
+            if earlier.request_hash != request_hash:
+                raise Conflict("this Idempotency-Key was already used for a different request", code="key_reused")
+            return get_run(engine.batch(tx), earlier.run_id)
+    (run,) = start_runs(engine, tx, [request])
+    if isinstance(run, OnbeatError):
+        raise run
+    if idempotency_key is not None:
+        tx.write(idempotency.insert(), id=key, request_hash=request_hash, run_id=run.id)
+    return run
+
+
+def cancel_run(batch: Batch, run: Run, author: str) -> None:
+    """A second cancel also stops the clean-up steps that the first one spared."""
+    if run.finished_at is not None:
+        if run.status == "cancelled":
+            return
+        raise Conflict(f"{run.id} has already {run.status}, so there is nothing to cancel")
+    batch.stop(run, Stop("cancelled", f"cancelled by {author}"), cleanup_too=run.context.stop is not None)
+    batch.settle()
+
+
+def retry_run(batch: Batch, old: Run) -> Run:
+    if old.finished_at is None:
+        raise Conflict(f"{old.id} is still {old.status}; wait for it or cancel it first")
+    if old.status == "succeeded":
+        raise Conflict(f"{old.id} succeeded, so there is nothing to retry")
+    if not old.graph.steps:
+        raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
+    program = Program(old.graph_id, old.graph, old.workflow, old.version)
+    context = Context(old.context.variables, old.context.requires, old.context.quiet)
+    launch = Launch(program, old.title, to_json(batch.vault.reveal(old.input)), old.target, context)
+    submission = Submission(
+        launch, old.origin, old.schedule_id, old.scheduled_at, tuple(from_json(old.tags)),
+        reused_steps=_reusable(batch, old),
+    )  # fmt: skip
+    run = accepted(*batch.submit([submission]))
+    batch.settle()
+    return run
+
+
+def _reusable(batch: Batch, old: Run) -> tuple[StepState, ...]:
+    """The steps that succeeded with all that led up to them, and the items that succeeded after those."""
+    graph = old.graph
+    kept = {step for step, state in old.steps.items() if state.status == "succeeded" and not graph.by_id[step].cleanup}
+    frontier = list(kept)
+    while frontier:
+        needs = set(graph.by_id[frontier.pop()].needs) - kept
+        kept |= needs
+        frontier += needs
+    states: list[StepState] = []
+    for step_id, whole in old.steps.items():
+        step = graph.by_id[step_id]
+        items = list(old.fanout(step_id).states.values()) if step.for_each is not None else []
+        if step_id not in kept:
+            items = [item for item in items if item.status == "succeeded"]
+            if not items or step.cleanup or not kept.issuperset(step.needs):
+                continue
+            whole = StepState(
+                old.id, step_id, status="running", attempts=1, started_at=batch.tx.now, output=whole.output
+            )
+        for group in filter(None, ([whole], items)):
+            outputs = batch.store.outputs(group)
+            states += [replace(state, output=output) for state, output in zip(group, outputs, strict=True)]
+    return tuple(states)
+
+
+def _digest(value: object) -> str:
+    return blake2b(canonical_json(value), digest_size=16).hexdigest()

@@ -1,0 +1,73 @@
+"""The engine's parts, and the one way to submit a run."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from onbeat.engine.admission import Refusal
+from onbeat.engine.batch import Batch
+from onbeat.engine.body import Bodies
+from onbeat.engine.events import make_event
+from onbeat.engine.handlers import Event, handlers_on, raise_event
+from onbeat.engine.hooks import Hooks
+from onbeat.engine.leases import dead_neighbours, has_dead_neighbours, retire
+from onbeat.engine.secrets import Secrets
+from onbeat.engine.state import Run
+from onbeat.engine.submission import Submission
+from onbeat.storage.database import Database
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.versions import Workflows
+
+_ENDINGS = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
+
+
+class Engine:
+    def __init__(self, database: Database, work_folder: Path, secrets: Secrets) -> None:
+        self.database = database
+        self.work_folder = work_folder
+        self.hooks = Hooks()
+        self.workflows = Workflows()
+        self.bodies = Bodies(self.workflows)
+        self.secrets = secrets
+        self.hooks.on_ended.append(self._raise_run_events)
+
+    def batch(self, tx: Tx) -> Batch:
+        return tx.local(self._new_batch)
+
+    def _new_batch(self, tx: Tx) -> Batch:
+        return Batch(tx, self.hooks, self.workflows, self.secrets.vault(tx))
+
+    def submit(self, tx: Tx, submissions: Iterable[Submission]) -> list[Run | Refusal]:
+        """Create runs in the caller's transaction. One that is refused leaves no trace."""
+        return self.batch(tx).submit(submissions)
+
+    def raise_event(self, tx: Tx, event: Event) -> None:
+        raise_event(self.batch(tx), self.bodies, event)
+
+    def _raise_run_events(self, tx: Tx, ended: list[Run]) -> None:
+        observed = {status for status in _ENDINGS if handlers_on(tx, f"run.{status}")}
+        runs = [run for run in ended if run.status in observed and not run.context.quiet] if observed else []
+        schedules = self.hooks.describe_schedules(tx, {run.schedule_id for run in runs if run.schedule_id})
+        for run in runs:
+            schedule = schedules.get(run.schedule_id or "")
+            event = make_event(
+                tx, f"run.{run.status}", _ENDINGS[run.status], schedule=schedule, run=run, reason=run.error
+            )
+            self.raise_event(tx, event)
+
+    async def recover(self) -> bool:
+        """Deal with what dead processes of this home left behind. True if there were any."""
+
+        def recover() -> None:
+            with dead_neighbours(self.work_folder) as dead:
+                for instance_id in dead:
+                    self.database.transact(partial(self._retire, instance_id))
+
+        found = has_dead_neighbours(self.work_folder)
+        if found:
+            await asyncio.to_thread(recover)
+        return found
+
+    def _retire(self, instance_id: str, tx: Tx) -> None:
+        retire(self.batch(tx), instance_id, "onbeat crashed or was killed")

@@ -1,0 +1,78 @@
+"""What handlers are told."""
+
+from typing import Any
+
+from onbeat.core.clock import to_iso
+from onbeat.engine.handlers import Event
+from onbeat.engine.logs import log_tail
+from onbeat.engine.progress import first_failure
+from onbeat.engine.secrets import shown
+from onbeat.engine.state import Run
+from onbeat.storage.settings import get_setting
+from onbeat.storage.transaction import Tx
+
+CONSOLE_URL = "console_url"
+_LONGEST_SUMMARY = 300
+
+
+def make_event(
+    tx: Tx,
+    event_type: str,
+    happened: str,
+    *,
+    schedule: dict[str, Any] | None = None,
+    run: Run | None = None,
+    reason: str | None = None,
+    scheduled_at: int | None = None,
+    input: Any = None,
+) -> Event:
+    """`happened` follows the name of the schedule or run in the summary."""
+    subject = (schedule["name"] or schedule["id"]) if schedule else f"{run.title} ({run.id})" if run else "onbeat"
+    summary = " ".join(f"{subject} {happened}{': ' + reason if reason else ''}".split())
+    return {
+        "type": event_type,
+        "summary": summary if len(summary) <= _LONGEST_SUMMARY else summary[: _LONGEST_SUMMARY - 1] + "…",
+        "schedule": schedule,
+        "scheduled_at": to_iso(run.scheduled_at if run else scheduled_at),
+        "input": shown(run.input) if run else input,
+        "reason": reason,
+        "run": run and _run_facts(tx, run),
+    }
+
+
+def _run_facts(tx: Tx, run: Run) -> dict[str, Any]:
+    failed = first_failure(run)
+    console = get_setting(tx, CONSOLE_URL)
+    return {
+        "id": run.id,
+        "status": run.status,
+        "error": run.error,
+        "failed_step": failed and failed.step,
+        "log_tail": log_tail(tx, run.id, failed.step if failed else None),
+        "url": console and f"{console}/runs/{run.id}",
+    }
+
+
+def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Event:
+    """Every field is filled in, so that a handler's expressions can all be tried."""
+    schedule = schedule or {"id": "sch-0000000000000000", "name": "sample", "tags": []}
+    reason = "this is a test of the handler"
+    event = make_event(
+        tx,
+        event_type,
+        f"sent a sample {event_type}",
+        schedule=schedule,
+        reason=reason,
+        scheduled_at=tx.now,
+        input={},
+    )
+    status = {"run.succeeded": "succeeded", "run.cancelled": "cancelled", "schedule.recovered": "succeeded"}
+    event["run"] = {
+        "id": "run-sample",
+        "status": status.get(event_type, "failed"),
+        "error": reason,
+        "failed_step": "main",
+        "log_tail": "a sample line of log",
+        "url": get_setting(tx, CONSOLE_URL),
+    }
+    return event

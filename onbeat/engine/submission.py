@@ -1,0 +1,57 @@
+"""A request for a run. Manual runs, ticks, handlers, backfills and children differ only in these fields."""
+
+from hashlib import blake2b
+
+from msgspec import Struct
+
+from onbeat.core.values import canonical_json, from_json, to_json
+from onbeat.engine.admission import Patience
+from onbeat.engine.state import NO_CONTEXT, Context, StepState
+from onbeat.workflows.versions import Program
+
+
+class Launch(Struct, frozen=True):
+    """What to run, worked out once for all the submissions that share it."""
+
+    program: Program
+    title: str
+    input: str  # JSON, with defaults filled in
+    target: str | None  # equal for the same workflow or signal with the same input
+    context: Context = NO_CONTEXT
+
+
+class Submission(Struct):
+    launch: Launch
+    origin: str  # a label, as are the next two
+    schedule_id: str | None = None
+    scheduled_at: int | None = None
+    tags: tuple[str, ...] = ()
+    patience: Patience = "policy"
+    id: str | None = None
+    context: Context | None = None  # instead of the launch's
+    indexed_from: int = 0  # the submitter keeps its own index of the tags before this position
+    reused_steps: tuple[StepState, ...] = ()
+
+
+def make_launch(program: Program, document: str, requires: str | None = None, signal: str | None = None) -> Launch:
+    graph = program.graph
+    properties = (graph.input_schema or {}).get("properties")
+    if isinstance(properties, dict):
+        defaults = {key: rule["default"] for key, rule in properties.items() if _has_default(rule)}
+        document = to_json(defaults | from_json(document))
+    name = program.workflow or signal
+    return Launch(
+        program,
+        title=name or graph.name or graph.filename or graph.steps[0].kind,
+        input=document,
+        target=name and _target(("workflow " if program.workflow else "signal ") + name, document),
+        context=Context(requires=requires) if requires else NO_CONTEXT,
+    )
+
+
+def _has_default(rule: object) -> bool:
+    return isinstance(rule, dict) and "default" in rule
+
+
+def _target(name: str, document: str) -> str:
+    return blake2b(canonical_json([name, from_json(document)]), digest_size=12).hexdigest()
