@@ -69,9 +69,7 @@ class _Reader:
     def read(self, number: int, line: str) -> None:
         self._line = number
         if _NOT_TEXT.search(line.rstrip()):
-            raise Invalid(
-                "found a lone carriage return or non-text; save the file as UTF-8 with LF line ends"
-            )
+            raise Invalid("found a lone carriage return or non-text; save the file as UTF-8 with LF line ends")
         if not line or line.startswith("#"):
             return
         if variable := _VARIABLE.fullmatch(line):
@@ -101,9 +99,7 @@ class _Reader:
         columns = line.split(None, width + self._system)
         if len(columns) <= width + self._system or columns[-1].startswith(("* ", "? ")):
             then = "a user and a command" if self._system else "a command"
-            raise Invalid(
-                f"expected NAME=value, or five time fields (or a macro such as @daily) and then {then}"
-            )
+            raise Invalid(f"expected NAME=value, or five time fields (or a macro such as @daily) and then {then}")
         cron = " ".join(columns[:width])
         command, stdin = _split_input(columns[-1])
         if self._system and not self._is_mine(columns[width]):
@@ -113,18 +109,14 @@ class _Reader:
         elif parse_cron(cron).next(0) == NEVER:
             self._note(f"left out, because {cron!r} names a date that never comes: {command[:60]}")
         elif not command:
-            raise Invalid(
-                r"there is no command before the %, which starts its input; write \% for a percent sign"
-            )
+            raise Invalid(r"there is no command before the %, which starts its input; write \% for a percent sign")
         else:
             self._note_surprises(cron, command)
             self._add(cron, command, stdin)
 
     def _is_mine(self, column: str) -> bool:
         if not re.fullmatch(r"\w[\w.@$:-]*", column):
-            raise Invalid(
-                f"{column[:60]!r} is not a user name; for a crontab with no user column, drop --system"
-            )
+            raise Invalid(f"{column[:60]!r} is not a user name; for a crontab with no user column, drop --system")
         owner = column.partition(":")[0]
         if owner != self._user:
             self._note(f"left out, because it runs as {owner[:60]}, not {self._user}; import it as that user")
@@ -148,9 +140,7 @@ class _Reader:
         self._digests[digest] += 1
         fingerprint = f"{digest}-{self._digests[digest]}"
         shell = env.get("SHELL") or "/bin/sh"
-        jobs.append(
-            Job(self._line, self._name(command), cron, self._zone, shell, command, stdin, env, fingerprint)
-        )
+        jobs.append(Job(self._line, self._name(command), cron, self._zone, shell, command, stdin, env, fingerprint))
 
     def _name(self, command: str) -> str:
         name = slug = _slug(command)

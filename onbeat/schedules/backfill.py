@@ -1,0 +1,143 @@
+"""Runs past deadlines that have no successful run. Each run's end starts the next, so nothing has to poll."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from onbeat.core.clock import to_iso
+from onbeat.core.errors import Conflict, Invalid, NotFound
+from onbeat.core.ids import random_id
+from onbeat.core.limits import MAX_PREVIEW
+from onbeat.core.times import parse_time
+from onbeat.engine.live import live_runs
+from onbeat.engine.state import Run
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.firing import fire
+from onbeat.schedules.model import BACKFILL, MANUAL, Schedule
+from onbeat.schedules.watermark import LATE_SUCCESSES, SUCCESSFUL_TICKS
+from onbeat.sdk.records import Backfill
+from onbeat.sdk.requests import BackfillRequest
+from onbeat.storage.bulk import Insert
+from onbeat.storage.tables import backfill_deadlines, backfills, late_successes, ticks
+from onbeat.storage.transaction import Tx
+
+MAX_DEADLINES = 100_000
+MAX_PARALLEL = 1_000
+_INSERT_DEADLINES = Insert(backfill_deadlines)
+
+
+def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> Backfill:
+    tx, parallel = desk.tx, request.get("maxParallel", 1)
+    if not 1 <= parallel <= MAX_PARALLEL:
+        raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
+    desk.engine.bodies.launch(tx, schedule.settings.body)
+    deadlines = _open_deadlines(desk, schedule, _deadlines_in_range(desk, schedule, request))
+    planned = [to_iso(deadline) for deadline in deadlines[:MAX_PREVIEW]]
+    counts = {"total": len(deadlines), "running": 0, "succeeded": 0, "failed": 0}
+    if request.get("dryRun"):
+        return _record(None, schedule.id, counts, planned)
+    backfill_id = random_id("bkf")
+    tx.write(
+        backfills.insert(),
+        id=backfill_id,
+        schedule_id=schedule.id,
+        max_parallel=parallel,
+        created_at=tx.now,
+        **counts,
+    )
+    tx.write_many(_INSERT_DEADLINES, [(backfill_id, deadline) for deadline in deadlines])
+    _advance(desk, backfill_id, Counter())
+    desk.batch.settle()
+    return {**get_backfill(tx, backfill_id), "deadlines": planned}
+
+
+def get_backfill(tx: Tx, backfill_id: str) -> Backfill:
+    row = backfill_id.isprintable() and tx.first(backfills.select().where(backfills.c.id == backfill_id))
+    if not row:
+        raise NotFound(f"there is no backfill {backfill_id[:60]!r}")
+    return _record(row.id, row.schedule_id, row._mapping, [])
+
+
+def continue_backfills(desk: Desk, ended: list[Run]) -> None:
+    tallies: dict[str, Counter[str]] = {}
+    for run in ended:
+        tally = tallies.setdefault(run.context.ticket or "", Counter())
+        tally["running"] -= 1
+        tally["succeeded" if run.status == "succeeded" else "failed"] += 1
+    for backfill_id, tally in tallies.items():
+        _advance(desk, backfill_id, tally)
+
+
+def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
+    tx, queue = desk.tx, backfill_deadlines.c
+    row = tx.first(backfills.select().where(backfills.c.id == backfill_id))
+    schedule = desk.roster.get([row.schedule_id]).get(row.schedule_id)
+    mine = queue.backfill_id == backfill_id
+    if schedule is None:
+        changes["total"] -= tx.write(backfill_deadlines.delete().where(mine))
+    while schedule and (room := row.max_parallel - row.running - changes["running"]) > 0:
+        taken = list(tx.scalars(select(queue.scheduled_at).where(mine).order_by(queue.scheduled_at).limit(room)))
+        if not taken:
+            break
+        tx.write(backfill_deadlines.delete().where(mine, queue.scheduled_at <= taken[-1]))
+        # A retry or another backfill may have covered some since this one was planned.
+        still_open = _open_deadlines(desk, schedule, taken)
+        changes["total"] -= len(taken) - len(still_open)
+        for deadline in still_open:
+            runs, _ = fire(desk, schedule, deadline, BACKFILL, "endless", backfill_id)
+            changes["running" if runs else "failed"] += 1
+    if changes:
+        counts = {name: row._mapping[name] + change for name, change in changes.items()}
+        tx.put(backfills, id=backfill_id, **counts)
+
+
+def _deadlines_in_range(desk: Desk, schedule: Schedule, request: BackfillRequest) -> list[int]:
+    cadence = replace(schedule.settings.cadence, start=None, until=None, offset_ms=0)
+    start, end = (parse_time(request[key], cadence.timezone) for key in ("from", "to"))
+    if end < start:
+        raise Invalid("--to is before --from")
+    if start > desk.tx.now:
+        raise Invalid("--from is in the future; a backfill runs past deadlines")
+    pruned = desk.journal.mark(schedule.id).pruned_through
+    if pruned is not None and start <= pruned and not request.get("force"):
+        raise Conflict(
+            f"history up to {to_iso(pruned)} has been pruned, so deadlines that succeeded would run again; "
+            "choose a later --from, or pass --force"
+        )
+    end = min(end, desk.tx.now)
+    if schedule.enabled and schedule.deadline is not None:
+        end = min(end, schedule.deadline - 1)  # later ones are still the ticker's
+    first = cadence.resume(schedule.decided_through if schedule.deadline is None else schedule.deadline, start - 1)
+    if first is None:
+        return []
+    if (count := cadence.span(first, end, 0).count) > MAX_DEADLINES:
+        raise Invalid(f"that range has {count:,} deadlines; the limit for one backfill is {MAX_DEADLINES:,}")
+    return cadence.span(first, end, count).latest
+
+
+def _open_deadlines(desk: Desk, schedule: Schedule, deadlines: list[int]) -> list[int]:
+    """Those that have not succeeded, and that nothing is working on."""
+    if not deadlines:
+        return []
+    mark = desk.journal.mark(schedule.id)
+    live = live_runs(desk.batch, "schedule_id", {schedule.id})[schedule.id]
+    covered = {mark.success_at, *mark.held, *(run.scheduled_at for run in live if run.origin != MANUAL)}
+    for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes)):
+        in_range = table.c.scheduled_at.between(deadlines[0], deadlines[-1])
+        covered.update(desk.tx.scalars(query.where(table.c.schedule_id == schedule.id, in_range)))
+    return [deadline for deadline in deadlines if deadline not in covered]
+
+
+def _record(backfill_id: str | None, schedule_id: str, counts: Any, deadlines: list[str]) -> Backfill:
+    return {
+        "id": backfill_id,
+        "scheduleId": schedule_id,
+        "deadlines": deadlines,
+        "total": counts["total"],
+        "succeeded": counts["succeeded"],
+        "failed": counts["failed"],
+        "running": counts["running"],
+        "done": counts["succeeded"] + counts["failed"] >= counts["total"],
+    }

@@ -1,0 +1,101 @@
+"""One transaction's view of schedules, with the changes that ticks, runs and people all make."""
+
+from onbeat.core.clock import to_iso
+from onbeat.core.values import from_json
+from onbeat.engine.engine import Engine
+from onbeat.engine.events import make_event
+from onbeat.engine.handlers import handlers_on
+from onbeat.engine.state import Run
+from onbeat.schedules.journal import Journal, Mark
+from onbeat.schedules.model import Schedule
+from onbeat.schedules.roster import Roster
+from onbeat.schedules.store import ScheduleStore
+from onbeat.sdk.records import EventType, Outcome
+from onbeat.storage.transaction import Tx
+
+_SKIPS_THAT_FAIL = 3
+
+
+class Desk:
+    def __init__(self, tx: Tx, engine: Engine, store: ScheduleStore) -> None:
+        self.tx = tx
+        self.engine = engine
+        self.batch = engine.batch(tx)
+        self.roster = Roster(tx, store)
+        self.journal = Journal(tx)
+
+    def skip(
+        self,
+        schedule: Schedule,
+        deadline: int,
+        outcome: Outcome,
+        reason: str,
+        *,
+        count: int = 1,
+        was_held: bool = False,
+    ) -> None:
+        """Record deadlines that get no run, and tell those who asked."""
+        self.journal.record(schedule.id, deadline, outcome, reason, count=count, was_held=was_held)
+        if outcome == "skipped:misfire":
+            self.tell(schedule, "schedule.missed", f"missed {count:,} deadline{'s' * (count > 1)}", reason, deadline)
+        elif outcome != "errored":
+            self.tell(schedule, "schedule.skipped", f"skipped its tick of {to_iso(deadline)}", reason, deadline)
+        mark = self.journal.mark(schedule.id)
+        if outcome in ("errored", "skipped:invalid"):
+            self.begin_failing(schedule, mark, reason, deadline=deadline)
+        elif outcome != "skipped:dropped" and mark.skips < _SKIPS_THAT_FAIL:
+            mark.skips += 1
+            self.journal.touch(mark)
+            if mark.skips == _SKIPS_THAT_FAIL:
+                self.begin_failing(schedule, mark, f"three skips in a row; the last: {reason}", deadline=deadline)
+
+    def begin_failing(
+        self,
+        schedule: Schedule,
+        mark: Mark,
+        reason: str,
+        *,
+        deadline: int | None = None,
+        run: Run | None = None,
+    ) -> None:
+        mark.failing_reason = reason
+        self.journal.touch(mark)
+        if mark.failing_since is None:
+            mark.failing_since = self.tx.now
+            self.tell(schedule, "schedule.failing", "is failing", reason, deadline, run)
+
+    def pause(self, schedule: Schedule, reason: str | None, *, keep_held: bool = False) -> None:
+        if not keep_held:
+            self.drop_held(schedule, "the schedule was paused")
+        if schedule.enabled or reason:
+            was_enabled = schedule.enabled
+            schedule.enabled, schedule.due_at, schedule.paused_reason = False, None, reason
+            self.roster.change(schedule)
+            if was_enabled:
+                self.tell(schedule, "schedule.paused", "was paused", reason)
+
+    def drop_held(self, schedule: Schedule, cause: str) -> None:
+        mark = self.journal.mark(schedule.id)
+        if held := mark.held:
+            mark.hold([])
+            self.journal.touch(mark)
+            reason = f"{cause} while this tick was held"
+            for deadline in held[:-1]:
+                self.journal.record(schedule.id, deadline, "skipped:dropped", reason, was_held=True)
+            self.skip(schedule, held[-1], "skipped:dropped", reason, was_held=True)
+
+    def tell(
+        self,
+        schedule: Schedule,
+        event_type: EventType,
+        happened: str,
+        reason: str | None,
+        deadline: int | None = None,
+        run: Run | None = None,
+    ) -> None:
+        if handlers_on(self.tx, event_type):
+            event = make_event(
+                self.tx, event_type, happened, schedule=schedule.for_event(), run=run, reason=reason,
+                scheduled_at=deadline, input=from_json(schedule.settings.body.input),
+            )  # fmt: skip
+            self.engine.raise_event(self.tx, event)

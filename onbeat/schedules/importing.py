@@ -1,0 +1,73 @@
+"""Turns a crontab's jobs into paused schedules that behave as they did under cron."""
+
+from itertools import count
+
+from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.schedules.commands import create
+from onbeat.schedules.crontab import Job, parse_crontab
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.model import CRONTAB_SOURCE, Schedule
+from onbeat.schedules.store import Filter
+from onbeat.sdk.records import CrontabImport, ImportedJob
+from onbeat.sdk.requests import ImportRequest, ScheduleRequest
+
+_CRON_PATH = "/usr/bin:/bin"
+
+
+def import_crontab(desk: Desk, request: ImportRequest, author: str) -> CrontabImport:
+    desk.tx.dry_run = request.get("dryRun", False)
+    file = request.get("file") or "-"
+    if not file.isprintable():
+        raise Invalid("the crontab's file name holds control characters")
+    source = CRONTAB_SOURCE + file[-600:]
+    crontab = parse_crontab(
+        request["text"], "stdin" if file == "-" else file, system=request.get("system", False),
+        user=request["user"], timezone=request["timezone"],
+    )  # fmt: skip
+    # A job is the same job whichever copy of the crontab it came from.
+    earlier = {schedule.source_key: schedule for schedule in desk.roster.scan(Filter(source=CRONTAB_SOURCE))}
+    desk.roster.look_up_names([job.name for job in crontab.jobs])
+    jobs: list[ImportedJob] = []
+    for job in crontab.jobs:
+        known = earlier.pop(job.fingerprint, None)
+        try:
+            schedule = known or _add(desk, job, request, source, author)
+        except Invalid as error:
+            raise InvalidFile(file, job.line, error.message) from None
+        jobs.append(
+            {
+                "line": job.line,
+                "name": schedule.label,
+                "cron": job.cron,
+                "timezone": schedule.settings.cadence.timezone or job.timezone,
+                "command": job.command,
+                "action": "unchanged" if known else "added",
+                "id": schedule.id if known or not request.get("dryRun") else None,
+            }
+        )
+    gone = [schedule.label for schedule in earlier.values() if schedule.source == source]
+    return {"jobs": jobs, "gone": gone, "notes": crontab.notes}
+
+
+def _add(desk: Desk, job: Job, crontab: ImportRequest, source: str, author: str) -> Schedule:
+    home, user = job.env.get("HOME", crontab["home"]), crontab["user"]
+    stem = job.name.removeprefix("sch-")
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    request: ScheduleRequest = {
+        "name": next(name for name in names if desk.roster.named(name) is None),
+        "kind": "node",
+        "target": "shell",
+        "config": {"run": job.command, "shell": job.shell} | ({} if job.stdin is None else {"stdin": job.stdin}),
+        "folder": home,
+        "env": {"PATH": _CRON_PATH, "HOME": home, "LOGNAME": user, "SHELL": job.shell} | job.env,
+        "cron": job.cron,
+        "timezone": job.timezone,
+        "overlapPolicy": "allow",
+        "misfirePolicy": "skip",
+        "tags": ["crontab"],
+        "enabled": False,
+    }
+    schedule = create(desk, request, author, literal=True)
+    schedule.source, schedule.source_key = source, job.fingerprint
+    schedule.paused_reason = "imported from a crontab; resume it once cron no longer runs it"
+    return schedule

@@ -1,0 +1,81 @@
+"""A schedule as it is stored."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from onbeat.core.clock import MINUTE
+from onbeat.engine.body import Body
+from onbeat.schedules.cadence import Cadence
+from onbeat.sdk.records import MisfirePolicy, OverlapPolicy, OverlapScope
+
+CRONTAB_SOURCE = "crontab:"
+
+# A run's `origin`. A retry has the origin of the run that it retries.
+TICK, MANUAL, BACKFILL = "tick", "manual", "backfill"
+
+
+class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
+    body: Body
+    cadence: Cadence
+    misfire: MisfirePolicy
+    overlap: OverlapPolicy = "skip"
+    scope: OverlapScope | None = None  # None leaves it to the kind of target
+    grace_ms: int = MINUTE
+    pause_after_failures: int | None = None
+
+
+_decode = lru_cache(maxsize=1024)(msgspec.json.Decoder(Settings).decode)
+
+
+class Schedule(msgspec.Struct):
+    """The fields from `kind` to `search` repeat parts of the settings, for stores to filter by."""
+
+    id: str
+    serial: int
+    name: str | None
+    kind: str
+    target: str | None
+    tags: str  # each between two line breaks
+    search: str
+    settings_json: str
+    source: str | None
+    source_key: str | None
+    created_at: int
+    created_by: str
+    updated_at: int
+    revision: int
+    enabled: bool
+    paused_reason: str | None
+    deadline: int | None  # the next one to decide, without jitter
+    due_at: int | None  # null while paused
+    decided_through: int
+    planned_at: int
+
+    @property
+    def settings(self) -> Settings:
+        return _decode(self.settings_json)
+
+    @property
+    def label(self) -> str:
+        return self.name or self.id
+
+    @property
+    def file(self) -> str | None:
+        """The file that defines it. A crontab was only copied, and has no say any more."""
+        return None if self.source is None or self.source.startswith(CRONTAB_SOURCE) else self.source
+
+    def configure(self, name: str | None, settings: Settings) -> None:
+        body = settings.body
+        self.name, self.kind, self.target = name, body.kind, body.target
+        self.tags = "\n".join(("", *body.tags, ""))
+        self.search = "\n".join((self.id, name or "", body.target, *body.tags)).casefold()
+        self.settings_json = msgspec.json.encode(settings).decode()
+
+    def plan(self, deadline: int | None, offset_ms: int, now: int) -> None:
+        self.deadline, self.planned_at = deadline, now
+        self.due_at = deadline + offset_ms if self.enabled and deadline is not None else None
+
+    def for_event(self) -> dict[str, Any]:
+        return {"id": self.id, "name": self.name, "tags": list(self.settings.body.tags)}

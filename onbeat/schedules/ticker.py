@@ -1,0 +1,83 @@
+"""The schedules' part in each pass of the loop."""
+
+from collections.abc import Callable
+
+from onbeat.core.clock import MINUTE, to_iso
+from onbeat.engine.continuity import Continuity
+from onbeat.engine.wakeups import NEVER
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.journal import next_due_at
+from onbeat.schedules.rewind import rewind
+from onbeat.schedules.store import ScheduleStore
+from onbeat.schedules.ticks import Downtime, Ticks
+from onbeat.storage.settings import get_setting, set_setting
+from onbeat.storage.transaction import Tx
+
+# About what a worker starts in one pass. Deciding more would only lengthen the queue: under overload it is
+# cheaper to fall behind here, where any number of missed deadlines is one record.
+TICKS_PER_PASS = 256
+_MACHINE_SKEW_MS = MINUTE
+
+
+def in_maintenance(tx: Tx) -> bool:
+    return get_setting(tx, "maintenance") is True
+
+
+def set_maintenance(tx: Tx, enabled: bool) -> None:
+    if enabled != in_maintenance(tx):
+        set_setting(tx, "maintenance", enabled or tx.now)  # when off, the time that it ended
+
+
+def downtime(tx: Tx, continuity: Continuity | None = None) -> Downtime:
+    def cause(due_at: int) -> str:
+        maintenance = get_setting(tx, "maintenance")
+        if maintenance is True:
+            return "downtime: onbeat was in maintenance"
+        if maintenance and due_at < maintenance <= tx.now:
+            return f"downtime: onbeat was in maintenance until {to_iso(maintenance)}"
+        if continuity is None:
+            return "downtime: nothing was ticking"
+        if due_at <= continuity.resumed_at:
+            return f"downtime: {continuity.cause} until {to_iso(continuity.resumed_at)}"
+        return "overload: the ticker had fallen behind"
+
+    return cause
+
+
+class Ticker:
+    def __init__(self, desk: Callable[[Tx], Desk], store: ScheduleStore) -> None:
+        self._desk = desk
+        self._store = store
+        self._started = False
+
+    def advance(self, tx: Tx, continuity: Continuity) -> None:
+        if continuity.jump < 0 or not self._started:
+            # At a start, the last process may have had a wrong clock; another machine's may differ a little.
+            rewind(self._desk(tx), 0 if continuity.jump < 0 else _MACHINE_SKEW_MS)
+            tx.after_commit.append(self._note_start)
+        known = tx.remembered(next_due_at).at
+        if (known is not None and known > tx.now) or in_maintenance(tx):
+            return
+        tx.forget(next_due_at)
+        desk = self._desk(tx)
+        schedules = {schedule.id: schedule for schedule in desk.roster.due(TICKS_PER_PASS)}
+        woken = desk.journal.woken(TICKS_PER_PASS)
+        schedules |= desk.roster.get(mark.schedule_id for mark in woken)
+        for mark in woken:
+            if mark.schedule_id not in schedules:
+                mark.hold([])
+                desk.journal.touch(mark)
+        if schedules:
+            Ticks(desk, list(schedules.values()), downtime(tx, continuity)).decide_all()
+
+    def next_due(self, tx: Tx) -> int:
+        if in_maintenance(tx):
+            return NEVER
+        known = tx.remembered(next_due_at)
+        if known.at is None:
+            times = (self._store.next_due_at(tx), self._desk(tx).journal.next_wake_at())
+            known.at = min((at for at in times if at is not None), default=NEVER)
+        return known.at
+
+    def _note_start(self) -> None:
+        self._started = True
