@@ -47,14 +47,6 @@ class Error(TypedDict):
     message: str
 
 
-class BatchResult(TypedDict, Generic[T]):
-    """One request of a batch: `record` is set, or else `error` and `message`."""
-
-    record: T | None
-    error: str | None
-    message: str | None
-
-
 class Body(TypedDict):
     kind: Kind
     target: str | None
@@ -203,6 +195,15 @@ class LogChunk(TypedDict):
     attempt: int
     at: str
     text: str
+
+
+class StepChange(TypedDict):
+    id: str
+    status: StepStatus
+    attempts: int
+    error: str | None
+    startedAt: str | None
+    finishedAt: str | None
 
 
 class GraphStep(TypedDict):

@@ -8,7 +8,11 @@ from onbeat.sdk.records import EventType, Kind, MisfirePolicy, OverlapPolicy, Ov
 
 
 class Strict(TypedDict):
-    __pydantic_config__ = {"extra": "forbid", "strict": True}  # type: ignore[misc]  # noqa: RUF012
+    pass
+
+
+# What pydantic's `with_config` sets; the client does not import pydantic.
+Strict.__pydantic_config__ = {"extra": "forbid", "strict": True}  # type: ignore[attr-defined]
 
 
 class RunRequest(Strict, total=False):

@@ -1,0 +1,274 @@
+"""The API in typed Python. Fields are spelled as in the API, and errors are raised as `OnbeatError`."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from onbeat.core.errors import Unavailable
+from onbeat.core.home import default_home, socket_path
+from onbeat.sdk.transport import Transport, segment
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from onbeat.sdk import records, requests
+
+# mypy: disable-error-code="no-any-return"
+
+_PAGE = 1_000
+_LONGEST_POLL_SECONDS = 30.0
+
+
+class _Resource:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._call = transport.call
+
+    def _all(self, path: str, limit: int | None, **query: Any) -> list[Any]:
+        return list(islice(self._each(path, min(limit or _PAGE, _PAGE), query), limit))
+
+    def _each(self, path: str, size: int, query: dict[str, Any]) -> Iterator[Any]:
+        page = self._call("GET", path, limit=size, **query)
+        yield from page["items"]
+        while page["next"]:
+            page = self._call("GET", path, limit=size, cursor=page["next"], **query)
+            yield from page["items"]
+
+
+class Schedules(_Resource):
+    """`schedule` is an id, a name, or a unique prefix of an id."""
+
+    def create(self, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
+        return self._call("POST", "/schedules", fields)
+
+    def create_many(self, batch: Sequence[requests.ScheduleRequest]) -> builtins.list[records.Schedule | records.Error]:
+        """In one transaction. Each result is the record, which has an `id`, or why it was refused."""
+        return self._call("POST", "/schedules/batch", batch)
+
+    def get(self, schedule: str) -> records.Schedule:
+        return self._call("GET", f"/schedules/{segment(schedule)}")
+
+    def update(self, schedule: str, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
+        return self._call("PATCH", f"/schedules/{segment(schedule)}", fields)
+
+    def delete(self, schedule: str) -> None:
+        self._call("DELETE", f"/schedules/{segment(schedule)}")
+
+    def pause(
+        self, schedule: str | None = None, *, tag: str | None = None, reason: str | None = None
+    ) -> builtins.list[records.Schedule]:
+        return self._call("POST", "/schedules/pause", {"schedule": schedule, "tag": tag, "reason": reason})
+
+    def resume(self, schedule: str | None = None, *, tag: str | None = None) -> builtins.list[records.Schedule]:
+        """By tag, one that cannot resume is returned still paused."""
+        return self._call("POST", "/schedules/resume", {"schedule": schedule, "tag": tag})
+
+    def run(self, schedule: str, *, alongside: bool = False) -> records.RunDetail:
+        return self._call("POST", f"/schedules/{segment(schedule)}/run", {"alongside": alongside})
+
+    def history(self, schedule: str, *, limit: int | None = 100) -> builtins.list[records.Tick]:
+        return self._all(f"/schedules/{segment(schedule)}/ticks", limit)
+
+    def preview(self, schedule: str | None = None, **fields: Unpack[requests.CadencePreviewRequest]) -> records.Preview:
+        """Of a stored schedule, or of the cadence in `fields`."""
+        return self._call("POST", f"/schedules/{segment(schedule)}/preview" if schedule else "/preview", fields)
+
+    def backfill(
+        self,
+        schedule: str,
+        start: str,
+        end: str,
+        *,
+        max_parallel: int = 1,
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> records.Backfill:
+        request = {"from": start, "to": end, "maxParallel": max_parallel, "dryRun": dry_run, "force": force}
+        return self._call("POST", f"/schedules/{segment(schedule)}/backfill", request)
+
+    def backfill_progress(self, backfill_id: str) -> records.Backfill:
+        return self._call("GET", f"/backfills/{segment(backfill_id)}")
+
+    def import_crontab(self, **fields: Unpack[requests.ImportRequest]) -> records.CrontabImport:
+        return self._call("POST", "/schedules/import", fields)
+
+    def list(
+        self,
+        *,
+        kind: records.Kind | None = None,
+        enabled: bool | None = None,
+        due: bool | None = None,
+        tag: str | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[records.Schedule]:
+        return self._all("/schedules", limit, kind=kind, enabled=enabled, due=due, tag=tag, q=search)
+
+
+class Runs(_Resource):
+    """`run` is an id, or a unique prefix of one."""
+
+    def start(self, *, idempotency_key: str | None = None, **fields: Unpack[requests.RunRequest]) -> records.RunDetail:
+        headers = {"Idempotency-Key": segment(idempotency_key)} if idempotency_key else None
+        return self._call("POST", "/runs", fields, headers=headers)
+
+    def start_many(self, batch: Sequence[requests.RunRequest]) -> builtins.list[records.Run | records.Error]:
+        """In one transaction. Each result is the record, which has an `id`, or why it was refused."""
+        return self._call("POST", "/runs/batch", batch)
+
+    def get(self, run: str) -> records.RunDetail:
+        return self._call("GET", f"/runs/{segment(run)}")
+
+    def wait(self, run: str, timeout: float | None = None) -> records.RunDetail:
+        """The run once it has ended, or as it stands after `timeout` seconds."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            left = max(0.0, min(deadline - time.monotonic(), _LONGEST_POLL_SECONDS))
+            record = self._call("GET", f"/runs/{segment(run)}", wait=f"{left:.3f}")
+            if record["finishedAt"] or time.monotonic() >= deadline:
+                return record
+
+    def cancel(self, run: str) -> records.RunDetail:
+        return self._call("POST", f"/runs/{segment(run)}/cancel")
+
+    def retry(self, run: str) -> records.RunDetail:
+        return self._call("POST", f"/runs/{segment(run)}/retry")
+
+    def logs(self, run: str, *, step: str | None = None) -> builtins.list[records.LogChunk]:
+        return self._all(f"/runs/{segment(run)}/logs", None, step=step)
+
+    def follow(
+        self, run: str, *, step: str | None = None, cursor: str | None = None
+    ) -> Iterator[tuple[str, records.LogChunk | records.StepChange | records.Run]]:
+        """`("log", chunk)` and `("step", change)` as they happen, and at last `("end", run)`."""
+        for name, data in self._transport.events(f"/runs/{segment(run)}/logs", step=step, cursor=cursor):
+            yield "log" if name == "message" else name, data
+            if name == "end":
+                return
+        raise Unavailable("the server went away before the run ended")
+
+    def list(
+        self,
+        *,
+        tags: Sequence[str] = (),
+        status: records.RunStatus | None = None,
+        workflow: str | None = None,
+        limit: int | None = 100,
+    ) -> builtins.list[records.Run]:
+        return self._all("/runs", limit, tag=tags, status=status, workflow=workflow)
+
+
+class Workflows(_Resource):
+    def set(self, name: str, **fields: Unpack[requests.WorkflowRequest]) -> records.StoredVersion:
+        return self._call("PUT", f"/workflows/{segment(name)}", fields)
+
+    def publish(self, name: str, version: int, *, force: bool = False) -> records.VersionDetail:
+        return self._call("POST", f"/workflows/{segment(name)}/publish", {"version": version, "force": force})
+
+    def get(self, reference: str) -> records.VersionDetail:
+        """`NAME@3`, or for `NAME` the published version, or else the latest."""
+        return self._call("GET", f"/workflows/{segment(reference)}")
+
+    def versions(self, name: str) -> builtins.list[records.Version]:
+        return self._all(f"/workflows/{segment(name)}/versions", None)
+
+    def diff(self, name: str, old: int | None = None, new: int | None = None) -> records.Diff:
+        """By default, from the version before the latest to the latest."""
+        return self._call("GET", f"/workflows/{segment(name)}/diff", old=old, new=new)
+
+    def delete(self, name: str) -> None:
+        self._call("DELETE", f"/workflows/{segment(name)}")
+
+    def validate(self, body: str, file: str | None = None) -> records.Validation:
+        return self._call("POST", "/validate", {"body": body, "file": file})
+
+    def list(self) -> builtins.list[records.Workflow]:
+        return self._all("/workflows", None)
+
+
+class Handlers(_Resource):
+    def set(self, name: str, **fields: Unpack[requests.HandlerRequest]) -> records.Handler:
+        return self._call("PUT", f"/handlers/{segment(name)}", fields)
+
+    def get(self, name: str) -> records.Handler:
+        return self._call("GET", f"/handlers/{segment(name)}")
+
+    def test(self, name: str) -> records.RunDetail:
+        return self._call("POST", f"/handlers/{segment(name)}/test")
+
+    def delete(self, name: str) -> None:
+        self._call("DELETE", f"/handlers/{segment(name)}")
+
+    def list(self) -> builtins.list[records.Handler]:
+        return self._all("/handlers", None)
+
+
+class Secrets(_Resource):
+    def set(self, name: str, value: str) -> records.Secret:
+        return self._call("PUT", f"/secrets/{segment(name)}", {"value": value})
+
+    def delete(self, name: str) -> None:
+        self._call("DELETE", f"/secrets/{segment(name)}")
+
+    def list(self) -> builtins.list[records.Secret]:
+        return self._all("/secrets", None)
+
+
+class Keys(_Resource):
+    def create(self, name: str, scope: records.Scope) -> records.NewKey:
+        return self._call("POST", "/keys", {"name": name, "scope": scope})
+
+    def revoke(self, name: str) -> None:
+        self._call("DELETE", f"/keys/{segment(name)}")
+
+    def list(self) -> builtins.list[records.Key]:
+        return self._all("/keys", None)
+
+
+class Client:
+    """With no arguments: ONBEAT_URL and ONBEAT_KEY if they are set, or else the server in ONBEAT_HOME."""
+
+    def __init__(self, url: str | None = None, key: str | None = None, *, home: str | Path | None = None) -> None:
+        if home is None and not url and (url := os.environ.get("ONBEAT_URL")):
+            key = key or os.environ.get("ONBEAT_KEY")
+        self.is_remote = bool(url)
+        self.transport = Transport(url, key, None if url else socket_path(Path(home or default_home())))
+        self.schedules = Schedules(self.transport)
+        self.runs = Runs(self.transport)
+        self.workflows = Workflows(self.transport)
+        self.handlers = Handlers(self.transport)
+        self.secrets = Secrets(self.transport)
+        self.keys = Keys(self.transport)
+
+    def status(self) -> records.Status:
+        return self.transport.call("GET", "/status")
+
+    def maintenance(self, enabled: bool) -> None:
+        self.transport.call("PUT", "/maintenance", {"enabled": enabled})
+
+    def apply(
+        self, *paths: str | Path, dry_run: bool = False, prune: bool = False, force: bool = False
+    ) -> records.Applied:
+        from onbeat.sdk.collect import collect
+
+        options = {"remote": self.is_remote, "dryRun": dry_run, "prune": prune, "force": force}
+        return self.transport.call("POST", "/apply", {**collect(paths, may_be_gone=prune), **options})
+
+    def backup(self, path: str | Path) -> None:
+        """`path` is on the server's machine."""
+        self.transport.call("POST", "/backup", {"path": str(path) if self.is_remote else os.path.abspath(path)})
+
+    def close(self) -> None:
+        self.transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_details: object) -> None:
+        self.close()

@@ -1,0 +1,90 @@
+"""A run as server-sent events: its log as messages, then `step` for each change of a step, and `end`."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from fastapi import Request
+from sqlalchemy import select
+
+from onbeat.core.clock import to_iso
+from onbeat.core.errors import OnbeatError, Unavailable
+from onbeat.engine.history import LISTED, run_record
+from onbeat.engine.logs import LogReader
+from onbeat.engine.state import WHOLE
+from onbeat.sdk.records import StepChange
+from onbeat.server.api.base import authenticate, system_of
+from onbeat.storage.tables import runs, steps
+from onbeat.storage.transaction import Tx
+
+_CHUNKS = 200
+_QUIET_SECONDS = 5.0
+
+
+async def next_change(change: asyncio.Event, seconds: float = _QUIET_SECONDS, rest: float = 0.01) -> None:
+    """Wait for a commit. The rest keeps a reader from looking after every one on a busy server."""
+    await asyncio.sleep(rest)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(change.wait(), min(seconds, _QUIET_SECONDS))
+
+
+async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncIterator[bytes]:
+    database = system_of(request).database
+    seen: dict[str, tuple[Any, ...]] = {}
+    c = steps.c
+    states = select(c.step, c.status, c.attempts, c.error, c.started_at, c.finished_at).where(
+        c.run_id == run_id, c.item == WHOLE
+    )
+
+    def look(tx: Tx) -> tuple[list[bytes], bool, bool]:
+        run = tx.first(select(*LISTED).where(runs.c.id == run_id))
+        chunks = reader.read(tx, _CHUNKS)
+        events = [b"id: %s\n%s" % (chunk["cursor"].encode(), _data(chunk)) for chunk in chunks]
+        if len(chunks) == _CHUNKS:
+            return events, True, False
+        changed = [row for row in map(tuple, tx.rows(states)) if seen.get(row[0]) != row]
+        for row in sorted(changed, key=lambda row: row[5] or row[4] or tx.now):
+            seen[row[0]] = row
+            events.append(b"event: step\n" + _data(_step_change(*row)))
+        if run and run.finished_at is not None:
+            events.append(b"event: end\n" + _data(run_record(run)))
+        return events, False, run is None or run.finished_at is not None
+
+    checked_at = time.monotonic()
+    while True:
+        change, began = database.next_change(), time.monotonic()
+        try:
+            if began - checked_at > 1:
+                await authenticate(request)  # a revoked key ends its streams too
+                checked_at = began
+            events, has_more, has_ended = await database.read(look)
+        except Unavailable:
+            events, has_more, has_ended = [], False, False
+        except OnbeatError:
+            return
+        took = time.monotonic() - began
+        yield b"".join(events) or b": waiting\n\n"
+        if has_ended:
+            return
+        if not has_more:
+            await next_change(change, rest=max(0.03, 5 * took))
+
+
+def _data(value: Any) -> bytes:
+    return b"data: %s\n\n" % msgspec.json.encode(value)
+
+
+def _step_change(
+    step: str, status: Any, attempts: int, error: str | None, started: int | None, finished: int | None
+) -> StepChange:
+    return {
+        "id": step,
+        "status": status,
+        "attempts": attempts,
+        "error": None if status == "running" else error,
+        "startedAt": to_iso(started),
+        "finishedAt": to_iso(finished),
+    }

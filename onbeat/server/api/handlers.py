@@ -1,0 +1,114 @@
+"""Routes for handlers."""
+
+from fastapi import Request, Response
+
+from onbeat.core.clock import to_iso
+from onbeat.core.errors import Invalid
+from onbeat.core.names import check_label
+from onbeat.engine.body import body_records
+from onbeat.engine.events import sample_event
+from onbeat.engine.handlers import (
+    Handler,
+    all_handlers,
+    delete_handler,
+    get_handler,
+    put_handler,
+    start_handler,
+)
+from onbeat.engine.history import run_detail
+from onbeat.schedules.desk import Desk
+from onbeat.sdk import records, requests
+from onbeat.server.api.base import Cursor, Limit, Routes, page_by_position, reply, system_of
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.expressions import check_condition
+
+routes = Routes("handlers")
+
+
+def _records(tx: Tx, handlers: list[Handler]) -> list[records.Handler]:
+    return [
+        {
+            "name": handler.name,
+            "on": handler.on,
+            "condition": handler.condition,
+            "scheduleId": handler.schedule_id,
+            "scheduleTag": handler.schedule_tag,
+            "allSchedules": handler.all_schedules,
+            **body,
+            "updatedAt": to_iso(handler.updated_at),
+        }
+        for handler, body in zip(handlers, body_records(tx, [handler.body for handler in handlers]), strict=True)
+    ]
+
+
+@routes.add("GET", "/handlers", "read", records.Page[records.Handler])
+async def list_handlers(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+    def read(tx: Tx) -> list[records.Handler]:
+        return _records(tx, sorted(all_handlers(tx), key=lambda handler: -handler.updated_at))
+
+    return page_by_position(await system_of(request).database.read(read), limit, cursor)
+
+
+@routes.add("PUT", "/handlers/{name}", "admin", records.Handler)
+async def set_handler(request: Request, name: str, fields: requests.HandlerRequest) -> Response:
+    schedule, tag, everything = (
+        fields.get("schedule"),
+        fields.get("scheduleTag"),
+        fields.get("allSchedules", False),
+    )
+    filters = (schedule is not None) + (tag is not None) + everything
+    if filters > 1:
+        raise Invalid("give only one of --schedule, --schedule-tag and --all-schedules")
+    if fields["on"] == "schedule.tick" and not filters:
+        raise Invalid(
+            "a handler on schedule.tick runs instead of the body, so it must say which schedules it takes: "
+            "--schedule REF, --schedule-tag TAG or --all-schedules"
+        )
+    condition = fields.get("condition")
+
+    def store(desk: Desk) -> records.Handler:
+        handler = Handler(
+            name,
+            fields["on"],
+            desk.engine.bodies.compile(desk.tx, fields),
+            desk.tx.now,
+            condition=None if condition is None else check_condition(condition),
+            schedule_id=None if schedule is None else desk.roster.find(schedule).id,
+            schedule_tag=None if tag is None else check_label(tag.strip(), "tag"),
+            all_schedules=everything,
+        )
+        put_handler(desk.tx, handler)
+        return _records(desk.tx, [handler])[0]
+
+    return reply(await system_of(request).write(store))
+
+
+@routes.add("GET", "/handlers/{name}", "read", records.Handler)
+async def get_one_handler(request: Request, name: str) -> Response:
+    return reply(await system_of(request).database.read(lambda tx: _records(tx, [get_handler(tx, name)])[0]))
+
+
+@routes.add("POST", "/handlers/{name}/test", "admin", records.RunDetail, 201)
+async def test_handler(request: Request, name: str) -> Response:
+    """Runs the handler with a sample event, whatever its condition says."""
+
+    def test(desk: Desk) -> records.RunDetail:
+        handler = get_handler(desk.tx, name)
+        schedule = desk.roster.get(filter(None, [handler.schedule_id])).get(handler.schedule_id or "")
+        event = sample_event(desk.tx, handler.on, schedule.for_event() if schedule else None)
+        run = start_handler(desk.batch, desk.engine.bodies, handler, event, test=True)
+        assert run is not None
+        desk.batch.settle()
+        return run_detail(desk.batch, run)
+
+    system = system_of(request)
+    started = await system.write(test)
+    if system.crew:
+        system.crew.adopt(started["id"])
+    return reply(started, 201)
+
+
+@routes.add("DELETE", "/handlers/{name}", "admin")
+async def remove_handler(request: Request, name: str) -> Response:
+    await system_of(request).write(lambda desk: delete_handler(desk.tx, name))
+    return reply()

@@ -1,0 +1,187 @@
+"""Routes for runs and their logs."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import SkipValidation, StringConstraints, TypeAdapter
+from sqlalchemy import select
+
+from onbeat.core.errors import NotFound, OnbeatError
+from onbeat.engine import commands
+from onbeat.engine.body import STEP_OPTIONS, WORKFLOW_KINDS
+from onbeat.engine.history import SCHEDULE_TAG, find_run_id, get_run, list_runs, run_detail, run_record
+from onbeat.engine.logs import LogReader
+from onbeat.engine.state import Run
+from onbeat.schedules.desk import Desk
+from onbeat.sdk import records, requests
+from onbeat.server.api.base import (
+    Cursor,
+    Label,
+    Limit,
+    Routes,
+    caller,
+    each_checked,
+    merge_results,
+    page,
+    reply,
+    require,
+    system_of,
+)
+from onbeat.server.api.following import follow, next_change
+from onbeat.server.keys import Principal
+from onbeat.storage.tables import runs
+
+routes = Routes("runs")
+_REQUEST = TypeAdapter(requests.RunRequest)
+_Tag = Annotated[str, StringConstraints(max_length=320, pattern=r"^[^\x00]*$")]
+_RunCursor = Annotated[
+    str | None, Query(pattern=r"^run-[0-9a-hjkmnp-tv-z]{26}$", description="`next` of the page before")
+]
+
+
+def _check_may_start(principal: Principal, fields: requests.RunRequest) -> None:
+    """The scope `run` starts what is stored. Anything more would let it run commands of its own."""
+    if principal.scope != "admin":
+        is_stored = fields.get("kind") in (*WORKFLOW_KINDS, "signal")
+        if not is_stored or any(fields.get(field) is not None for field in ("body", "config", "folder", *STEP_OPTIONS)):
+            require(principal, "admin", "submitting a body")
+
+
+def _started(request: Request, run: records.RunDetail) -> Response:
+    if crew := system_of(request).crew:
+        crew.adopt(run["id"])
+    return reply(run, 201)
+
+
+@routes.add("POST", "/runs", "run", records.RunDetail, 201)
+async def start_run(
+    request: Request,
+    fields: requests.RunRequest,
+    idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
+) -> Response:
+    """A repeat with the same `Idempotency-Key` answers with the first run."""
+    _check_may_start(caller(request), fields)
+
+    def start(desk: Desk) -> records.RunDetail:
+        return run_detail(desk.batch, commands.start_run(desk.engine, desk.tx, fields, idempotency_key or None))
+
+    return _started(request, await system_of(request).write(start))
+
+
+@routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error])
+async def start_runs(request: Request, batch: list[SkipValidation[requests.RunRequest]]) -> Response:
+    """One transaction, and for each request its record or its error."""
+    checked, principal = each_checked(_REQUEST, batch), caller(request)
+    valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
+    for fields in valid:
+        _check_may_start(principal, fields)
+
+    def start(desk: Desk) -> list[Any]:
+        results = commands.start_runs(desk.engine, desk.tx, valid)
+        return [run_record(result) if isinstance(result, Run) else result for result in results]
+
+    return reply(merge_results(checked, await system_of(request).write(start)))
+
+
+@routes.add("GET", "/runs", "read", records.Page[records.Run])
+async def get_runs(
+    request: Request,
+    tag: Annotated[list[_Tag], Query(default_factory=list, max_length=10)],
+    status: records.RunStatus | None = None,
+    workflow: Label = None,
+    limit: Limit = 100,
+    cursor: _RunCursor = None,
+) -> Response:
+    """Newest first. A run must have every tag given; `schedule:` may be followed by a name."""
+
+    def read(desk: Desk) -> list[records.Run]:
+        tags = [_with_schedule_id(desk, one) for one in tag if one]
+        return list_runs(
+            desk.tx,
+            desk.engine.hooks,
+            with_tags=tags,
+            status=status,
+            workflow=workflow,
+            before=cursor,
+            limit=limit + 1,
+        )
+
+    return page(await system_of(request).read(read), limit, lambda run: run["id"])
+
+
+def _with_schedule_id(desk: Desk, tag: str) -> str:
+    reference = tag.removeprefix(SCHEDULE_TAG)
+    if reference != tag and not (reference.startswith("sch-") and len(reference) == 20):
+        with suppress(NotFound):
+            return SCHEDULE_TAG + desk.roster.find(reference).id
+    return tag
+
+
+@routes.add("GET", "/runs/{run}", "read", records.RunDetail)
+async def get_one_run(request: Request, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Response:
+    """With `wait`, the answer comes when the run has ended, or after that many seconds."""
+    system = system_of(request)
+    if wait:
+        run = await system.database.read(lambda tx: find_run_id(tx, run))
+        is_live = select(runs.c.id).where(runs.c.id == run, runs.c.finished_at.is_(None))
+        deadline = asyncio.get_running_loop().time() + wait
+        while asyncio.get_running_loop().time() < deadline:
+            change = system.database.next_change()
+            if not await system.database.read(lambda tx: tx.first(is_live)):
+                break
+            await next_change(change, deadline - asyncio.get_running_loop().time())
+    return reply(await system.read(lambda desk: run_detail(desk.batch, get_run(desk.batch, run))))
+
+
+@routes.add("POST", "/runs/{run}/cancel", "run", records.RunDetail)
+async def cancel_run(request: Request, run: str) -> Response:
+    def cancel(desk: Desk) -> records.RunDetail:
+        found = get_run(desk.batch, run)
+        commands.cancel_run(desk.batch, found, caller(request).name)
+        return run_detail(desk.batch, found)
+
+    return reply(await system_of(request).write(cancel))
+
+
+@routes.add("POST", "/runs/{run}/retry", "run", records.RunDetail, 201)
+async def retry_run(request: Request, run: str) -> Response:
+    def retry(desk: Desk) -> records.RunDetail:
+        return run_detail(desk.batch, commands.retry_run(desk.batch, get_run(desk.batch, run)))
+
+    return _started(request, await system_of(request).write(retry))
+
+
+@routes.add(
+    "GET", "/runs/{run}/logs", "read", records.Page[records.LogChunk],
+    responses={200: {"content": {"text/event-stream": {}}}},
+)  # fmt: skip
+async def get_logs(
+    request: Request,
+    run: str,
+    step: Label = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    follow_run: Annotated[bool, Query(alias="follow")] = False,
+    last_event_id: Annotated[str | None, Header(pattern=r"^[0-9]{1,18}$")] = None,
+) -> Response:
+    """Oldest first. With `follow`, or `Accept: text/event-stream`, as server-sent events until the run ends."""
+    system = system_of(request)
+
+    def find(desk: Desk) -> str:
+        if step is not None and step not in (found := get_run(desk.batch, run)).graph.by_id:
+            raise NotFound(f"{found.id} has no step {step!r}; it has {', '.join(list(found.graph.by_id)[:20])}")
+        return find_run_id(desk.tx, run)
+
+    run_id = await system.read(find)
+    reader = LogReader(run_id, step, int(last_event_id or cursor or 0))
+    if follow_run or "text/event-stream" in request.headers.get("accept", ""):
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingResponse(follow(request, run_id, reader), media_type="text/event-stream", headers=headers)
+    return page(
+        await system.database.read(lambda tx: reader.read(tx, limit + 1)),
+        limit,
+        lambda chunk: chunk["cursor"],
+    )

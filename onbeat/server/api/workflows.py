@@ -1,0 +1,171 @@
+"""Routes for stored workflows."""
+
+import asyncio
+import difflib
+import os
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+from sqlalchemy import select
+
+from onbeat.core.clock import to_iso
+from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.names import check_label
+from onbeat.engine.body import check_folder
+from onbeat.engine.signals import known_kinds
+from onbeat.schedules.desk import Desk
+from onbeat.sdk import records, requests
+from onbeat.server.api.base import Cursor, Limit, Routes, caller, page, reply, system_of
+from onbeat.server.apply import apply
+from onbeat.server.system import System
+from onbeat.storage.tables import versions
+from onbeat.workflows.bodies import load_graph
+from onbeat.workflows.compile import load_workflow
+from onbeat.workflows.graph import Graph
+from onbeat.workflows.versions import split_reference
+
+routes = Routes("workflows")
+_Number = Annotated[int | None, Query(ge=1, le=10**9)]
+
+
+async def _compile(system: System, text: str, file: str | None, folder: str | None) -> Graph:
+    """Outside any transaction: a large file takes a second, and ticks must not wait for it."""
+    kinds = await system.database.read(known_kinds)
+    filename = check_label(os.path.basename(file or "workflow.yaml"), "file name")
+    return await asyncio.to_thread(
+        load_workflow, text, filename, check_folder(folder), kinds, system.engine.workflows.file_keys
+    )
+
+
+def _outline(graph: Graph) -> list[records.GraphStep]:
+    return [{"id": step.id, "name": step.name, "kind": step.kind, "needs": list(step.needs)} for step in graph.steps]
+
+
+def _version(row: Any, published: int | None) -> records.Version:
+    return {
+        "name": row.name,
+        "version": row.version,
+        "published": row.version == published,
+        "description": row.description,
+        "folder": row.folder,
+        "createdAt": to_iso(row.created_at),
+        "createdBy": row.created_by,
+    }
+
+
+def _detail(desk: Desk, name: str, number: int | None) -> records.VersionDetail:
+    workflows = desk.engine.workflows
+    workflow = workflows.get(desk.tx, name)
+    row = workflows.version(desk.tx, name, (workflow.published or workflow.latest) if number is None else number)
+    graph = load_graph(desk.tx, row.graph_id)
+    return {
+        **_version(row, workflow.published),
+        "body": graph.source or "",
+        "inputSchema": graph.input_schema,
+        "steps": _outline(graph),
+    }
+
+
+@routes.add("GET", "/workflows", "read", records.Page[records.Workflow])
+async def list_workflows(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+    """The most recently changed first."""
+
+    def read(desk: Desk) -> list[records.Workflow]:
+        rows = desk.engine.workflows.summaries(desk.tx, int(cursor or 0), limit + 1)
+        return [
+            {
+                "name": row.name,
+                "description": row.description,
+                "published": row.published,
+                "latest": row.latest,
+                "source": row.source,
+                "updatedAt": to_iso(row.updated_at),
+            }
+            for row in rows
+        ]
+
+    return page(await system_of(request).read(read), limit, lambda _item: int(cursor or 0) + limit)
+
+
+@routes.add("PUT", "/workflows/{name}", "admin", records.StoredVersion)
+async def set_workflow(request: Request, name: str, fields: requests.WorkflowRequest) -> Response:
+    """Stores the next version, unless the newest has this content already."""
+    system = system_of(request)
+    graph = await _compile(system, fields["body"], fields.get("file"), fields.get("folder"))
+
+    def store(desk: Desk) -> records.StoredVersion:
+        number, created = desk.engine.workflows.store(desk.tx, name, graph, caller(request).name)
+        if fields.get("publish"):
+            desk.engine.workflows.publish(desk.tx, name, number, force=fields.get("force", False))
+        notes = []
+        if graph.extensions.get("schedules"):
+            notes.append(f"its schedules are not activated by this; `onbeat apply {graph.filename}` does that")
+        return {**_detail(desk, name, number), "created": created, "notes": notes}
+
+    return reply(await system.write(store))
+
+
+@routes.add("GET", "/workflows/{name}", "read", records.VersionDetail)
+async def get_workflow(request: Request, name: str) -> Response:
+    """`NAME@3` is that version. `NAME` is the published one, or else the latest."""
+    return reply(await system_of(request).read(lambda desk: _detail(desk, *split_reference(name))))
+
+
+@routes.add("POST", "/workflows/{name}/publish", "admin", records.VersionDetail)
+async def publish_workflow(request: Request, name: str, fields: requests.PublishRequest) -> Response:
+    def publish(desk: Desk) -> records.VersionDetail:
+        desk.engine.workflows.publish(desk.tx, name, fields["version"], force=fields.get("force", False))
+        return _detail(desk, name, fields["version"])
+
+    return reply(await system_of(request).write(publish))
+
+
+@routes.add("GET", "/workflows/{name}/versions", "read", records.Page[records.Version])
+async def list_versions(request: Request, name: str, limit: Limit = 100, cursor: Cursor = None) -> Response:
+    def read(desk: Desk) -> list[records.Version]:
+        published = desk.engine.workflows.get(desk.tx, name).published
+        query = versions.select().where(versions.c.name == name, versions.c.version < int(cursor or 10**9))
+        return [
+            _version(row, published) for row in desk.tx.rows(query.order_by(versions.c.version.desc()).limit(limit + 1))
+        ]
+
+    return page(await system_of(request).read(read), limit, lambda version: version["version"])
+
+
+@routes.add("GET", "/workflows/{name}/diff", "read", records.Diff)
+async def diff_versions(request: Request, name: str, old: _Number = None, new: _Number = None) -> Response:
+    """By default `new` is the latest version, and `old` the one before `new`."""
+
+    def read(desk: Desk) -> tuple[records.VersionDetail, records.VersionDetail]:
+        newer = _detail(desk, name, new or desk.engine.workflows.get(desk.tx, name).latest)
+        earlier = select(versions.c.version).where(versions.c.name == name, versions.c.version == newer["version"] - 1)
+        return _detail(desk, name, old or desk.tx.scalar(earlier) or newer["version"]), newer
+
+    older, newer = await system_of(request).read(read)
+    lines = difflib.unified_diff(
+        older["body"].splitlines(), newer["body"].splitlines(),
+        f"{name}@{older['version']}", f"{name}@{newer['version']}", lineterm="",
+    )  # fmt: skip
+    return reply({"old": older["version"], "new": newer["version"], "diff": await asyncio.to_thread("\n".join, lines)})
+
+
+@routes.add("DELETE", "/workflows/{name}", "admin")
+async def delete_workflow(request: Request, name: str) -> Response:
+    await system_of(request).write(lambda desk: desk.engine.workflows.delete(desk.tx, name))
+    return reply()
+
+
+@routes.add("POST", "/validate", "read", records.Validation)
+async def validate_file(request: Request, fields: requests.ValidateRequest) -> Response:
+    """Checks a pipeline or graph, and stores nothing."""
+    try:
+        graph = await _compile(system_of(request), fields["body"], fields.get("file"), None)
+    except Invalid as error:
+        line, cause = (error.line, error.cause) if isinstance(error, InvalidFile) else (None, error.message)
+        return reply({"valid": False, "kind": None, "message": cause, "line": line, "steps": []})
+    return reply({"valid": True, "kind": graph.form, "message": None, "line": None, "steps": _outline(graph)})
+
+
+@routes.add("POST", "/apply", "admin", records.Applied)
+async def apply_files(request: Request, fields: requests.ApplyRequest) -> Response:
+    return reply(await system_of(request).write(lambda desk: apply(desk, fields, caller(request).name)))

@@ -1,0 +1,200 @@
+"""Makes the store agree with workflow files and Python apps, in one transaction."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from onbeat.core.errors import Conflict, Invalid, InvalidFile, OnbeatError
+from onbeat.core.names import check_name
+from onbeat.core.places import Place
+from onbeat.core.values import to_json
+from onbeat.engine.body import check_folder
+from onbeat.engine.handlers import all_handlers
+from onbeat.engine.signals import known_kinds, known_signals, signals_changed
+from onbeat.nodes.registry import installed_kinds
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.file_entries import check_entries
+from onbeat.schedules.file_sync import FileSchedules
+from onbeat.schedules.overlap import workflows_with_file_schedules
+from onbeat.schedules.store import Filter
+from onbeat.sdk.records import Applied, Change
+from onbeat.sdk.requests import AppliedFile, ApplyRequest, BroadcastDeclaration, RunRequest, ScheduleRequest
+from onbeat.storage.tables import applied
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.bodies import store_graph
+from onbeat.workflows.compile import load_workflow
+from onbeat.workflows.versions import Program
+
+Subject = Literal["workflow", "signal"]
+_LONGEST_PATH = 700
+
+
+def apply(desk: Desk, request: ApplyRequest, author: str) -> Applied:
+    desk.tx.dry_run = request.get("dryRun", False)
+    return {"changes": _Apply(desk, request, author).run()}
+
+
+def forget_workflow(tx: Tx, name: str) -> None:
+    """A deleted workflow is new to the next apply."""
+    tx.write(applied.delete().where(applied.c.subject == "workflow", applied.c.name == name))
+    tx.forget(workflows_with_file_schedules)
+
+
+class _Apply:
+    def __init__(self, desk: Desk, request: ApplyRequest, author: str) -> None:
+        self._desk = desk
+        self._tx = desk.tx
+        self._workflows = desk.engine.workflows
+        self._request = request
+        self._author = author
+        self._paths = {file["path"] for file in request["files"]}
+        for path in (*self._paths, *request["roots"]):
+            if len(check_folder(path) or "") > _LONGEST_PATH:
+                raise Invalid(f"the path {path[:80]}… is longer than the limit of {_LONGEST_PATH} characters")
+        self._before = {(row.subject, row.name): row for row in desk.tx.rows(applied.select())}
+        self._defined: dict[tuple[str, str], str] = {}
+        self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest]]] = []
+        self._published: list[Program] = []
+        self._changes: list[Change] = []
+
+    def run(self) -> list[Change]:
+        files = self._request["files"]
+        self._for_each(files, self._apply_signals)
+        self._remove("signal")
+        signals_changed(self._tx)
+        self._for_each(files, self._apply_workflows)
+        schedules = FileSchedules(self._desk, self._author, self._changes)
+        for path, body, entries in self._wanted:
+            with _in_file(path):
+                schedules.sync(path, body, entries)
+        schedules.remove_the_rest(self._is_covered)
+        self._remove("workflow")
+        # Checked last, because a file may change its schema and its schedules' input together.
+        for program in self._published:
+            self._workflows.check_publishing(self._tx, program, force=self._request.get("force", False))
+        self._tx.forget(workflows_with_file_schedules)
+        return self._changes
+
+    def _for_each(self, files: list[AppliedFile], action: Callable[[AppliedFile, str | None], None]) -> None:
+        for file in files:
+            with _in_file(file["path"]):
+                action(file, None if self._request.get("remote") else os.path.dirname(file["path"]))
+
+    def _apply_signals(self, file: AppliedFile, folder: str | None) -> None:
+        for signal in file.get("signals", ()):
+            name = check_name(signal["name"], "signal name")
+            if name in (*installed_kinds(), "script"):
+                raise Invalid(f"{name!r} is already a kind of node; give the signal another name")
+            entries = _entries(signal["schedules"], file["path"])
+            self._note("signal", name, file["path"], to_json({**signal, "schedules": []}), bool(entries))
+            self._wanted.append((file["path"], {"kind": "signal", "target": name, "folder": folder}, entries))
+
+    def _apply_workflows(self, file: AppliedFile, folder: str | None) -> None:
+        path = file["path"]
+        if "body" in file:
+            self._apply_workflow(path, file["body"], folder, None)
+        for broadcast in file.get("broadcasts", ()):
+            self._apply_workflow(path, _broadcast_text(self._tx, broadcast), folder, broadcast)
+
+    def _apply_workflow(self, path: str, text: str, folder: str | None, broadcast: BroadcastDeclaration | None) -> None:
+        tx, filename = self._tx, os.path.basename(path)
+        graph = load_workflow(text, filename, folder, known_kinds(tx), self._workflows.file_keys)
+        name = check_name(graph.name or os.path.splitext(filename)[0].replace(" ", "-"), "workflow name")
+        entries = _entries(broadcast["schedules"], path) if broadcast else graph.extensions.get("schedules", [])
+        if self._note("workflow", name, path, store_graph(tx, graph), bool(entries)):
+            version, _ = self._workflows.store(tx, name, graph, self._author)
+            self._workflows.publish(tx, name, version, force=True)
+            self._published.append(self._workflows.resolve(tx, name))
+        self._wanted.append((path, {"kind": "broadcast-static", "target": name}, entries))
+
+    def _note(self, subject: Subject, name: str, path: str, content: str, scheduled: bool) -> bool:
+        """Record a definition. True if its content is not what the last apply saw."""
+        if other := self._defined.get((subject, name)):
+            raise Conflict(f"the {subject} {name!r} is also defined in {other}; rename one")
+        self._defined[subject, name] = path
+        before = self._before.get((subject, name))
+        is_elsewhere = before and before.source not in self._paths and os.path.exists(before.source)
+        if before and is_elsewhere and not self._request.get("force"):
+            raise Conflict(
+                f"the {subject} {name!r} belongs to {before.source}; rename one, or take it over with --force"
+            )
+        is_changed = before is None or before.content != content
+        if is_changed or (before and (before.source, before.scheduled) != (path, scheduled)):
+            self._tx.put(applied, subject=subject, name=name, source=path, content=content, scheduled=scheduled)
+        action: Any = "added" if before is None else "updated" if is_changed else "unchanged"
+        self._changes.append({"subject": subject, "name": name, "action": action, "source": path})
+        return is_changed
+
+    def _is_covered(self, source: str) -> bool:
+        """Whether this apply speaks for what the file `source` once defined."""
+        return source in self._paths or self._is_pruned(source)
+
+    def _is_pruned(self, source: str) -> bool:
+        roots = self._request["roots"] if self._request.get("prune") else ()
+        return any(source == root or source.startswith(root.rstrip("/") + "/") for root in roots)
+
+    def _remove(self, subject: Subject) -> None:
+        for (kind, name), row in self._before.items():
+            if kind != subject or (kind, name) in self._defined:
+                continue
+            if self._is_covered(row.source) if subject == "signal" else self._is_pruned(row.source):
+                self._tx.write(applied.delete().where(applied.c.subject == subject, applied.c.name == name))
+                if subject == "workflow" and self._is_in_use(name):
+                    continue  # it stays, as a workflow that no file defines
+                if subject == "workflow":
+                    self._workflows.delete(self._tx, name)
+                self._changes.append({"subject": subject, "name": name, "action": "removed", "source": row.source})
+
+    def _is_in_use(self, workflow: str) -> bool:
+        handled = any(handler.body.target == workflow for handler in all_handlers(self._tx))
+        return handled or any(self._desk.roster.scan(Filter(target=workflow)))
+
+
+@contextmanager
+def _in_file(path: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidFile as error:
+        raise InvalidFile(path, error.line, error.cause) from None
+    except OnbeatError as error:
+        raise type(error)(f"{path}: {error.message}") from None
+
+
+def _entries(declared: list[dict[str, Any]], path: str) -> list[ScheduleRequest]:
+    return check_entries(declared, Place.of(declared, path))
+
+
+def _broadcast_text(tx: Tx, broadcast: BroadcastDeclaration) -> str:
+    """The graph as YAML, so that it is stored, shown and compared like any other workflow."""
+    import yaml
+
+    nodes: dict[str, Any] = {}
+    schema: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
+    for name, needs in broadcast["needs"].items():
+        if name not in known_signals(tx):
+            raise Invalid(
+                f"the broadcast {broadcast['name']!r} uses {name!r}, which no applied file declares as a signal"
+            )
+        declaration = known_signals(tx)[name].declaration
+        upstream = _upstream(broadcast["needs"], name)
+        given = {key: f"${{{{ steps['{key}'].output }}}}" for key in declaration["parameters"] if key in upstream}
+        nodes[name] = {"uses": name} | ({"needs": needs} if needs else {}) | ({"with": given} if given else {})
+        if not needs:
+            own = declaration["inputSchema"]
+            # Each signal keeps its own default for a parameter that several share.
+            for key, rule in own.get("properties", {}).items():
+                schema["properties"][key] = {word: value for word, value in rule.items() if word != "default"}
+            schema["required"] += [key for key in own.get("required", ()) if key not in schema["required"]]
+    document = {"name": broadcast["name"], "input_schema": schema, "nodes": nodes}
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+
+def _upstream(needs: dict[str, list[str]], name: str) -> set[str]:
+    found: set[str] = set()
+    frontier = list(needs[name])
+    while frontier:
+        if (need := frontier.pop()) not in found:
+            found.add(need)
+            frontier += needs.get(need, ())
+    return found

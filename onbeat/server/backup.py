@@ -1,0 +1,92 @@
+"""A SQLite home in one file: the database, with the secret key in a table of its own."""
+
+import asyncio
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from sqlalchemy import select
+
+from onbeat.core.errors import Conflict, Invalid
+from onbeat.engine.leases import retire
+from onbeat.engine.secrets import KEY_FILE, write_key
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.ticker import set_maintenance
+from onbeat.server.config import DATABASE_FILE, Config
+from onbeat.server.system import System
+from onbeat.storage.tables import instances, sessions
+
+
+def back_up(config: Config, path: Path) -> None:
+    """Copies one snapshot while writers go on."""
+    _require_sqlite_home(config)
+    if path.exists():
+        raise Conflict(f"{path} already exists; choose another name, or remove it first")
+    key_file = config.home / KEY_FILE
+    with _new_file(path) as draft, closing(sqlite3.connect(config.home / DATABASE_FILE)) as live:
+        live.execute("VACUUM INTO ?", (str(draft),))
+        key = config.secret_key or (key_file.read_text().strip() if key_file.exists() else None)
+        with closing(sqlite3.connect(draft)) as copy, copy:
+            copy.execute("CREATE TABLE onbeat_backup (secret_key TEXT)")
+            copy.execute("INSERT INTO onbeat_backup VALUES (?)", (key,))
+
+
+def restore(config: Config, path: Path) -> None:
+    """Fills an empty home, and leaves it in maintenance."""
+    _require_sqlite_home(config)
+    if not path.is_file():
+        raise Invalid(f"{path} is not a file")
+    if (config.home / DATABASE_FILE).exists() or (config.home / KEY_FILE).exists():
+        raise Conflict(f"{config.home} is not empty; set ONBEAT_HOME to a new folder, or move this one away")
+    config.prepare_home()
+    with _new_file(config.home / DATABASE_FILE) as draft:
+        try:
+            with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as backup:
+                (key,) = backup.execute("SELECT secret_key FROM onbeat_backup").fetchone()
+                backup.execute("VACUUM INTO ?", (str(draft),))
+        except sqlite3.DatabaseError as error:
+            raise Invalid(f"{path} is not a whole onbeat backup: {error}") from None
+        with closing(sqlite3.connect(draft)) as copy:
+            copy.executescript("PRAGMA secure_delete=ON; DROP TABLE onbeat_backup")
+        # The draft is put in maintenance before it takes its name, so that no crash leaves a ticking copy.
+        asyncio.run(_quieten(replace(config, database=f"sqlite:///{draft}", secret_key=key)))
+        if key:
+            write_key(config.home / KEY_FILE, key)
+
+
+async def _quieten(config: Config) -> None:
+    def quieten(desk: Desk) -> None:
+        set_maintenance(desk.tx, True)
+        desk.tx.write(sessions.delete())
+        for instance_id in desk.tx.scalars(select(instances.c.id)):
+            retire(desk.batch, instance_id, "the backup was taken")
+
+    system = System(config)
+    try:
+        await system.write(quieten)
+    finally:
+        await system.close()
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[Path]:
+    """A private draft, which takes the name `path` only when it is whole."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".onbeat-", dir=path.parent) as folder:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.rename(path)
+    except (OSError, sqlite3.Error) as error:
+        raise Invalid(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _require_sqlite_home(config: Config) -> None:
+    if config.database or config.schedule_store:
+        raise Conflict("backup and restore cover the SQLite database in the home; for another store, use its own tools")

@@ -1,0 +1,70 @@
+"""How one onbeat process is set up."""
+
+import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from onbeat.core.clock import DAY, SECOND
+from onbeat.core.durations import parse_duration
+from onbeat.core.errors import Invalid
+from onbeat.core.home import database_fingerprint, default_home
+from onbeat.engine.state import DEFAULT_CAPABILITY
+
+DATABASE_FILE = "onbeat.db"
+
+
+@dataclass(frozen=True)
+class Config:
+    home: Path
+    database: str | None = field(default=None, repr=False)
+    schedule_store: str | None = field(default=None, repr=False)
+    secret_key: str | None = field(default=None, repr=False)
+    broker: str | None = field(default=None, repr=False)
+    public_url: str | None = None
+    retention_ms: int = 30 * DAY
+    grace_ms: int = 30 * SECOND
+    ticking: bool = False
+    # Which steps this process executes: none, any that it provides for, or those of the runs that it starts.
+    work: Literal["none", "any", "own"] = "none"
+    slots: int = 256
+    provides: tuple[str, ...] = (DEFAULT_CAPABILITY,)
+    executor: Literal["local", "celery"] = "local"
+
+    @classmethod
+    def from_environment(cls, **settings: Any) -> Self:
+        env = os.environ
+        if env.get("ONBEAT_RETENTION"):
+            settings.setdefault("retention_ms", parse_duration(env["ONBEAT_RETENTION"]))
+        return cls(
+            home=default_home(),
+            database=env.get("ONBEAT_DB") or None,
+            schedule_store=env.get("ONBEAT_SCHEDULE_STORE") or None,
+            secret_key=env.get("ONBEAT_SECRET_KEY") or None,
+            broker=env.get("ONBEAT_BROKER") or None,
+            public_url=env.get("ONBEAT_PUBLIC_URL", "").rstrip("/") or None,
+            **settings,
+        )
+
+    @property
+    def database_address(self) -> str:
+        from sqlalchemy import URL
+
+        return self.database or URL.create("sqlite", database=str(self.home / DATABASE_FILE)).render_as_string()
+
+    @property
+    def work_folder(self) -> Path:
+        """For what live processes and runs keep on disk."""
+        return self.home / "work" / database_fingerprint(self.database)
+
+    def prepare_home(self) -> None:
+        """Access to the home is the right to run anything, so it is its owner's alone."""
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.home.stat().st_mode & stat.S_ISVTX:
+                raise Invalid(f"{self.home} is a shared folder; set ONBEAT_HOME to a folder of its own")
+            self.home.chmod(0o700)
+            self.work_folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Invalid(f"cannot use {self.home} as onbeat's home: {error.strerror}; check ONBEAT_HOME") from None

@@ -1,0 +1,75 @@
+"""The worker of one process: its executor, and what it provides."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+
+from onbeat.engine.claims import Family, Provided
+from onbeat.engine.continuity import Continuity
+from onbeat.engine.engine import Engine
+from onbeat.engine.executor import Inbox
+from onbeat.engine.local import LocalExecutor
+from onbeat.engine.loop import Loop
+from onbeat.engine.scratch import Scratch
+from onbeat.engine.signals import CAPABILITY_PREFIX, Signal, known_signals
+from onbeat.engine.wakeups import NEVER
+from onbeat.engine.worker import Worker
+from onbeat.nodes.ledger import Ledger
+from onbeat.nodes.registry import Nodes
+from onbeat.nodes.signals import SignalSource
+from onbeat.server.config import Config
+from onbeat.storage.transaction import Tx
+
+
+class Crew:
+    """It is also a stage of the loop, so that signals applied later are picked up."""
+
+    def __init__(self, config: Config, engine: Engine, loop: Loop, signal_files: Mapping[str, str]) -> None:
+        self._config = config
+        self._engine = engine
+        self._loop = loop
+        self._event_loop = asyncio.get_running_loop()
+        self._signal_files = signal_files
+        self._signals: dict[str, Signal] | None = None
+        self._scratch = Scratch(config.work_folder / "runs")
+        self._nodes = Nodes(Ledger(loop.instance.folder / "processes"))
+        self._source = (Family if config.work == "own" else Provided)(config.provides)
+        if config.work != "none":
+            inbox = Inbox(loop.wake)
+            executor = LocalExecutor(inbox, self._nodes, self._scratch)
+            loop.worker = Worker(loop.instance.id, config.slots, self._source, executor, inbox, engine.database.clock)
+            loop.announce(config.provides)
+            loop.stages.append(self)
+        if config.work == "any":
+            self._nodes.warm()
+
+    def adopt(self, run_id: str) -> None:
+        """This process started the run."""
+        if isinstance(self._source, Family):
+            self._source.run_ids.add(run_id)
+            self._loop.wake()
+
+    async def tidy(self) -> None:
+        await self._scratch.sweep(self._engine.database)
+
+    async def close(self) -> None:
+        await self._nodes.close()
+
+    def advance(self, tx: Tx, continuity: Continuity) -> None:
+        signals = known_signals(tx)
+        if signals is self._signals or signals == self._signals:
+            return
+        self._signals = signals
+        files = dict(self._signal_files)
+        # A separate worker loads only what it was given. A server also loads what is applied on its machine.
+        if self._config.ticking or self._config.work == "own":
+            files = {name: signal.source for name, signal in signals.items() if os.path.isfile(signal.source)} | files
+        self._source.capabilities = {*self._config.provides, *(CAPABILITY_PREFIX + name for name in files)}
+        self._event_loop.call_soon_threadsafe(self._load, files)
+
+    def next_due(self, tx: Tx) -> int:
+        return NEVER
+
+    def _load(self, files: dict[str, str]) -> None:
+        self._nodes.load_signals({name: SignalSource(path) for name, path in files.items()})
+        self._loop.announce(self._source.capabilities)

@@ -1,0 +1,72 @@
+"""Applying files at start, and what `dev` adds: applying them on each save, and telling what runs."""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from onbeat.core.durations import format_duration
+from onbeat.core.errors import OnbeatError
+from onbeat.core.values import to_json
+from onbeat.engine.secrets import shown
+from onbeat.engine.state import Run
+from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect
+from onbeat.server.apply import apply
+from onbeat.server.system import System
+from onbeat.storage.transaction import Tx
+
+log = logging.getLogger("onbeat")
+
+_MOST_LINES = 20
+
+
+async def apply_paths(system: System, paths: Sequence[str], *, prune: bool) -> None:
+    request = await asyncio.to_thread(collect, paths)
+    request["prune"] = prune
+    changes = (await system.write(lambda desk: apply(desk, request, "apply")))["changes"]
+    changes = [change for change in changes if change["action"] != "unchanged"]
+    for change in changes[:_MOST_LINES]:
+        log.info("%s %s %s", change["action"], change["subject"], change["name"])
+    if len(changes) > _MOST_LINES:
+        log.info("and %d more changes", len(changes) - _MOST_LINES)
+
+
+async def reapply_on_save(system: System, paths: Sequence[str], stop: asyncio.Event) -> None:
+    from watchfiles import awatch
+
+    # Folders are watched even for single files, because editors save by replacing the file.
+    roots = [os.path.abspath(path) for path in paths]
+    folders = {root if os.path.isdir(root) else os.path.dirname(root) for root in roots}
+
+    def matters(_change: object, path: str) -> bool:
+        is_given = any(path == root or path.startswith(root + os.sep) for root in roots)
+        is_state = path.startswith(str(system.config.home) + os.sep)
+        return is_given and not is_state and path.lower().endswith((*WORKFLOW_SUFFIXES, ".py"))
+
+    recursive = any(map(os.path.isdir, roots))
+    async for _ in awatch(
+        *folders, watch_filter=matters, stop_event=stop, recursive=recursive, ignore_permission_denied=True
+    ):
+        try:
+            await apply_paths(system, paths, prune=True)
+        except OnbeatError as error:
+            log.error("%s\nNothing was applied; what was there before keeps running.", error.message)
+
+
+def narrate(system: System) -> None:
+    def on_ended(tx: Tx, ended: list[Run]) -> None:
+        tx.after_commit.append(lambda: _tell(ended))
+
+    system.engine.hooks.on_ended.append(on_ended)
+
+
+def _tell(ended: list[Run]) -> None:
+    if len(ended) > _MOST_LINES:
+        counts = Counter(run.status for run in ended)
+        log.info("%s", ", ".join(f"{count} runs {status}" for status, count in counts.items()))
+        return
+    for run in ended:
+        took = format_duration((run.finished_at or 0) - (run.started_at or run.finished_at or 0), parts=2)
+        result = to_json(run.error or shown(run.output))[:100]
+        log.info("%s  %s %s in %s  %s", run.id, run.title, run.status, took, result)

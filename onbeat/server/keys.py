@@ -1,0 +1,82 @@
+"""API keys and console sessions. Only their hashes are stored."""
+
+import hashlib
+import secrets
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from onbeat.core.clock import DAY, to_iso
+from onbeat.core.errors import Conflict, NotFound
+from onbeat.core.names import check_name
+from onbeat.sdk.records import Key, NewKey, Scope
+from onbeat.storage.tables import keys, sessions
+from onbeat.storage.transaction import Tx
+
+SESSION_MS = 14 * DAY
+_RANKS = {"read": 0, "run": 1, "admin": 2}
+_BY_DIGEST = select(keys.c.name, keys.c.scope).where(keys.c.digest == bindparam("digest"))
+_SESSION = (
+    select(sessions.c.key_digest, keys.c.name, keys.c.scope)
+    .outerjoin(keys, keys.c.digest == sessions.c.key_digest)
+    .where(sessions.c.digest == bindparam("digest"), sessions.c.expires_at > bindparam("now"))
+)
+
+
+class Principal(NamedTuple):
+    name: str
+    scope: Scope
+
+    def may(self, scope: Scope) -> bool:
+        return _RANKS[self.scope] >= _RANKS[scope]
+
+
+def _digest(token: str) -> str:
+    """Tokens are long and random, so a fast hash is enough."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def create_key(tx: Tx, name: str, scope: Scope) -> NewKey:
+    if tx.first(keys.select().where(keys.c.name == check_name(name, "key name"))):
+        raise Conflict(f"there is already a key {name!r}; revoke it first, or choose another name")
+    key = "obk_" + secrets.token_urlsafe(32)
+    tx.write(keys.insert(), name=name, digest=_digest(key), scope=scope, created_at=tx.now)
+    return {"name": name, "scope": scope, "createdAt": to_iso(tx.now), "key": key}
+
+
+def list_keys(tx: Tx) -> list[Key]:
+    rows = tx.rows(keys.select().order_by(keys.c.created_at.desc(), keys.c.name))
+    return [{"name": row.name, "scope": row.scope, "createdAt": to_iso(row.created_at)} for row in rows]
+
+
+def revoke_key(tx: Tx, name: str) -> None:
+    if not tx.write(keys.delete().where(keys.c.name == check_name(name, "key name"))):
+        raise NotFound(f"there is no key {name!r}; see `onbeat key list`")
+
+
+def key_holder(tx: Tx, key: str) -> Principal | None:
+    row = tx.first(_BY_DIGEST, digest=_digest(key))
+    return Principal(f"key {row.name}", row.scope) if row else None
+
+
+def begin_session(tx: Tx, key: str | None) -> str:
+    """The token for a cookie. A session without a key is the home's owner, who followed a sign-in link."""
+    token = secrets.token_urlsafe(32)
+    tx.write(
+        sessions.insert(),
+        digest=_digest(token),
+        key_digest=key and _digest(key),
+        expires_at=tx.now + SESSION_MS,
+    )
+    return token
+
+
+def end_session(tx: Tx, token: str) -> None:
+    tx.write(sessions.delete().where(sessions.c.digest == _digest(token)))
+
+
+def session_holder(tx: Tx, token: str) -> Principal | None:
+    row = tx.first(_SESSION, digest=_digest(token), now=tx.now)
+    if row is None or (row.key_digest and row.name is None):
+        return None
+    return Principal(f"key {row.name}", row.scope) if row.key_digest else Principal("console", "admin")

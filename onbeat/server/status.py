@@ -1,0 +1,72 @@
+"""How the whole installation is doing."""
+
+from sqlalchemy import func, select
+
+from onbeat import __version__
+from onbeat.core.clock import DAY, to_iso
+from onbeat.core.ids import run_id_floor
+from onbeat.core.values import from_json
+from onbeat.engine.history import LISTED, run_record
+from onbeat.engine.leases import LEASE_MS
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.records import failing_schedules
+from onbeat.schedules.ticker import in_maintenance
+from onbeat.sdk.records import Instance, Status
+from onbeat.storage.sql import DatabaseNow
+from onbeat.storage.tables import instances, runs, steps
+from onbeat.storage.transaction import Tx
+
+_SHOWN = 100
+
+
+def _count_by(tx: Tx, column_name: str) -> dict[str, int]:
+    column = steps.c[column_name]
+    return dict(tx.rows(select(column, func.count()).where(column.is_not(None)).group_by(column)))
+
+
+def live_counts(tx: Tx) -> dict[str, int]:
+    return {
+        status: tx.scalar(select(func.count()).select_from(runs).where(runs.c.status == status))
+        for status in ("queued", "running")
+    }
+
+
+def backlog(tx: Tx) -> dict[str, int]:
+    return _count_by(tx, "lane")
+
+
+def status(desk: Desk) -> Status:
+    tx = desk.tx
+    busy = _count_by(tx, "owner")
+    alive: list[Instance] = [
+        {
+            "id": row.id,
+            "host": row.host,
+            "pid": row.pid,
+            "ticking": row.ticking,
+            "slots": row.slots,
+            "busy": busy.get(row.id, 0),
+            "provides": from_json(row.provides),
+            "startedAt": to_iso(row.started_at),
+            "seenAt": to_iso(row.seen_at),
+        }
+        for row in tx.rows(
+            instances.select().where(instances.c.seen_at > DatabaseNow() - LEASE_MS).order_by(instances.c.started_at)
+        )
+    ]
+    failed_handlers = select(*LISTED).where(
+        runs.c.status == "failed", runs.c.id > run_id_floor(tx.now - 7 * DAY), runs.c.origin == "handler"
+    )
+    counts = live_counts(tx)
+    return {
+        "version": __version__,
+        "database": desk.engine.database.backend.describe(),
+        "maintenance": in_maintenance(tx),
+        "ticking": any(instance["ticking"] for instance in alive),
+        "instances": alive,
+        "queued": counts["queued"],
+        "running": counts["running"],
+        "backlog": backlog(tx),
+        "failing": failing_schedules(desk, _SHOWN),
+        "failedHandlers": list(map(run_record, tx.rows(failed_handlers.order_by(runs.c.id.desc()).limit(20)))),
+    }

@@ -1,0 +1,146 @@
+"""Wires the parts of one onbeat process together, and starts and stops them."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from onbeat.core.clock import HOUR, MINUTE, SECOND, Clock, SystemClock
+from onbeat.core.errors import Unavailable
+from onbeat.engine.engine import Engine
+from onbeat.engine.leases import Instance
+from onbeat.engine.loop import Loop
+from onbeat.engine.retention import Retention
+from onbeat.engine.secrets import Secrets
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.plugin import Schedules
+from onbeat.schedules.stores import open_store
+from onbeat.server.apply import forget_workflow
+from onbeat.server.config import Config
+from onbeat.server.crew import Crew
+from onbeat.storage.database import Database
+from onbeat.storage.transaction import Tx
+
+T = TypeVar("T")
+log = logging.getLogger("onbeat")
+
+_LAST_WRITE_SECONDS = 15
+
+
+class System:
+    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+        config.prepare_home()
+        self.config = config
+        self.clock = clock or SystemClock()
+        store = open_store(config.schedule_store)
+        self.database = Database(config.database_address, self.clock)
+        self.engine = Engine(self.database, config.work_folder, Secrets(config.home, config.secret_key))
+        self.engine.workflows.on_delete.append(forget_workflow)
+        self.retention = Retention(self.engine, config.retention_ms)
+        self.schedules = Schedules(self.engine, store, self.retention)
+        self.loop: Loop | None = None
+        self.crew: Crew | None = None
+        self.closing = asyncio.Event()
+        self.hurry = asyncio.Event()  # set it to end a shutdown's grace period
+        self._running: asyncio.Task[None] | None = None
+        self._chores: list[asyncio.Task[None]] = []
+
+    async def read(self, work: Callable[[Desk], T]) -> T:
+        return await self.database.read(lambda tx: work(self.schedules.desk(tx)))
+
+    async def write(self, work: Callable[[Desk], T]) -> T:
+        result = await self.database.write(lambda tx: work(self.schedules.desk(tx)))
+        if self.loop:
+            self.loop.wake()
+        return result
+
+    async def open(self, signal_files: Mapping[str, str] | None = None) -> None:
+        """Get ready to run. `signal_files` says where this machine has each signal that it was given."""
+        config = self.config
+        await self.database.read(self._check_stores)
+        await self.engine.recover()
+        if config.ticking or config.work != "none":
+            instance = Instance(config.work_folder, self.clock.now(), ticking=config.ticking)
+            self.loop = Loop(self.engine, instance, [self.schedules.ticker] if config.ticking else [])
+            self.crew = Crew(config, self.engine, self.loop, signal_files or {})
+
+    def start(self) -> None:
+        """Without this, nothing happens unless `loop.step` is called."""
+        self.database.watch(self.loop.wake if self.loop else lambda: None)
+        if self.loop:
+            self._running = asyncio.create_task(self.loop.run())
+        if self.config.ticking:
+            period = max(SECOND, min(HOUR, self.config.retention_ms // 4))
+            self._chores.append(asyncio.create_task(_every(period, self.retention.prune, "pruning history")))
+        if self.crew and self.config.work == "any":
+            self._chores.append(asyncio.create_task(_every(10 * MINUTE, self.crew.tidy, "removing scratch folders")))
+
+    async def drain(self) -> None:
+        """Take no new work, and give running steps the grace period."""
+        self.closing.set()
+        for chore in self._chores:
+            chore.cancel()
+        loop, worker = self.loop, self.loop and self.loop.worker
+        if loop:
+            loop.stages = []
+        if loop and worker:
+            worker.accepting = False
+            self._running = self._running or asyncio.create_task(loop.run())
+            # A pass under way may still claim steps. This one queues behind it.
+            await self._within(_LAST_WRITE_SECONDS, self._next_turn())
+            if worker.executing and self.config.grace_ms:
+                log.info("waiting for %d running steps; signal again to stop them now", len(worker.executing))
+            await self._until_idle(self.config.grace_ms / SECOND, self.hurry)
+            worker.interrupt(kill=self.hurry.is_set())
+            await self._until_idle(_LAST_WRITE_SECONDS, self.hurry)
+            worker.interrupt(kill=True)
+            await self._until_idle(2)
+
+    async def close(self) -> None:
+        if not self.closing.is_set():
+            await self.drain()
+        if loop := self.loop:
+            loop.stop()
+            if self._running:
+                await self._running
+            if self.crew:
+                await self.crew.close()
+            retired = False
+            with suppress(Unavailable):
+                await loop.retire()
+                retired = True
+            loop.instance.close(retired=retired)
+        self.schedules.store.close()
+        await self.database.close()
+
+    def _check_stores(self, tx: Tx) -> None:
+        self.schedules.store.ping(tx)
+        if self.config.ticking or self.config.work != "none":
+            self.engine.secrets.check_key(tx)
+
+    async def _next_turn(self) -> None:
+        await self.database.write(lambda _tx: None)
+
+    async def _within(self, seconds: float, work: Awaitable[None]) -> None:
+        with suppress(TimeoutError, Unavailable):
+            await asyncio.wait_for(work, seconds)
+
+    async def _until_idle(self, seconds: float, unless: asyncio.Event | None = None) -> None:
+        async def poll() -> None:
+            while self.loop and self.loop.worker and self.loop.worker.executing and not (unless and unless.is_set()):
+                await asyncio.sleep(0.02)
+
+        await self._within(seconds, poll())
+
+
+async def _every(period_ms: int, chore: Callable[[], Awaitable[None]], what: str) -> None:
+    await asyncio.sleep(min(period_ms, 2 * MINUTE) / SECOND)
+    while True:
+        try:
+            await chore()
+        except Unavailable:
+            pass  # the loop has said so
+        except Exception:
+            log.exception("%s failed", what)
+        await asyncio.sleep(period_ms / SECOND)

@@ -1,0 +1,73 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from onbeat.server.config import Config
+from tests.support import backends
+from tests.support.processes import Site
+from tests.support.rig import Rig
+
+SQL_BACKENDS = ["sqlite", "postgres", "mysql"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("ONBEAT_") and "_TEST_" not in name]:
+            patch.delenv(name)
+        patch.setenv("ONBEAT_HOME", str(tmp_path_factory.mktemp("unused-home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def empty_database():
+    """Gives the address of an empty, migrated database of a kind; None for the SQLite in a home."""
+    made = {}
+
+    def address(kind):
+        if kind == "sqlite":
+            return None
+        if kind not in made:
+            made[kind] = stack.enter_context(backends.throwaway_database(kind))
+            backends.migrate(made[kind])
+        backends.empty(made[kind])
+        return made[kind]
+
+    with ExitStack() as stack:
+        yield address
+
+
+@pytest.fixture
+def make_rig(tmp_path, empty_database):
+    def make(backend="sqlite", clock=None, **settings):
+        folder = tmp_path / "work"
+        folder.mkdir(exist_ok=True)
+        settings = {"home": tmp_path / "home", "ticking": True, "work": "any", **settings}
+        if "database" not in settings:
+            settings["database"] = empty_database(backend)
+        made = Rig(Config(**settings), folder, clock)
+        stack.callback(made.close)
+        return made
+
+    with ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture(params=SQL_BACKENDS)
+def rig(request, make_rig):
+    """On every database."""
+    return make_rig(request.param)
+
+
+@pytest.fixture
+def sqlite_rig(make_rig):
+    """For behaviour that has nothing to do with the database."""
+    return make_rig()
+
+
+@pytest.fixture
+def site(tmp_path):
+    made = Site(tmp_path)
+    yield made
+    made.close()
