@@ -1,6 +1,7 @@
 """`run`."""
 
 import os
+from typing import Any
 
 import click
 
@@ -17,7 +18,8 @@ from onbeat.core.values import from_json, to_json
 def run(file: str, given: str, detach: bool, output: str | None) -> None:
     client = connect("none" if detach else "own")
     folder, name = os.path.split(os.path.abspath(file))
-    record = client.runs.start(body=read_text(file), target=name, folder=folder, input=from_json(given))
+    kind: Any = "pipeline" if file.endswith((".yaml", ".yml", ".json")) else "script"
+    record = client.runs.start(kind=kind, body=read_text(file), target=name, folder=folder, input=from_json(given))
     if detach:
         click.echo(record["id"])
         return
