@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from onbeat import __version__
 from onbeat.core.errors import OnbeatError, Unavailable
+from onbeat.server import console
 from onbeat.server.api import handlers, operations, runs, schedules, workflows
 from onbeat.server.api.base import Routes, error_record, explain, reply, system_of
 from onbeat.server.system import System
@@ -24,6 +25,7 @@ def make_app(system: System) -> FastAPI:
         app.include_router(module.routes.router, prefix="/api/v1")
     app.include_router(_outside.router, include_in_schema=False)
     app.add_api_route("/healthz", _health, include_in_schema=False, methods=["GET", "HEAD"])
+    console.mount(app)
     for kind in (OnbeatError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
     return app
