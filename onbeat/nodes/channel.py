@@ -43,10 +43,10 @@ Report = tuple[Job, int, bytes]  # a job, and the flags and payload of its answe
 
 
 class Channel:
-    def __init__(self, number: int, template: Template, on_readable: Callable[["Channel"], object]) -> None:
+    def __init__(self, number: int, slot: int, template: Template, on_readable: Callable[["Channel"], object]) -> None:
         self.number = number
         self.pid = 0  # until the worker is ready
-        self.slot: int | None = None  # in the ledger
+        self.slot = slot  # in the ledger
         self.since = 0.0  # when it last got jobs or became idle
         self.jobs: deque[Job] = deque()  # unanswered, in the order that they run
         self.ending = False

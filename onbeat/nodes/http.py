@@ -107,9 +107,7 @@ async def _read_body(response: aiohttp.ClientResponse) -> str | None:
         return body.decode("utf-8", "replace")
 
 
-def _answer(
-    request: Request, response: aiohttp.ClientResponse, text: str | None, expected: list[int]
-) -> Answer:
+def _answer(request: Request, response: aiohttp.ClientResponse, text: str | None, expected: list[int]) -> Answer:
     headers: dict[str, str] = {}
     for raw_name, raw_value in response.raw_headers:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")

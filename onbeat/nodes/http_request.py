@@ -48,9 +48,7 @@ class Request(Struct):
         method, headers, body = self.method, self.headers, self.body
         if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
             method, body = "GET", None
-            headers = {
-                name: text for name, text in headers.items() if not name.lower().startswith("content-")
-            }
+            headers = {name: text for name, text in headers.items() if not name.lower().startswith("content-")}
         here, there = ((each.scheme, each.host, each.port) for each in (self.url, url))
         if here != there and (here, there) != (("http", url.host, 80), ("https", url.host, 443)):
             headers = {name: text for name, text in headers.items() if name.lower() in _SAFE_ELSEWHERE}

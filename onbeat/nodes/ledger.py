@@ -104,7 +104,7 @@ def _surviving_sessions(path: Path) -> set[int]:
 
     owner = path.name.partition(".")[0]
     entries = list(_ENTRY.iter_unpack(path.read_bytes()))
-    recorded = {session: at for session, at in entries if session > 0}
+    recorded: dict[int, float] = {session: at for session, at in entries if session > 0}
     spawning_since = min((at for session, at in entries if session == _SPAWNING), default=float("inf"))
 
     def survived(pid: int, session: int) -> bool:

@@ -70,7 +70,4 @@ def fits(output: dict[str, Any], source_length: int) -> bool:
 
 
 def too_long(what: str, advice: str) -> str:
-    return (
-        f"{what} was cut off: a step's output is limited to {MAX_BYTES >> 20} MiB "
-        f"and {MAX_NESTING} levels. {advice}"
-    )
+    return f"{what} was cut off: a step's output is limited to {MAX_BYTES >> 20} MiB and {MAX_NESTING} levels. {advice}"

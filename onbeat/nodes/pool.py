@@ -155,12 +155,16 @@ class Pool:
         self.dispatch()
 
     def _fork(self) -> None:
+        slot = None
         try:
+            slot = self._ledger.reserve()
             if self._template is None:
                 self._template = Template(self._python, self._ledger, self._on_exit, self._on_template_lost)
                 self._template_works = False
-            channel = Channel(next(self._numbers), self._template, self._on_readable)
+            channel = Channel(next(self._numbers), slot, self._template, self._on_readable)
         except (Invalid, OSError) as error:
+            if slot is not None:
+                self._ledger.release(slot)
             self._fail_waiting(failure(error))
             return
         self._channels[channel.number] = channel
@@ -169,9 +173,7 @@ class Pool:
     def _fail_waiting(self, answer: Failed) -> None:
         """No new worker can be had. Jobs go on waiting only if another may come back for them."""
         if self._channels:
-            self._fork_pause = self._fork_pause or self._loop.call_later(
-                _FORK_PAUSE_SECONDS, self._fork_again
-            )
+            self._fork_pause = self._fork_pause or self._loop.call_later(_FORK_PAUSE_SECONDS, self._fork_again)
             return
         for queue in (self._quick, self._solo):
             while queue:
@@ -199,7 +201,6 @@ class Pool:
         elif channel.pid and channel in self._starting:
             self._template_works = True
             self._starting.remove(channel)
-            channel.slot = self._ledger.reserve()
             self._ledger.record(channel.slot, channel.pid)
             self._rest(channel)
             self.dispatch()
@@ -267,8 +268,7 @@ class Pool:
         self._starting.discard(channel)
         if channel in self._idle:
             self._idle.remove(channel)
-        if channel.slot is not None:
-            self._ledger.release(channel.slot)
+        self._ledger.release(channel.slot)
         channel.close()
 
 

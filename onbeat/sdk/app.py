@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -119,7 +120,8 @@ class App:
         schedules = _schedules(schedule, other_keys=("retries", "timeout", "schedules"))
         if retries is not None and (type(retries) is not int or retries < 0):
             raise Invalid(f"retries must be a whole number, such as 3, not {retries!r}")
-        if timeout is not None:
+        # Files are applied under onbeat's own interpreter; an older one cannot load the parser.
+        if timeout is not None and sys.version_info >= (3, 11):
             from onbeat.core.durations import parse_duration
 
             parse_duration(timeout)
@@ -146,9 +148,7 @@ class App:
                 needs.setdefault(earlier, [])
             needs[self._name_of(signal)] = names
         schedules = _schedules(schedule, other_keys=("schedules",))
-        _declare(
-            self.broadcasts, Broadcast(check_name(name, "broadcast name"), needs, schedules), "broadcast"
-        )
+        _declare(self.broadcasts, Broadcast(check_name(name, "broadcast name"), needs, schedules), "broadcast")
 
     def _name_of(self, signal: Any) -> str:
         if isinstance(signal, str):
@@ -198,7 +198,9 @@ def module_name(path: str) -> str:
 def load_file(path: str, name: str) -> tuple[list[Signal], list[Broadcast]]:
     """Run a file in this process as the module `name`, and return what it declares."""
     with open(path, "rb") as file:
-        source = file.read()
+        content = file.read()
+    # Python reads UTF-8 and declared encodings by itself, but not what Windows editors call Unicode.
+    source = content.decode("utf-16") if content.startswith((b"\xff\xfe", b"\xfe\xff")) else content
     declared: dict[Any, Any] = {}
     module = ModuleType(name)
     vars(module).update({"__file__": path, _DECLARED: declared})
@@ -222,4 +224,7 @@ def locate(error: BaseException, path: str) -> tuple[str, int | None]:
         trace = trace.tb_next
     if isinstance(error, Invalid):
         return error.message, line
-    return type(error).__name__ + (f": {error}" if str(error) else ""), line
+    text = ""
+    with suppress(Exception):  # the user's own __str__ may fail
+        text = str(error)
+    return type(error).__name__ + (text and f": {text}"), line

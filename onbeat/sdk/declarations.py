@@ -120,9 +120,7 @@ def _describe_signal(declared: Signal) -> "SignalDeclaration":
         "inputSchema": {
             "type": "object",
             "properties": {name: _property(parameter, namespace) for name, parameter in parameters.items()},
-            "required": [
-                name for name, parameter in parameters.items() if parameter.default is parameter.empty
-            ],
+            "required": [name for name, parameter in parameters.items() if parameter.default is parameter.empty],
             "additionalProperties": declared.takes_any_key,
         },
         "retries": declared.retries,

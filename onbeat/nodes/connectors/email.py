@@ -66,9 +66,7 @@ def send(config: dict[str, Any]) -> dict[str, Any]:
     except UnicodeEncodeError:
         raise ActionError("`username` and `password` must be ASCII") from None
     if refused:
-        raise ActionError(
-            f"the message went to the other recipients, but {server} refused {_refusals(refused)}"
-        )
+        raise ActionError(f"the message went to the other recipients, but {server} refused {_refusals(refused)}")
     return {"message_id": str(message["Message-ID"])}
 
 
@@ -115,9 +113,7 @@ def _deliver(message: "EmailMessage", config: dict[str, Any], port: int, securit
     # smtplib verifies no certificate unless it is given a context.
     verified = ssl.create_default_context()
     if security == "tls":
-        client: smtplib.SMTP = smtplib.SMTP_SSL(
-            config["host"], port, timeout=_TIMEOUT_SECONDS, context=verified
-        )
+        client: smtplib.SMTP = smtplib.SMTP_SSL(config["host"], port, timeout=_TIMEOUT_SECONDS, context=verified)
     else:
         client = smtplib.SMTP(config["host"], port, timeout=_TIMEOUT_SECONDS)
     with closing(client):

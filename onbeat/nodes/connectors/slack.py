@@ -22,9 +22,7 @@ connector = Connector("slack")
 def _tls() -> "SSLContext":
     import httpx
 
-    logging.getLogger("httpx").setLevel(
-        logging.WARNING
-    )  # below that it logs each URL, and this one is a secret
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # below that it logs each URL, and this one is a secret
     return httpx.create_ssl_context()
 
 
@@ -51,9 +49,7 @@ async def post(config: dict[str, Any]) -> None:
         async with httpx.AsyncClient(timeout=_TIMEOUT_SECONDS, verify=_tls()) as client:
             response = await client.post(config["webhook"].strip(), json=message)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise ActionError(
-            f"cannot reach Slack ({type(error).__name__}); check `webhook` and the network"
-        ) from None
+        raise ActionError(f"cannot reach Slack ({type(error).__name__}); check `webhook` and the network") from None
     if not response.is_success:
         # Only Slack's own short codes are shown, since an error page may repeat the webhook.
         code = f": {response.text}" if _ERROR_CODE.fullmatch(response.text) else ""

@@ -102,9 +102,7 @@ def encode_result(value: Any) -> bytes:
     try:
         encoded = _encode(value).encode()
     except RecursionError:
-        raise OnbeatError(
-            f"the returned value is nested deeper than the limit of {MAX_NESTING} levels"
-        ) from None
+        raise OnbeatError(f"the returned value is nested deeper than the limit of {MAX_NESTING} levels") from None
     except (TypeError, ValueError) as error:
         cause = "it holds NaN or an infinity" if "Out of range float" in str(error) else error
         raise OnbeatError(f"the returned value is not JSON: {cause}") from None

@@ -130,9 +130,7 @@ class LocalModules:
         self.active = self._workspaces[self._key] = workspace
         workspace.activate(self._permanent)
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         for entry in path or sys.path:
             if entry not in _BASE_PATH and _is_local(str(entry)):
                 sys.path_importer_cache.pop(entry, None)  # its listing may be old, or another folder's

@@ -1,0 +1,119 @@
+import ipaddress
+import ssl
+from datetime import UTC, datetime, timedelta
+from email import message_from_bytes, policy
+from types import SimpleNamespace
+
+import pytest
+from aiosmtpd.smtp import SMTP, AuthResult
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+LOGIN = {"username": "bot", "password": "hunter2"}
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=test")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, path = serialization.Encoding.PEM, tmp_path / "certificate.pem"
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(signed.public_bytes(pem) + private)
+    return path
+
+
+@pytest.fixture
+def smtp(rig, certificate, monkeypatch):
+    """Starts a loopback server that offers the given security, and returns what it receives."""
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate)
+    box = SimpleNamespace(mail=[], logins=[])
+
+    class Handler:
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            if address.startswith("nobody"):
+                return "550 no such user"
+            envelope.rcpt_tos.append(address)
+            return "250 OK"
+
+        async def handle_DATA(self, server, session, envelope):
+            box.mail.append((envelope.rcpt_tos, message_from_bytes(envelope.content, policy=policy.default)))
+            return "250 OK"
+
+    def authenticate(server, session, envelope, mechanism, login):
+        box.logins.append(login.password)
+        return AuthResult(success=login.password == b"hunter2", handled=False)
+
+    def start(offers):
+        def protocol():
+            upgrade = context if offers == "starttls" else None
+            return SMTP(
+                Handler(),
+                hostname="test",
+                tls_context=upgrade,
+                authenticator=authenticate,
+                auth_require_tls=False,
+            )
+
+        listening = rig.loop.create_server(protocol, "127.0.0.1", 0, ssl=context if offers == "tls" else None)
+        box.server = rig.loop.run_until_complete(listening)
+        base = {"host": "127.0.0.1", "port": box.server.sockets[0].getsockname()[1]}
+        base |= {"from": "Bot <bot@example.com>", "to": "a@example.com", "subject": "Hi"}
+        box.send = lambda **config: rig.run("email.send", base | config)
+        return box
+
+    yield start
+    box.server.close()
+    rig.shell("true")  # turns the loop, so that the sessions end
+
+
+@pytest.mark.parametrize("security", ["starttls", "tls"])
+def test_a_message_arrives(smtp, security):
+    box = smtp(security)
+    content = {"subject": "Café", "text": "é\n.\nend", "html": "<b>x</b>", "cc": ["Zoë <c@example.com>"]}
+    output = box.send(security=security, **content, **LOGIN).output
+    [(recipients, message)] = box.mail
+    assert recipients == ["a@example.com", "c@example.com"]
+    assert (message["Subject"], message["Message-ID"]) == ("Café", output["message_id"])
+    assert message.get_body("plain").get_content().splitlines() == ["é", ".", "end"]
+    assert message.get_body("html").get_content().strip() == "<b>x</b>"
+    assert "535" in box.send(security=security, username="bot", password="wrong").error
+
+
+@pytest.mark.parametrize("security", ["starttls", "tls"])
+def test_an_untrusted_certificate_gets_no_password(smtp, monkeypatch, security):
+    box = smtp(security)
+    monkeypatch.delenv("SSL_CERT_FILE")
+    assert "certificate verify failed" in box.send(security=security, **LOGIN).error
+    assert not box.logins
+
+
+def test_nothing_goes_in_the_clear_unless_asked_and_a_password_never(smtp):
+    box = smtp("none")
+    assert "STARTTLS" in box.send(**LOGIN).error
+    assert "never sent in the clear" in box.send(security="none", **LOGIN).error
+    assert not box.logins + box.mail
+    assert box.send(security="none").output["message_id"]
+
+
+def test_data_cannot_add_headers_or_recipients(smtp):
+    box = smtp("starttls")
+    for to in ("a@example.com\r\nBcc: spy@example.com", "a@", "a@example.com b@example.com"):
+        assert "`to`" in box.send(to=to).error
+    for subject in ("Hi\r\nBcc: spy@example.com", "=?utf-8?q?Hi=0D=0ABcc:_spy@example.com?="):
+        assert box.send(subject=subject).output
+    assert [(to, message["Bcc"]) for to, message in box.mail] == [(["a@example.com"], None)] * 2
+
+
+def test_refused_recipients_fail_the_step(smtp):
+    box = smtp("starttls")
+    assert "every recipient" in box.send(to="nobody@example.com").error
+    assert "nobody@example.com (550 no such user)" in box.send(cc="nobody@example.com").error
