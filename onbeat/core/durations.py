@@ -44,9 +44,7 @@ def parse_duration(text: object) -> int:
             raise refuse(f"add a unit, such as {number}s or {number}m")
         # After a larger unit (1H30M) or before seconds (5M30S), it can only be minutes.
         if unit == "M" and not total and not re.match(r"[0-9.]+\s*[sS]", rest[part.end() :]):
-            raise refuse(
-                f"M could mean minutes or months; write {number}m for minutes, or use cron for months"
-            )
+            raise refuse(f"M could mean minutes or months; write {number}m for minutes, or use cron for months")
         if unit.lower() in _CALENDAR:
             raise refuse("months and years vary in length; count days (30d), or use cron (@monthly)")
         if unit.lower() not in _UNITS:

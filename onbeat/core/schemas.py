@@ -1,7 +1,7 @@
 """Checks values against JSON Schemas, and words the faults. No reference is ever fetched."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
+_PATTERN_SECONDS = 0.25
 _TYPES: dict[type, str] = {
     bool: "boolean",
     int: "integer",
@@ -50,10 +51,21 @@ def dialect_of(schema: dict[str, Any]) -> "type[Validator]":
 
 @lru_cache(maxsize=256)
 def _validator(schema_json: str) -> "Validator":
+    from jsonschema.validators import extend
     from referencing import Registry
 
     schema = from_json(schema_json)
-    return dialect_of(schema)(schema, registry=Registry())
+    validator: type[Validator] = extend(dialect_of(schema), {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    return validator(schema, registry=Registry())
+
+
+def _pattern(_validator: "Validator", pattern: str, value: Any, _schema: Any) -> "Iterator[ValidationError]":
+    """Input is checked inside the engine, which a pattern that backtracks for ever must not stall."""
+    import regex
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
+        yield ValidationError("pattern")
 
 
 def faults(schema: dict[str, Any], value: Any) -> "list[ValidationError]":
@@ -63,6 +75,8 @@ def faults(schema: dict[str, Any], value: Any) -> "list[ValidationError]":
         return list(_validator(to_json(schema)).iter_errors(value))
     except Unresolvable as error:
         raise Invalid(f"the schema's $ref {error.ref!r} points outside it, and nothing is fetched") from None
+    except TimeoutError:
+        raise Invalid("a pattern of the schema took too long on this value; simplify the pattern") from None
     except (RecursionError, OverflowError):
         raise Invalid("the value is too deep or too large for its schema to check") from None
 

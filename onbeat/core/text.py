@@ -19,9 +19,7 @@ def decode_text(data: bytes, file: str) -> str:
         return clean_text(data.decode(encoding))
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InvalidFile(
-            file, line, f"this is not {encoding.upper()} text; save the file as UTF-8"
-        ) from None
+        raise InvalidFile(file, line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
 
 
 def read_text(path: str | os.PathLike[str]) -> str:

@@ -32,9 +32,7 @@ def parse_time(text: str, zone: str | None = None) -> int:
 
     shape = _SHAPE.fullmatch(typed.upper())
     if shape is None:
-        raise refuse(
-            "write a date with the year first, such as 2030-03-01, 2030-03-01 09:30 or 2030-03-01T09:30Z"
-        )
+        raise refuse("write a date with the year first, such as 2030-03-01, 2030-03-01 09:30 or 2030-03-01T09:30Z")
     year, month, day, hour, rest, offset = shape.groups("")
     iso = f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest or ':00'}{offset.replace('UTC', 'Z')}"
     try:

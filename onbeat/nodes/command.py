@@ -23,8 +23,8 @@ LINGER_SECONDS = 2.0
 _LONGEST_POLL_SECONDS = 0.25
 _STDERR_KEPT = 4096
 _LEFTOVERS = (
-    "onbeat: stopping background processes that still hold the step's output; "
-    "`wait` for them, or redirect their output to leave them running\n"
+    "onbeat: background processes are left running, and what they print from now on is discarded; "
+    "`wait` for them to make them part of the step\n"
 )
 _CUT_OFF_REASON = too_long("stdout", "Write it to a file in $ONBEAT_RUN_DIR instead.")
 
@@ -104,7 +104,7 @@ class Command:
         self._loop.remove_reader(pipe)
         os.close(pipe)
         if rest := decoder.decode(b"", final=True):
-            self._call.log(rest)
+            self._call.log(rest, pipe)
 
     def _read(self, pipe: int) -> None:
         try:
@@ -116,7 +116,7 @@ class Command:
             return
         decoder, keep = self._pipes[pipe]
         keep(data)
-        self._call.log(decoder.decode(data))
+        self._call.log(decoder.decode(data), pipe)
 
     def _on_readable(self, pipe: int) -> None:
         self._read(pipe)
@@ -152,21 +152,20 @@ class Command:
             return
         if self._pipes:
             self._stop_watching()
-            self._timer = self._loop.call_later(LINGER_SECONDS, self._end_leftovers)
+            self._timer = self._loop.call_later(LINGER_SECONDS, self._leave_leftovers)
         else:
             self._answer()
 
-    def _end_leftovers(self) -> None:
+    def _leave_leftovers(self) -> None:
         self._call.log(_LEFTOVERS)
-        self._end(kill=False)
+        # Without a reader, their next write would kill them.
+        for pipe in map(os.dup, self._pipes):
+            self._loop.add_reader(pipe, _discard, self._loop, pipe)
+        self._answer()
 
     def _stop(self, kill: bool) -> None:
         self.stopped = True
-        if not self._finished:
-            self._end(kill=kill)
-
-    def _end(self, *, kill: bool) -> None:
-        if self._process is not None:
+        if not self._finished and self._process is not None:
             self._ending = True
             self._stop_watching()
             self._reaper.end(self._process.pid, self._answer, kill=kill)
@@ -185,6 +184,13 @@ class Command:
             self.finish(Failed(describe_exit(code) + (f": {said}" if said else ""), output))
         else:
             self.finish(Succeeded(output))
+
+
+def _discard(loop: asyncio.AbstractEventLoop, pipe: int) -> None:
+    with suppress(BlockingIOError):
+        if not os.read(pipe, READ_SIZE):
+            loop.remove_reader(pipe)
+            os.close(pipe)
 
 
 def _exit_descriptor(pid: int) -> int | None:

@@ -19,6 +19,7 @@ from onbeat.nodes.retry_after import seconds_to_wait
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
 
+_KEEP_ALIVE_SECONDS = 1  # less than servers allow, so that none closes a connection as it is reused
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _LONGEST_QUOTED_BODY = 300
@@ -29,11 +30,13 @@ class HttpNode(AsyncNode):
     def __init__(self) -> None:
         # With trust_env, aiohttp would go to a thread twice per request, and send what ~/.netrc holds.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"onbeat/{__version__}"},
             timeout=aiohttp.ClientTimeout(),
         )
+        # aiohttp would send a GET, PUT or DELETE again if the server hangs up. Only `retries` may do that.
+        self._session._retry_connection = False
         self._proxies = getproxies_environment()
         self._goes_direct = lru_cache(maxsize=256)(proxy_bypass)
 

@@ -61,8 +61,8 @@ class Call(Protocol):
     # Set by the node. Asks it to stop; with True, to kill without the usual grace. May be called again.
     on_stop: Callable[[bool], None] | None
 
-    def log(self, text: str) -> None:
-        """Add text to the step's log. The engine masks and caps it; this never blocks."""
+    def log(self, text: str, stream: int = 0) -> None:
+        """Add text to the step's log. The engine caps it, and masks each stream as a whole. Never blocks."""
 
     def finish(self, answer: Answer) -> None:
         """Answer once, and only when the call's processes are gone, also after `on_stop`."""

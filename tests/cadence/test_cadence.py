@@ -59,9 +59,7 @@ def test_the_offset_is_drawn_once_for_a_range():
 
 def test_ten_missed_years_are_counted_exactly():
     end = from_iso("2037-01-01T00:00:00Z")
-    expected = Span(
-        (end - MIDNIGHT) // SECOND + 1, list(range(end - 999 * SECOND, end + 1, SECOND)), end + SECOND
-    )
+    expected = Span((end - MIDNIGHT) // SECOND + 1, list(range(end - 999 * SECOND, end + 1, SECOND)), end + SECOND)
     for cadence in Cadence(interval_ms=SECOND), Cadence(cron="* * * * * *", timezone="Europe/Berlin"):
         assert cadence.span(MIDNIGHT, end + 500, 1000) == expected
     hourly = Cadence(cron="@hourly", timezone="Europe/Berlin")

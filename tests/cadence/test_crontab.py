@@ -43,9 +43,7 @@ def test_a_file_as_people_save_it_equals_a_clean_one():
 
 
 def test_what_cannot_be_imported_is_noted():
-    tab = read(
-        "MAILTO=a@example.org\n@reboot ada a\n0 0 30 2 * ada b\n@daily root c\n1 2 * * * ada d e", system=True
-    )
+    tab = read("MAILTO=a@example.org\n@reboot ada a\n0 0 30 2 * ada b\n@daily root c\n1 2 * * * ada d e", system=True)
     assert [(job.line, job.cron, job.command) for job in tab.jobs] == [(5, "1 2 * * *", "d e")]
     causes = ["MAILTO", "@reboot", "never", "runs as root"]
     for line, (note, cause) in enumerate(zip(tab.notes, causes, strict=True), 1):

@@ -33,7 +33,7 @@ class Step:
     chunks: list = field(default_factory=list)
     answers: list = field(default_factory=list)
 
-    def log(self, text):
+    def log(self, text, stream=0):
         assert not self.answers, "logged after the answer"
         self.chunks.append(text)
 

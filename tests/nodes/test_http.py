@@ -147,3 +147,12 @@ def test_silence_a_stop_and_a_closed_port(rig, serve, monkeypatch):
         error = rig.run("http", {"url": url}, timeout_ms=600_000).error
     assert "cannot connect" in error
     assert "secret" not in error
+
+
+def test_a_request_is_not_sent_again_when_the_server_hangs_up(rig, serve):
+    def hang_up(_request):
+        raise ConnectionAbortedError
+
+    server = serve(hang_up)
+    assert "failed" in rig.run("http", {"url": server.url}).error
+    assert len(server.requests) == 1

@@ -199,9 +199,9 @@ def test_background_children(rig, monkeypatch, can_watch_exits):
     assert is_alive(detached)
     os.kill(detached, signal.SIGKILL)
     monkeypatch.setattr(command, "LINGER_SECONDS", 0.05)
-    holding = rig.shell("sleep 600 & echo $!")
-    assert not is_alive(holding.output["json"])
-    assert "stopping background processes" in holding.text
+    holding = rig.shell("(until [ -e go ]; do sleep 0.01; done; seq 100000 && touch survived) &")
+    assert "background processes are left running" in holding.text
+    rig.shell("touch go; until [ -e survived ]; do sleep 0.01; done")
 
 
 def test_no_descriptor_is_leaked(rig):
