@@ -1,10 +1,12 @@
 """One transaction, as the rest of onbeat sees it."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Executable, Table
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.util import await_only
 
 from onbeat.core.errors import Unavailable
 from onbeat.storage.backends.base import Backend
@@ -60,6 +62,10 @@ class Tx:
             return 0
         self.wrote = True
         return self._backend.write_many(self._connection, bulk, rows)
+
+    def wait_for(self, call: Callable[[], T]) -> T:
+        """Make a blocking call to another server. Readers run on the event loop, which must not wait with them."""
+        return call() if self.writable else await_only(asyncio.to_thread(call))
 
     def serial(self) -> int:
         """A number greater than any that an earlier write was given, whatever the clocks did."""

@@ -1,0 +1,22 @@
+import pytest
+
+from onbeat.schedules.contract import StoreContract
+from onbeat.schedules.stores import open_store
+from tests.support.backends import throwaway_redis
+
+
+class TestSql(StoreContract):
+    @pytest.fixture(params=["sqlite", "postgres", "mysql"])
+    def database_address(self, request, empty_database):
+        return empty_database(request.param) or "memory://"
+
+    @pytest.fixture
+    def store(self):
+        return open_store(None)
+
+
+class TestRedis(StoreContract):
+    @pytest.fixture
+    def store(self):
+        with throwaway_redis() as address:
+            yield open_store(address)
