@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import builtins
 import os
+import string
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
 
-from onbeat.core.errors import Unavailable
+from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.home import default_home, socket_path
 from onbeat.sdk.transport import Transport, segment
 
@@ -25,12 +27,19 @@ _PAGE = 1_000
 _LONGEST_POLL_SECONDS = 30.0
 
 
+def _once(key: str | None) -> dict[str, str] | None:
+    """Printable ASCII goes as it is, so that a key means the same here as from any other program."""
+    return {"Idempotency-Key": quote(key, safe=string.punctuation + " ", errors="backslashreplace")} if key else None
+
+
 class _Resource:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._call = transport.call
 
     def _all(self, path: str, limit: int | None, **query: Any) -> list[Any]:
+        if limit is not None and limit < 0:
+            raise Invalid(f"the limit cannot be negative, but is {limit}")
         return list(islice(self._each(path, min(limit or _PAGE, _PAGE), query), limit))
 
     def _each(self, path: str, size: int, query: dict[str, Any]) -> Iterator[Any]:
@@ -115,12 +124,13 @@ class Runs(_Resource):
     """`run` is an id, or a unique prefix of one."""
 
     def start(self, *, idempotency_key: str | None = None, **fields: Unpack[requests.RunRequest]) -> records.RunDetail:
-        headers = {"Idempotency-Key": segment(idempotency_key)} if idempotency_key else None
-        return self._call("POST", "/runs", fields, headers=headers)
+        return self._call("POST", "/runs", fields, headers=_once(idempotency_key))
 
-    def start_many(self, batch: Sequence[requests.RunRequest]) -> builtins.list[records.Run | records.Error]:
+    def start_many(
+        self, batch: Sequence[requests.RunRequest], *, idempotency_key: str | None = None
+    ) -> builtins.list[records.Run | records.Error]:
         """In one transaction. Each result is the record, which has an `id`, or why it was refused."""
-        return self._call("POST", "/runs/batch", batch)
+        return self._call("POST", "/runs/batch", batch, headers=_once(idempotency_key))
 
     def get(self, run: str) -> records.RunDetail:
         return self._call("GET", f"/runs/{segment(run)}")

@@ -100,6 +100,10 @@ class WorkflowRequest(Strict, total=False):
     force: bool
 
 
+class NamedWorkflowRequest(WorkflowRequest):
+    name: str
+
+
 class PublishRequest(Strict):
     version: int
     force: NotRequired[bool]
@@ -118,8 +122,16 @@ class HandlerRequest(RunRequest, total=False):
     allSchedules: bool
 
 
+class NamedHandlerRequest(HandlerRequest):
+    name: str
+
+
 class SecretRequest(Strict):
     value: str
+
+
+class NamedSecretRequest(SecretRequest):
+    name: str
 
 
 class KeyRequest(Strict):

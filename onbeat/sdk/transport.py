@@ -1,12 +1,14 @@
 """HTTP to an onbeat server, over TCP or its socket. The standard library's client starts fastest."""
 
 import http.client
+import json
 import select
 import socket
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import msgspec
 
@@ -45,12 +47,10 @@ class Transport:
 
     def __init__(self, url: str | None, key: str | None, socket_path: str | None) -> None:
         self.address = socket_path or url or ""
-        self._url = urlsplit(url or "")
+        self._url = urlsplit("") if socket_path else _split(url or "")
         self._socket_path = socket_path
         self._headers = {"Content-Type": "application/json"}
         self._local = threading.local()
-        if socket_path is None and (self._url.scheme not in ("http", "https") or not self._url.hostname):
-            raise errors.Invalid("the server's URL must look like https://onbeat.example or http://host:4400")
         if key:
             if not (key.strip().isascii() and key.strip().isprintable()):
                 raise errors.Invalid("the key holds characters that no onbeat key has")
@@ -75,7 +75,10 @@ class Transport:
         except BaseException as error:
             self.close()
             raise self._explained(error) from None
-        return msgspec.json.decode(data) if data else None
+        try:
+            return msgspec.json.decode(data) if data else None
+        except msgspec.DecodeError:
+            raise errors.OnbeatError("the server's answer is not JSON; is this onbeat's address?") from None
 
     def events(self, path: str, **query: Any) -> Iterator[tuple[str, Any]]:
         """Server-sent events, as their name and data."""
@@ -125,10 +128,7 @@ class Transport:
     ) -> http.client.HTTPResponse:
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{self._url.path.rstrip('/')}/api/v1{path}?{urlencode(given, doseq=True, errors='replace')}"
-        try:
-            data = None if body is None else msgspec.json.encode(body)
-        except (TypeError, ValueError) as error:
-            raise errors.Invalid(f"the request cannot be sent as JSON: {error}") from None
+        data = None if body is None else _encode(body)
         connection.request(method, target, data, {**self._headers, **(headers or {})})
         response = connection.getresponse()
         if response.status >= 300:
@@ -141,6 +141,24 @@ class Transport:
         if self._socket_path:
             return errors.Unavailable(f"no onbeat server answers at {self.address}; start one with `onbeat serve`")
         return errors.Unavailable(f"cannot reach the onbeat server at {self._url.hostname}: {error}")
+
+
+def _split(url: str) -> SplitResult:
+    with suppress(ValueError):
+        parts = urlsplit(url.strip())
+        is_plain = url.isprintable() and " " not in url.strip() and parts.path.isascii()
+        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            parts.hostname.encode("idna")
+            return parts
+    raise errors.Invalid("the server's URL must look like https://onbeat.example or http://host:4400")
+
+
+def _encode(body: Any) -> bytes:
+    try:  # msgspec alone would send NaN as null
+        text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=msgspec.to_builtins)
+        return text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise errors.Invalid(f"the request cannot be sent as JSON: {error}") from None
 
 
 def _is_readable(connection: socket.socket) -> bool:

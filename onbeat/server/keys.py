@@ -61,11 +61,12 @@ def key_holder(tx: Tx, key: str) -> Principal | None:
 
 def begin_session(tx: Tx, key: str | None) -> str:
     """The token for a cookie. A session without a key is the home's owner, who followed a sign-in link."""
+    tx.write(sessions.delete().where(sessions.c.expires_at <= tx.now))
     token = secrets.token_urlsafe(32)
     tx.write(
         sessions.insert(),
         digest=_digest(token),
-        key_digest=key and _digest(key),
+        key_digest=None if key is None else _digest(key),
         expires_at=tx.now + SESSION_MS,
     )
     return token

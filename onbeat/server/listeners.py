@@ -1,5 +1,6 @@
 """Where the API listens: a TCP port that needs keys, and a socket in the home that needs none."""
 
+import asyncio
 import fcntl
 import getpass
 import os
@@ -10,11 +11,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from onbeat.core.errors import Conflict
+from onbeat.core.errors import Conflict, Unavailable
 from onbeat.core.home import SERVER_LOCK, SOCKET_NAME, database_fingerprint
-from onbeat.server.api.base import LOCAL_PRINCIPAL
+from onbeat.server.api.base import LOCAL_PRINCIPAL, error_record, reply
 from onbeat.server.keys import Principal
 
 _LONGEST_SOCKET_PATH = 100
@@ -70,10 +71,12 @@ class Listeners:
 
     async def serve(self, app: ASGIApp) -> None:
         for bound in self._sockets:
+            is_local = bound.family == socket.AF_UNIX
             config = uvicorn.Config(
-                _as_owner(app) if bound.family == socket.AF_UNIX else app,
+                _ending_politely(_as_owner(app) if is_local else app),
+                http="httptools" if is_local else "h11",  # httptools is quicker, but takes headers of any size
                 lifespan="off", ws="none", log_config=None, access_log=False, server_header=False,
-                date_header=False, timeout_keep_alive=75, timeout_graceful_shutdown=1, interface="asgi3",
+                date_header=False, timeout_keep_alive=75, interface="asgi3",
             )  # fmt: skip
             config.load()
             # Started by hand, because uvicorn's own main loop wakes ten times a second and takes the signals.
@@ -83,15 +86,44 @@ class Listeners:
             self._servers.append(server)
 
     async def close(self, *, at_once: bool = False) -> None:
+        """Requests under way get a second to finish, unless `at_once`."""
         self._cleanup.close()
+        tasks: set[asyncio.Task[None]] = set()
         for server in self._servers:
-            if at_once:
-                for listening in server.servers:
-                    listening.close()
-                for task in server.server_state.tasks:
-                    task.cancel()
-            else:
-                await server.shutdown()
+            for listening in server.servers:
+                listening.close()
+            for connection in list(server.server_state.connections):
+                connection.shutdown()
+            tasks |= server.server_state.tasks
+        if tasks and not at_once:
+            _, tasks = await asyncio.wait(tasks, timeout=1)
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=1)
+
+
+def _ending_politely(app: ASGIApp) -> ASGIApp:
+    """A shutdown ends streams and long polls with a proper reply, where uvicorn would log a crash and send a 500."""
+
+    async def polite(scope: Scope, receive: Receive, send: Send) -> None:
+        last: Message | None = None
+
+        async def note(message: Message) -> None:
+            nonlocal last
+            await send(message)
+            last = message
+
+        try:
+            await app(scope, receive, note)
+        except asyncio.CancelledError:
+            if last is None:
+                error = Unavailable("the server is shutting down")
+                await reply(error_record(error), error.status)(scope, receive, send)
+            elif last.get("more_body"):
+                await send({"type": "http.response.body"})
+
+    return polite
 
 
 def _as_owner(app: ASGIApp) -> ASGIApp:

@@ -1,12 +1,15 @@
 """Prometheus figures. Counters and histograms are this process's; gauges are the whole installation's."""
 
 from collections import Counter as Tally
+from typing import get_args
 
+from fastapi import FastAPI
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from onbeat.core.clock import SECOND
-from onbeat.engine.state import Run
+from onbeat.engine.state import DEFAULT_CAPABILITY, Run
 from onbeat.schedules.journal import Journal
+from onbeat.sdk.records import Outcome
 from onbeat.server.status import backlog, live_counts
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx
@@ -20,6 +23,8 @@ class Metrics:
         self._system = system
         self._registry = registry = CollectorRegistry()
         self._ticks = Counter("onbeat_ticks", "Tick records, by outcome", ["outcome"], registry=registry)
+        for outcome in get_args(Outcome):  # a series that starts at 1 hides that first rise from `increase()`
+            self._ticks.labels(outcome)
         self._lag = Histogram(
             "onbeat_tick_lag_seconds",
             "From a deadline to its decision",
@@ -39,7 +44,7 @@ class Metrics:
     async def render(self) -> bytes:
         live, waiting = await self._system.database.read(lambda tx: (live_counts(tx), backlog(tx)))
         self._depth.clear()
-        for gauge, counts in ((self._runs, live), (self._depth, {"polyglot": 0} | waiting)):
+        for gauge, counts in ((self._runs, live), (self._depth, {DEFAULT_CAPABILITY: 0} | waiting)):
             for label, count in counts.items():
                 gauge.labels(label).set(count)
         return generate_latest(self._registry)
@@ -53,6 +58,14 @@ class Metrics:
     def _observe_runs(self, tx: Tx, ended: list[Run]) -> None:
         def observe() -> None:
             for run in ended:
-                self._durations[run.status].observe((tx.now - (run.started_at or tx.now)) / SECOND)
+                self._durations[run.status].observe(max(0, tx.now - (run.started_at or tx.now)) / SECOND)
 
         tx.after_commit.append(observe)
+
+
+def metrics_of(app: FastAPI) -> Metrics:
+    """An embedded app counts from the first time it is asked."""
+    if not hasattr(app.state, "metrics"):
+        app.state.metrics = Metrics(app.state.system)
+    metrics: Metrics = app.state.metrics
+    return metrics

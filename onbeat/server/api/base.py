@@ -1,33 +1,29 @@
-"""What every route shares: who is asking, reading the request, and shaping the answer."""
+"""What every route shares: who is asking, what they may do, and the shape of the answer."""
 
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 import msgspec
-from fastapi import APIRouter, Query, Request, Response
-from fastapi.routing import APIRoute
-from pydantic import TypeAdapter, ValidationError
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute, request_response
+from starlette import types as asgi
 
-from onbeat.core.errors import Forbidden, Invalid, OnbeatError, TooLarge, Unauthorized
-from onbeat.core.limits import MAX_BATCH, MAX_BYTES
+from onbeat.core.errors import Forbidden, OnbeatError, Unauthorized, Unavailable
 from onbeat.sdk.records import Error, Scope
+from onbeat.sdk.requests import Strict
+from onbeat.server.api.reading import LARGEST_REQUEST, ReadRequest, checked, read_body
+from onbeat.server.api.reading import explain as explain
 from onbeat.server.keys import Principal, key_holder, session_holder
 from onbeat.server.system import System
 
-T = TypeVar("T")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 LOCAL_PRINCIPAL = "onbeat.principal"  # in the ASGI scope of requests that came through the home's socket
 SESSION_COOKIE = "onbeat_session"
 # Browsers let no other site set this header, so a request that has it came from the console's own pages.
 CONSOLE_HEADER = "x-onbeat-console"
-
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="`next` of the page before")]
-Label = Annotated[str | None, Query(max_length=320, pattern=r"^[^\x00]*$")]
-
-_LARGEST_REQUEST = 64 * MAX_BYTES
-_ERRORS: dict[int | str, Any] = {"4XX": {"model": Error}, 503: {"model": Error}}
 
 
 def system_of(request: Request) -> System:
@@ -51,74 +47,90 @@ async def authenticate(request: Request) -> Principal:
         return local
     database, found = system_of(request).database, None
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        found = await database.read(lambda tx: key_holder(tx, key.strip()))
-    elif token := request.cookies.get(SESSION_COOKIE):
-        if request.method not in ("GET", "HEAD") and CONSOLE_HEADER not in request.headers:
-            raise Forbidden("this request did not come from the console's own pages")
-        found = await database.read(lambda tx: session_holder(tx, token))
+    try:
+        if scheme.lower() == "bearer":
+            found = await database.read(lambda tx: key_holder(tx, key.strip()))
+        elif token := request.cookies.get(SESSION_COOKIE):
+            if request.method not in ("GET", "HEAD") and CONSOLE_HEADER not in request.headers:
+                raise Forbidden("this request did not come from the console's own pages")
+            found = await database.read(lambda tx: session_holder(tx, token))
+    except Unavailable:
+        # The cause names the database, and this caller has proved nothing yet.
+        raise Unavailable("the store does not answer; try again, and see the server's log") from None
     if found is None:
         raise Unauthorized("send a valid key as `Authorization: Bearer KEY`; `onbeat key create` makes one")
     return found
 
 
-class _JsonRequest(Request):
-    """Its body is JSON whatever its content type says, and is refused early if it is too large."""
+@dataclass(eq=False)
+class Operation:
+    """One route. It checks the key before it reads anything else of a request.
 
-    async def body(self) -> bytes:
-        if not hasattr(self, "_body"):
-            received = bytearray()
-            async for chunk in self.stream():
-                received += chunk
-                if len(received) > _LARGEST_REQUEST:
-                    raise TooLarge("the request is larger than the limit of 64 MiB")
-            self._body = bytes(received)
-        return self._body
+    FastAPI analyses it on first use, because a command that starts its own server needs one route out of fifty.
+    """
 
-    async def json(self) -> Any:
-        if not hasattr(self, "_json"):
-            try:
-                self._json = msgspec.json.decode((await self.body()).removeprefix(b"\xef\xbb\xbf"))
-            except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                raise Invalid(f"the request is not valid JSON: {error}") from None
-        return self._json
+    path: str
+    endpoint: Callable[..., Any]
+    scope: Scope
+    largest: int
+    description: dict[str, Any]  # what only the OpenAPI document needs
 
+    async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
+        await self._app(scope, receive, send)
 
-class GuardedRoute(APIRoute):
-    """Checks the key before anything else of the request is read."""
+    @cached_property
+    def _app(self) -> asgi.ASGIApp:
+        return request_response(self._guard)
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-        scope: Scope = (self.openapi_extra or {})["x-scope"]
+    @cached_property
+    def _route(self) -> APIRoute:
+        return APIRoute(self.path, self.endpoint, response_model=None)
 
-        async def guard(raw: Request) -> Response:
-            raw.state.principal = await authenticate(raw)
-            require(caller(raw), scope)
-            headers = [header for header in raw.scope["headers"] if header[0] != b"content-type"]
-            raw.scope["headers"] = [*headers, (b"content-type", b"application/json")]
-            request = _JsonRequest(raw.scope, raw.receive)
-            if self.body_field and await request.body():
-                await request.json()
-            return await handle(request)
+    @cached_property
+    def _handle(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self._route.get_route_handler()
 
-        return guard
+    async def _guard(self, raw: Request) -> Response:
+        raw.state.principal = await authenticate(raw)
+        require(caller(raw), self.scope)
+        query_names = [parameter.alias for parameter in self._route.dependant.query_params]
+        request = ReadRequest(raw, await read_body(raw, self.largest), query_names)
+        if request.value is not None:
+            body = self._route.body_field
+            checked(body.field_info.annotation if body else Strict, request.value)
+        return await self._handle(request)
 
 
 class Routes:
     def __init__(self, tag: str) -> None:
-        self.router = APIRouter(route_class=GuardedRoute, tags=[tag], responses=_ERRORS)
+        self.router = APIRouter()
+        self._tag = tag
 
     def add(
-        self, method: str, path: str, scope: Scope, answer: Any = None, status: int = 200, **options: Any
+        self,
+        method: str,
+        path: str,
+        scope: Scope,
+        answer: Any = None,
+        status: int = 200,
+        *,
+        largest: int = LARGEST_REQUEST,
+        responses: dict[int | str, Any] | None = None,
     ) -> Callable[[Endpoint], Endpoint]:
-        return self.router.api_route(
-            path,
-            methods=[method],
-            response_model=answer,
-            status_code=204 if answer is None else status,
-            openapi_extra={"x-scope": scope, "security": [{"key": []}]},
-            **options,
-        )
+        description = {
+            "methods": [method],
+            "tags": [self._tag],
+            "response_model": answer,
+            "status_code": 204 if answer is None else status,
+            "responses": {"4XX": {"model": Error}, 503: {"model": Error}, **(responses or {})},
+        }
+
+        def register(endpoint: Endpoint) -> Endpoint:
+            operation: Any = Operation(path, endpoint, scope, largest, description)
+            self.router.add_route(path, operation, [method], endpoint.__name__)
+            return endpoint
+
+        return register
 
 
 def reply(value: Any = None, status: int = 200) -> Response:
@@ -128,47 +140,5 @@ def reply(value: Any = None, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
-def page(items: Sequence[Any], limit: int, cursor_of: Callable[[Any], Any]) -> Response:
-    """`items` is one longer than `limit` if there is another page."""
-    return reply({"items": items[:limit], "next": str(cursor_of(items[limit - 1])) if len(items) > limit else None})
-
-
-def page_by_position(items: Sequence[Any], limit: int, cursor: str | None) -> Response:
-    """For lists that are short enough to be read whole."""
-    start = int(cursor or 0)
-    return page(items[start : start + limit + 1], limit, lambda _item: start + limit)
-
-
 def error_record(error: OnbeatError) -> Error:
     return {"error": error.code, "message": error.message}
-
-
-def explain(faults: Sequence[Any]) -> Invalid:
-    """Pydantic's findings as one message."""
-    fault = faults[0]
-    path = [str(part) for part in fault["loc"]]
-    field = ".".join(path[1:] if path[:1] in (["body"], ["query"], ["path"], ["header"]) and len(path) > 1 else path)[
-        :200
-    ]
-    if fault["type"] == "extra_forbidden":
-        return Invalid(f"unknown field `{field}`; /api/v1/openapi.json lists the fields")
-    return Invalid(f"`{field or 'request'}`: {fault['msg']}")
-
-
-def each_checked(adapter: TypeAdapter[T], items: list[Any]) -> list[T | OnbeatError]:
-    if len(items) > MAX_BATCH:
-        raise TooLarge(f"the batch has {len(items):,} requests; the limit is {MAX_BATCH:,}")
-    checked: list[T | OnbeatError] = []
-    for item in items:
-        try:
-            checked.append(adapter.validate_python(item))
-        except ValidationError as error:
-            checked.append(explain(error.errors()))
-    return checked
-
-
-def merge_results(checked: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-    """`results` has one member for each of `checked` that is not an error."""
-    following = iter(results)
-    merged = (item if isinstance(item, OnbeatError) else next(following) for item in checked)
-    return [error_record(item) if isinstance(item, OnbeatError) else item for item in merged]

@@ -41,11 +41,12 @@ async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncItera
 
     def look(tx: Tx) -> tuple[list[bytes], bool, bool]:
         run = tx.first(select(*LISTED).where(runs.c.id == run_id))
+        # The reader moves on as it reads, so it comes last: an outage after it would lose what it had read.
+        changed = [row for row in map(tuple, tx.rows(states)) if seen.get(row[0]) != row]
         chunks = reader.read(tx, _CHUNKS)
         events = [b"id: %s\n%s" % (chunk["cursor"].encode(), _data(chunk)) for chunk in chunks]
         if len(chunks) == _CHUNKS:
             return events, True, False
-        changed = [row for row in map(tuple, tx.rows(states)) if seen.get(row[0]) != row]
         for row in sorted(changed, key=lambda row: row[5] or row[4] or tx.now):
             seen[row[0]] = row
             events.append(b"event: step\n" + _data(_step_change(*row)))

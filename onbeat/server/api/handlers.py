@@ -18,7 +18,9 @@ from onbeat.engine.handlers import (
 from onbeat.engine.history import run_detail
 from onbeat.schedules.desk import Desk
 from onbeat.sdk import records, requests
-from onbeat.server.api.base import Cursor, Limit, Routes, page_by_position, reply, system_of
+from onbeat.server.api.base import Routes, reply, system_of
+from onbeat.server.api.compiling import write_with_bodies
+from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.expressions import check_condition
 
@@ -42,15 +44,23 @@ def _records(tx: Tx, handlers: list[Handler]) -> list[records.Handler]:
 
 
 @routes.add("GET", "/handlers", "read", records.Page[records.Handler])
-async def list_handlers(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
-    def read(tx: Tx) -> list[records.Handler]:
-        return _records(tx, sorted(all_handlers(tx), key=lambda handler: -handler.updated_at))
-
-    return page_by_position(await system_of(request).database.read(read), limit, cursor)
+async def list_handlers(request: Request, limit: Limit = 100, cursor: NameCursor = None) -> Response:
+    found = await system_of(request).database.read(lambda tx: _records(tx, list(all_handlers(tx))))
+    return page_by_name(found, "updatedAt", limit, cursor)
 
 
 @routes.add("PUT", "/handlers/{name}", "admin", records.Handler)
 async def set_handler(request: Request, name: str, fields: requests.HandlerRequest) -> Response:
+    return reply(await _store(request, name, fields))
+
+
+@routes.add("POST", "/handlers", "admin", records.Handler, 201)
+async def post_handler(request: Request, fields: requests.NamedHandlerRequest) -> Response:
+    """As PUT, with the name among the fields."""
+    return reply(await _store(request, fields["name"], fields), 201)
+
+
+async def _store(request: Request, name: str, fields: requests.HandlerRequest) -> records.Handler:
     schedule, tag, everything = (
         fields.get("schedule"),
         fields.get("scheduleTag"),
@@ -80,7 +90,7 @@ async def set_handler(request: Request, name: str, fields: requests.HandlerReque
         put_handler(desk.tx, handler)
         return _records(desk.tx, [handler])[0]
 
-    return reply(await system_of(request).write(store))
+    return await write_with_bodies(system_of(request), [fields], store)
 
 
 @routes.add("GET", "/handlers/{name}", "read", records.Handler)

@@ -1,17 +1,22 @@
 """Routes for looking after an installation: secrets, keys, status, maintenance and backups."""
 
 import asyncio
+import os
 from pathlib import Path
+from typing import Any
 
 from fastapi import Request, Response
 from sqlalchemy import select
 
 from onbeat.core.clock import to_iso
-from onbeat.engine.body import check_folder
+from onbeat.core.errors import Invalid
+from onbeat.schedules.desk import Desk
 from onbeat.schedules.ticker import set_maintenance
 from onbeat.sdk import records, requests
 from onbeat.server import keys
-from onbeat.server.api.base import Cursor, Limit, Routes, page_by_position, reply, system_of
+from onbeat.server.api.base import Routes, reply, system_of
+from onbeat.server.api.openapi import describe
+from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.server.backup import back_up
 from onbeat.server.status import status
 from onbeat.storage.tables import secrets
@@ -20,18 +25,30 @@ routes = Routes("operations")
 
 
 @routes.add("GET", "/secrets", "read", records.Page[records.Secret])
-async def list_secrets(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+async def list_secrets(request: Request, limit: Limit = 100, cursor: NameCursor = None) -> Response:
     """Names only. No route gives a value back."""
-    query = select(secrets.c.name, secrets.c.updated_at).order_by(secrets.c.updated_at.desc(), secrets.c.name)
+    query = select(secrets.c.name, secrets.c.updated_at)
     rows = await system_of(request).database.read(lambda tx: tx.rows(query))
-    return page_by_position([{"name": name, "updatedAt": to_iso(at)} for name, at in rows], limit, cursor)
+    return page_by_name([{"name": name, "updatedAt": to_iso(at)} for name, at in rows], "updatedAt", limit, cursor)
 
 
 @routes.add("PUT", "/secrets/{name}", "admin", records.Secret)
 async def set_secret(request: Request, name: str, fields: requests.SecretRequest) -> Response:
-    system = system_of(request)
-    await system.write(lambda desk: desk.engine.secrets.set(desk.tx, name, fields["value"]))
-    return reply({"name": name, "updatedAt": to_iso(system.clock.now())})
+    return reply(await _store_secret(request, name, fields["value"]))
+
+
+@routes.add("POST", "/secrets", "admin", records.Secret, 201)
+async def post_secret(request: Request, fields: requests.NamedSecretRequest) -> Response:
+    """As PUT, with the name among the fields."""
+    return reply(await _store_secret(request, fields["name"], fields["value"]), 201)
+
+
+async def _store_secret(request: Request, name: str, value: str) -> records.Secret:
+    def store(desk: Desk) -> records.Secret:
+        desk.engine.secrets.set(desk.tx, name, value)
+        return {"name": name, "updatedAt": to_iso(desk.tx.now)}
+
+    return await system_of(request).write(store)
 
 
 @routes.add("DELETE", "/secrets/{name}", "admin")
@@ -41,8 +58,8 @@ async def delete_secret(request: Request, name: str) -> Response:
 
 
 @routes.add("GET", "/keys", "admin", records.Page[records.Key])
-async def list_keys(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
-    return page_by_position(await system_of(request).database.read(keys.list_keys), limit, cursor)
+async def list_keys(request: Request, limit: Limit = 100, cursor: NameCursor = None) -> Response:
+    return page_by_name(await system_of(request).database.read(keys.list_keys), "createdAt", limit, cursor)
 
 
 @routes.add("POST", "/keys", "admin", records.NewKey, 201)
@@ -73,5 +90,13 @@ async def switch_maintenance(request: Request, fields: requests.MaintenanceReque
 
 @routes.add("POST", "/backup", "admin")
 async def make_backup(request: Request, fields: requests.BackupRequest) -> Response:
-    await asyncio.to_thread(back_up, system_of(request).config, Path(check_folder(fields["path"]) or ""))
+    path = fields["path"]
+    if not (os.path.isabs(path) and path.isprintable()):
+        raise Invalid(f"`path` must be an absolute path on the server's machine, not {path[:200]!r}")
+    await asyncio.to_thread(back_up, system_of(request).config, Path(path))
     return reply()
+
+
+@routes.add("GET", "/openapi.json", "read", dict[str, Any])
+async def get_openapi(request: Request) -> Response:
+    return reply(await asyncio.to_thread(describe, request.app))

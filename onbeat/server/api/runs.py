@@ -6,48 +6,40 @@ from typing import Annotated, Any
 
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import SkipValidation, StringConstraints, TypeAdapter
+from pydantic import SkipValidation, StringConstraints
 from sqlalchemy import select
 
 from onbeat.core.errors import NotFound, OnbeatError
 from onbeat.engine import commands
-from onbeat.engine.body import STEP_OPTIONS, WORKFLOW_KINDS
+from onbeat.engine.body import WORKFLOW_KINDS
 from onbeat.engine.history import SCHEDULE_TAG, find_run_id, get_run, list_runs, run_detail, run_record
 from onbeat.engine.logs import LogReader
 from onbeat.engine.state import Run
 from onbeat.schedules.desk import Desk
 from onbeat.sdk import records, requests
-from onbeat.server.api.base import (
-    Cursor,
-    Label,
-    Limit,
-    Routes,
-    caller,
-    each_checked,
-    merge_results,
-    page,
-    reply,
-    require,
-    system_of,
-)
+from onbeat.server.api.base import Routes, caller, reply, require, system_of
+from onbeat.server.api.batches import each_checked, merge_results
+from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.following import follow, next_change
+from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, page
+from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.keys import Principal
 from onbeat.storage.tables import runs
 
 routes = Routes("runs")
-_REQUEST = TypeAdapter(requests.RunRequest)
 _Tag = Annotated[str, StringConstraints(max_length=320, pattern=r"^[^\x00]*$")]
-_RunCursor = Annotated[
-    str | None, Query(pattern=r"^run-[0-9a-hjkmnp-tv-z]{26}$", description="`next` of the page before")
-]
+_IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
+_CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags"}
 
 
 def _check_may_start(principal: Principal, fields: requests.RunRequest) -> None:
-    """The scope `run` starts what is stored. Anything more would let it run commands of its own."""
+    """The scope `run` picks a stored workflow and its input. It has no say in what is executed, or where."""
     if principal.scope != "admin":
-        is_stored = fields.get("kind") in (*WORKFLOW_KINDS, "signal")
-        if not is_stored or any(fields.get(field) is not None for field in ("body", "config", "folder", *STEP_OPTIONS)):
+        given = {field for field, value in fields.items() if value not in (None, {})}
+        if fields.get("kind") not in (*WORKFLOW_KINDS, None):
             require(principal, "admin", "submitting a body")
+        if beyond := given - _CHOOSING_FIELDS:
+            require(principal, "admin", f"setting `{min(beyond)}`")
 
 
 def _started(request: Request, run: records.RunDetail) -> Response:
@@ -57,33 +49,40 @@ def _started(request: Request, run: records.RunDetail) -> Response:
 
 
 @routes.add("POST", "/runs", "run", records.RunDetail, 201)
-async def start_run(
-    request: Request,
-    fields: requests.RunRequest,
-    idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
-) -> Response:
+async def start_run(request: Request, fields: requests.RunRequest, idempotency_key: _IdempotencyKey = None) -> Response:
     """A repeat with the same `Idempotency-Key` answers with the first run."""
     _check_may_start(caller(request), fields)
 
     def start(desk: Desk) -> records.RunDetail:
         return run_detail(desk.batch, commands.start_run(desk.engine, desk.tx, fields, idempotency_key or None))
 
-    return _started(request, await system_of(request).write(start))
+    return _started(request, await write_with_bodies(system_of(request), [fields], start))
 
 
-@routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error])
-async def start_runs(request: Request, batch: list[SkipValidation[requests.RunRequest]]) -> Response:
-    """One transaction, and for each request its record or its error."""
-    checked, principal = each_checked(_REQUEST, batch), caller(request)
+@routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH)
+async def start_runs(
+    request: Request, batch: list[SkipValidation[requests.RunRequest]], idempotency_key: _IdempotencyKey = None
+) -> Response:
+    """One transaction, and for each request its record or its error. A repeat under one key starts none twice."""
+    checked, principal = each_checked(requests.RunRequest, batch), caller(request)
     valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
     for fields in valid:
         _check_may_start(principal, fields)
 
+    def start_once(desk: Desk, position: int, fields: requests.RunRequest) -> Run | OnbeatError:
+        try:
+            return commands.start_run(desk.engine, desk.tx, fields, f"{idempotency_key}\n{position}")
+        except OnbeatError as error:
+            return error
+
     def start(desk: Desk) -> list[Any]:
-        results = commands.start_runs(desk.engine, desk.tx, valid)
+        if idempotency_key:
+            results = [start_once(desk, at, one) for at, one in enumerate(checked) if not isinstance(one, OnbeatError)]
+        else:
+            results = commands.start_runs(desk.engine, desk.tx, valid)
         return [run_record(result) if isinstance(result, Run) else result for result in results]
 
-    return reply(merge_results(checked, await system_of(request).write(start)))
+    return reply(merge_results(checked, await write_with_bodies(system_of(request), valid, start)))
 
 
 @routes.add("GET", "/runs", "read", records.Page[records.Run])
@@ -93,12 +92,12 @@ async def get_runs(
     status: records.RunStatus | None = None,
     workflow: Label = None,
     limit: Limit = 100,
-    cursor: _RunCursor = None,
+    cursor: RunCursor = None,
 ) -> Response:
     """Newest first. A run must have every tag given; `schedule:` may be followed by a name."""
 
     def read(desk: Desk) -> list[records.Run]:
-        tags = [_with_schedule_id(desk, one) for one in tag if one]
+        tags = [_with_schedule_id(desk, one) for one in tag]
         return list_runs(
             desk.tx,
             desk.engine.hooks,

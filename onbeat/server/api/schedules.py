@@ -3,11 +3,12 @@
 from typing import Any
 
 from fastapi import Request, Response
-from pydantic import SkipValidation, TypeAdapter
+from pydantic import SkipValidation
 
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
 from onbeat.core.times import parse_time
+from onbeat.engine.body import edited_request
 from onbeat.engine.history import run_detail
 from onbeat.schedules import commands
 from onbeat.schedules.backfill import get_backfill, start_backfill
@@ -19,22 +20,14 @@ from onbeat.schedules.records import schedule_records, tick_records
 from onbeat.schedules.settings import read_cadence
 from onbeat.schedules.store import Filter
 from onbeat.sdk import records, requests
-from onbeat.server.api.base import (
-    Cursor,
-    Label,
-    Limit,
-    Routes,
-    caller,
-    each_checked,
-    merge_results,
-    page,
-    reply,
-    system_of,
-)
+from onbeat.server.api.base import Routes, caller, reply, system_of
+from onbeat.server.api.batches import each_checked, merge_results
+from onbeat.server.api.compiling import write_with_bodies
+from onbeat.server.api.paging import Cursor, Label, Limit, page
+from onbeat.server.api.reading import LARGEST_BATCH
 
 routes = Routes("schedules")
 _ONE = "/schedules/{schedule:path}"
-_REQUEST = TypeAdapter(requests.ScheduleRequest)
 
 
 def _record(desk: Desk, schedule: Schedule) -> records.Schedule:
@@ -43,21 +36,23 @@ def _record(desk: Desk, schedule: Schedule) -> records.Schedule:
 
 @routes.add("POST", "/schedules", "admin", records.Schedule, 201)
 async def create_schedule(request: Request, fields: requests.ScheduleRequest) -> Response:
-    author = caller(request).name
-    return reply(await system_of(request).write(lambda desk: _record(desk, commands.create(desk, fields, author))), 201)
+    def create(desk: Desk) -> records.Schedule:
+        return _record(desk, commands.create(desk, fields, caller(request).name))
+
+    return reply(await write_with_bodies(system_of(request), [fields], create), 201)
 
 
-@routes.add("POST", "/schedules/batch", "admin", list[records.Schedule | records.Error])
+@routes.add("POST", "/schedules/batch", "admin", list[records.Schedule | records.Error], largest=LARGEST_BATCH)
 async def create_schedules(request: Request, batch: list[SkipValidation[requests.ScheduleRequest]]) -> Response:
     """One transaction, and for each request its record or its error."""
-    checked = each_checked(_REQUEST, batch)
+    checked = each_checked(requests.ScheduleRequest, batch)
+    valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
 
     def create(desk: Desk) -> list[Any]:
-        valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
         results = commands.create_many(desk, valid, caller(request).name)
         return merge_results(results, schedule_records(desk, [made for made in results if isinstance(made, Schedule)]))
 
-    return reply(merge_results(checked, await system_of(request).write(create)))
+    return reply(merge_results(checked, await write_with_bodies(system_of(request), valid, create)))
 
 
 @routes.add("GET", "/schedules", "read", records.Page[records.Schedule])
@@ -170,6 +165,8 @@ async def run_schedule_now(request: Request, schedule: str, fields: requests.Run
 
 @routes.add("GET", _ONE + "/ticks", "read", records.Page[records.Tick])
 async def list_ticks(request: Request, schedule: str, limit: Limit = 100, cursor: Cursor = None) -> Response:
+    if request.scope["raw_path"].lower().endswith(b"%2fticks"):  # an escaped slash is part of a name
+        return await get_schedule(request, f"{schedule}/ticks")
     before = int(cursor) if cursor else None
     ticks = await system_of(request).read(
         lambda desk: tick_records(desk.tx, desk.roster.find(schedule).id, before, limit + 1)
@@ -201,7 +198,12 @@ async def update_schedule(request: Request, schedule: str, fields: requests.Sche
         commands.update(desk, found, fields, caller(request).name)
         return _record(desk, found)
 
-    return reply(await system_of(request).write(update))
+    system, bodies = system_of(request), []
+    if fields.keys() & requests.RunRequest.__annotations__.keys():
+        bodies = await system.read(
+            lambda desk: [edited_request(desk.tx, desk.roster.find(schedule).settings.body, fields)]
+        )
+    return reply(await write_with_bodies(system, bodies, update))
 
 
 @routes.add("DELETE", _ONE, "admin")

@@ -2,7 +2,6 @@
 
 import asyncio
 import difflib
-import os
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
@@ -10,31 +9,21 @@ from sqlalchemy import select
 
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, InvalidFile
-from onbeat.core.names import check_label
-from onbeat.engine.body import check_folder
-from onbeat.engine.signals import known_kinds
 from onbeat.schedules.desk import Desk
 from onbeat.sdk import records, requests
-from onbeat.server.api.base import Cursor, Limit, Routes, caller, page, reply, system_of
+from onbeat.server.api.base import Routes, caller, reply, system_of
+from onbeat.server.api.compiling import compile_file
+from onbeat.server.api.paging import Cursor, Limit, NameCursor, page, page_by_name
+from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.apply import apply
-from onbeat.server.system import System
 from onbeat.storage.tables import versions
 from onbeat.workflows.bodies import load_graph
-from onbeat.workflows.compile import load_workflow
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.versions import split_reference
 
 routes = Routes("workflows")
-_Number = Annotated[int | None, Query(ge=1, le=10**9)]
-
-
-async def _compile(system: System, text: str, file: str | None, folder: str | None) -> Graph:
-    """Outside any transaction: a large file takes a second, and ticks must not wait for it."""
-    kinds = await system.database.read(known_kinds)
-    filename = check_label(os.path.basename(file or "workflow.yaml"), "file name")
-    return await asyncio.to_thread(
-        load_workflow, text, filename, check_folder(folder), kinds, system.engine.workflows.file_keys
-    )
+_HIGHEST = 10**9
+_Number = Annotated[int | None, Query(ge=1, le=_HIGHEST)]
 
 
 def _outline(graph: Graph) -> list[records.GraphStep]:
@@ -67,11 +56,11 @@ def _detail(desk: Desk, name: str, number: int | None) -> records.VersionDetail:
 
 
 @routes.add("GET", "/workflows", "read", records.Page[records.Workflow])
-async def list_workflows(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+async def list_workflows(request: Request, limit: Limit = 100, cursor: NameCursor = None) -> Response:
     """The most recently changed first."""
 
     def read(desk: Desk) -> list[records.Workflow]:
-        rows = desk.engine.workflows.summaries(desk.tx, int(cursor or 0), limit + 1)
+        rows = desk.engine.workflows.summaries(desk.tx, 0, _HIGHEST)
         return [
             {
                 "name": row.name,
@@ -84,14 +73,24 @@ async def list_workflows(request: Request, limit: Limit = 100, cursor: Cursor = 
             for row in rows
         ]
 
-    return page(await system_of(request).read(read), limit, lambda _item: int(cursor or 0) + limit)
+    return page_by_name(await system_of(request).read(read), "updatedAt", limit, cursor)
 
 
 @routes.add("PUT", "/workflows/{name}", "admin", records.StoredVersion)
 async def set_workflow(request: Request, name: str, fields: requests.WorkflowRequest) -> Response:
     """Stores the next version, unless the newest has this content already."""
+    return reply(await _store(request, name, fields))
+
+
+@routes.add("POST", "/workflows", "admin", records.StoredVersion, 201)
+async def post_workflow(request: Request, fields: requests.NamedWorkflowRequest) -> Response:
+    """As PUT, with the name among the fields."""
+    return reply(await _store(request, fields["name"], fields), 201)
+
+
+async def _store(request: Request, name: str, fields: requests.WorkflowRequest) -> records.StoredVersion:
     system = system_of(request)
-    graph = await _compile(system, fields["body"], fields.get("file"), fields.get("folder"))
+    graph = await compile_file(system, fields["body"], fields.get("file"), fields.get("folder"))
 
     def store(desk: Desk) -> records.StoredVersion:
         number, created = desk.engine.workflows.store(desk.tx, name, graph, caller(request).name)
@@ -102,7 +101,7 @@ async def set_workflow(request: Request, name: str, fields: requests.WorkflowReq
             notes.append(f"its schedules are not activated by this; `onbeat apply {graph.filename}` does that")
         return {**_detail(desk, name, number), "created": created, "notes": notes}
 
-    return reply(await system.write(store))
+    return await system.write(store)
 
 
 @routes.add("GET", "/workflows/{name}", "read", records.VersionDetail)
@@ -124,7 +123,8 @@ async def publish_workflow(request: Request, name: str, fields: requests.Publish
 async def list_versions(request: Request, name: str, limit: Limit = 100, cursor: Cursor = None) -> Response:
     def read(desk: Desk) -> list[records.Version]:
         published = desk.engine.workflows.get(desk.tx, name).published
-        query = versions.select().where(versions.c.name == name, versions.c.version < int(cursor or 10**9))
+        before = min(int(cursor or _HIGHEST), _HIGHEST)
+        query = versions.select().where(versions.c.name == name, versions.c.version < before)
         return [
             _version(row, published) for row in desk.tx.rows(query.order_by(versions.c.version.desc()).limit(limit + 1))
         ]
@@ -159,13 +159,13 @@ async def delete_workflow(request: Request, name: str) -> Response:
 async def validate_file(request: Request, fields: requests.ValidateRequest) -> Response:
     """Checks a pipeline or graph, and stores nothing."""
     try:
-        graph = await _compile(system_of(request), fields["body"], fields.get("file"), None)
+        graph = await compile_file(system_of(request), fields["body"], fields.get("file"), None)
     except Invalid as error:
         line, cause = (error.line, error.cause) if isinstance(error, InvalidFile) else (None, error.message)
         return reply({"valid": False, "kind": None, "message": cause, "line": line, "steps": []})
     return reply({"valid": True, "kind": graph.form, "message": None, "line": None, "steps": _outline(graph)})
 
 
-@routes.add("POST", "/apply", "admin", records.Applied)
+@routes.add("POST", "/apply", "admin", records.Applied, largest=LARGEST_BATCH)
 async def apply_files(request: Request, fields: requests.ApplyRequest) -> Response:
     return reply(await system_of(request).write(lambda desk: apply(desk, fields, caller(request).name)))
