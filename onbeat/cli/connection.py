@@ -5,8 +5,11 @@ from typing import Literal
 
 import click
 
+from onbeat.cli.terminal import warn
 from onbeat.core.home import default_home, server_uses
 from onbeat.sdk.client import Client
+
+_IS_EMBEDDED = "onbeat.embedded"
 
 
 def running_server() -> Client | None:
@@ -21,11 +24,26 @@ def running_server() -> Client | None:
 
 
 def connect(work: Literal["none", "own"] = "none") -> Client:
-    """A client that lasts as long as the command."""
+    """A client that lasts as long as the command. With no server, "own" executes the runs started through it."""
     context = click.get_current_context()
     if client := running_server():
         return context.with_resource(client)
-    from onbeat.server.config import Config
-    from onbeat.server.embedded import Embedded
+    from onbeat.cli.embedding import embedded_client
 
-    return context.with_resource(Embedded(Config.from_environment(work=work))).client
+    context.meta[_IS_EMBEDDED] = True
+    return context.with_resource(embedded_client(work))
+
+
+def is_embedded() -> bool:
+    return _IS_EMBEDDED in click.get_current_context().meta
+
+
+def warn_unless_ticking(client: Client, *, about_schedules: bool = False) -> bool:
+    """True if something is ticking. It need not be the server that answers: others may share the database."""
+    status = client.status()
+    if about_schedules and status["maintenance"]:
+        warn("Maintenance is on, so no schedule fires. End it with `onbeat maintenance off`.")
+    if not status["ticking"]:
+        effect = "no schedule fires" if about_schedules else "runs wait unless a worker is up"
+        warn(f"Nothing is ticking, so {effect}. Start `onbeat serve` (or `onbeat dev`).")
+    return status["ticking"]

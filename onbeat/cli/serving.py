@@ -4,48 +4,94 @@ from typing import Any
 
 import click
 
+from onbeat.cli.parameters import PATH, given, together
 from onbeat.core.durations import parse_duration
+from onbeat.core.names import check_name
+
+_port_option = click.option(
+    "--port", metavar="N", type=click.IntRange(0, 65535), default=4400, help="0 picks a free port.  [default: 4400]"
+)
+_retention_option = click.option(
+    "--retention", metavar="DURATION", help="How long finished runs, logs and ticks are kept.  [default: 30d]"
+)
+_executor_option = click.option(
+    "--executor", type=click.Choice(["local", "celery"]), help="Where steps run. celery needs ONBEAT_BROKER."
+)
+_worker_options = together(
+    click.argument("paths", metavar="[PATH]...", nargs=-1, type=PATH),
+    click.option("--slots", metavar="N", type=click.IntRange(1, 100_000), help="Steps at once.  [default: 256]"),
+    click.option(
+        "--provides", metavar="CAP", multiple=True, help="A capability, in place of the default, polyglot. Repeatable."
+    ),
+    click.option("--grace", metavar="DURATION", help="How long running steps get at shutdown.  [default: 30s]"),
+)
 
 
-def _options(command: Any) -> Any:
-    for option in (
-        click.argument("paths", nargs=-1),
-        click.option("--slots", type=int),
-        click.option("--provides", multiple=True),
-        click.option("--executor"),
-        click.option("--grace", "grace_ms", type=parse_duration),
-        click.option("--retention", "retention_ms", type=parse_duration),
-    ):
-        command = option(command)
-    return command
+@click.command()
+@_port_option
+@_worker_options
+@_retention_option
+def dev(port: int, **flags: Any) -> None:
+    """Start the ticker, a worker, the API and the console on loopback, and print a link that signs you in.
+
+    The workflow files and Python apps in PATH are applied at start, and again on each save.
+
+    \b
+    Example:
+      onbeat dev workflows/
+    """
+    _run(flags, {"port": port, "dev": True})
 
 
-def _run(paths: tuple[str, ...], serving: dict[str, Any] | None, work: str, settings: dict[str, Any]) -> None:
-    from onbeat.server import serve
+@click.command()
+@click.option("--host", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@_port_option
+@_worker_options
+@click.option("--no-worker", is_flag=True, help="Execute no steps here; leave them to `onbeat worker`.")
+@_executor_option
+@_retention_option
+def serve(host: str, port: int, no_worker: bool, **flags: Any) -> None:
+    """Start the ticker, a worker, the API and the console.
+
+    The workflow files and Python apps in PATH are applied at start. SIGTERM or Ctrl-C gives running steps the grace
+    period, and a second signal stops them at once.
+
+    \b
+    Examples:
+      onbeat serve
+      onbeat serve workflows/ --host 0.0.0.0 --slots 32 --retention 90d
+    """
+    if not host.strip():  # an unset shell variable would otherwise mean every address
+        raise click.UsageError("--host is empty. Give an address, such as 127.0.0.1, or 0.0.0.0 for all.")
+    _run(flags, {"host": host, "port": port}, work="none" if no_worker else "any")
+
+
+@click.command()
+@_worker_options
+@_executor_option
+def worker(**flags: Any) -> None:
+    """Execute steps from the database that a server uses. It does not tick, and has no API.
+
+    It runs the signals of the Python apps in PATH.
+
+    \b
+    Example:
+      ONBEAT_DB=postgresql://db.example/onbeat onbeat worker app.py --provides gpu --slots 2
+    """
+    _run(flags, None)
+
+
+def _run(flags: dict[str, Any], serving: dict[str, Any] | None, work: str = "any") -> None:
+    settings = given(flags)
+    paths = settings.pop("paths", [])
+    for name in ("grace", "retention"):
+        if name in settings:
+            settings[f"{name}_ms"] = parse_duration(settings.pop(name))
+    if "provides" in settings:
+        settings["provides"] = tuple(check_name(name, "capability") for name in settings["provides"])
+
     from onbeat.server.config import Config
+    from onbeat.server.serve import Serving, run
 
-    given = {name: value for name, value in settings.items() if value}
-    config = Config.from_environment(ticking=bool(serving), work=work, **given)
-    serve.run(config, paths, serve.Serving(**serving) if serving else None)
-
-
-@click.command()
-@click.option("--port", default=4400)
-@_options
-def dev(paths: tuple[str, ...], port: int, **settings: Any) -> None:
-    _run(paths, {"port": port, "dev": True}, "any", settings)
-
-
-@click.command()
-@click.option("--host", default="127.0.0.1")
-@click.option("--port", default=4400)
-@click.option("--no-worker", is_flag=True)
-@_options
-def serve(paths: tuple[str, ...], host: str, port: int, no_worker: bool, **settings: Any) -> None:
-    _run(paths, {"host": host, "port": port}, "none" if no_worker else "any", settings)
-
-
-@click.command()
-@_options
-def worker(paths: tuple[str, ...], **settings: Any) -> None:
-    _run(paths, None, "any", settings)
+    config = Config.from_environment(ticking=serving is not None, work=work, **settings)
+    run(config, paths, Serving(**serving) if serving else None)

@@ -54,10 +54,12 @@ async def _run(config: Config, paths: Sequence[str], serving: Serving | None) ->
 
 async def _serve(system: System, paths: Sequence[str], serving: Serving, stop: asyncio.Event) -> None:
     from onbeat.server.api.app import make_app
+    from onbeat.server.console import sign_in_link
     from onbeat.server.listeners import Listeners
     from onbeat.server.metrics import Metrics
 
     config, listeners = system.config, Listeners()
+    watching: asyncio.Task[None] | None = None
     try:
         if not listeners.bind_home(config.home, config.database) and serving.dev:
             raise Conflict(f"a server is already using {config.home}; stop it, or set ONBEAT_HOME to another folder")
@@ -65,6 +67,9 @@ async def _serve(system: System, paths: Sequence[str], serving: Serving, stop: a
         url = f"http://{host}:{listeners.bind_port(serving.host, serving.port)}"
         if paths:
             await development.apply_paths(system, paths, prune=serving.dev)
+        if paths and serving.dev:
+            # Begun before the process says that it is ready, so that no save after that is missed.
+            watching = asyncio.create_task(development.reapply_on_save(system, paths, stop))
         await system.open()
         await system.write(lambda desk: set_setting(desk.tx, CONSOLE_URL, config.public_url or url))
         app = make_app(system)
@@ -73,11 +78,14 @@ async def _serve(system: System, paths: Sequence[str], serving: Serving, stop: a
         log.info("onbeat is listening on %s", url)
         log.info("history is kept for %s", format_duration(config.retention_ms))
         if serving.dev:
+            log.info("sign in to the console, once, at %s", sign_in_link(app, url))
             development.narrate(system)
         _start(system)
-        await (development.reapply_on_save(system, paths, stop) if serving.dev and paths else stop.wait())
+        await (watching or stop.wait())
         await system.drain()
     finally:
+        if watching:
+            watching.cancel()
         await listeners.close()
 
 

@@ -1,0 +1,238 @@
+"""`run`, `logs` and `runs`."""
+
+from typing import Any, get_args
+
+import click
+
+from onbeat.cli.bodies import body_options, naming, request_fields
+from onbeat.cli.completion import run_ids, schedule_names, workflow_names
+from onbeat.cli.connection import connect, warn_unless_ticking
+from onbeat.cli.log_lines import LogPrinter
+from onbeat.cli.output import joined, output_option, print_fields, print_table, show, show_list
+from onbeat.cli.terminal import say, tell, warn
+from onbeat.cli.watching import conclude, minding, run_in_foreground, tell_outcome
+from onbeat.cli.wording import as_json, clipped, relative, took, versioned
+from onbeat.core.clock import SECOND
+from onbeat.core.durations import parse_duration
+from onbeat.sdk.client import Client
+from onbeat.sdk.records import LogChunk, RunDetail, RunStatus
+
+_run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
+
+
+def leave_running(client: Client, started: RunDetail, output: str) -> None:
+    show(started, output, lambda _: say(started["id"]))
+    if not started["finishedAt"] and warn_unless_ticking(client) and started["waitingFor"]:
+        warn(f"It is waiting for {started['waitingFor']}.")
+
+
+@click.command()
+@body_options
+@click.option("-d", "--detach", is_flag=True, help="Print the run's id and return, leaving the run to a server.")
+@output_option
+def run(detach: bool, output: str, **flags: Any) -> None:
+    """Run a script, pipeline or graph FILE, a stored workflow or one node, and show it live.
+
+    The log goes to stdout and progress to stderr. With -o json or yaml, only the final record is printed.
+    The exit status is 0 only if the run succeeded. Ctrl-C cancels it. No server is needed.
+
+    \b
+    Examples:
+      onbeat run backup.sh --timeout 10m --retries 2
+      onbeat run -w deploy --input '{"ref": "main"}'
+      onbeat run --node http --config '{"url": "https://shop.example/health"}' -o json
+    """
+    client = connect("none" if detach else "own")
+    fields = request_fields(flags, is_remote=client.is_remote)
+    with naming(flags["file"]):
+        if detach:
+            leave_running(client, client.runs.start(**fields), output)
+        else:
+            run_in_foreground(client, lambda: client.runs.start(**fields), output)
+
+
+@click.command()
+@_run_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
+@click.option("--step", metavar="ID", help="Only this step's log.")
+@output_option
+def logs(run_id: str, follow: bool, step: str | None, output: str) -> None:
+    """Print a run's log. With several steps, each line starts with its step.
+
+    \b
+    Examples:
+      onbeat logs run-01k5 --step build
+      onbeat schedule run nightly | xargs onbeat logs -f
+    """
+    client = connect()
+    found = client.runs.get(run_id)
+    printer = LogPrinter([step] if step else [each["id"] for each in found["steps"]])
+    chunks: list[LogChunk] = []
+    take = printer.write if output == "table" else chunks.append
+    if follow and not found["finishedAt"]:
+        warn_unless_ticking(client)
+    event: Any
+    ended: Any = found
+    with minding(client, found):
+        if follow:
+            for name, event in client.runs.follow(found["id"], step=step):
+                if name == "log":
+                    take(event)
+                elif name == "step" and event["finishedAt"]:
+                    printer.finish(event["id"])
+                elif name == "end":
+                    ended = event
+        else:
+            for chunk in client.runs.logs(found["id"], step=step):
+                take(chunk)
+    show(chunks, output, lambda _: printer.finish())
+    if output == "table" and ended["status"] != "succeeded":
+        tell_outcome(ended)
+
+
+@click.group()
+def runs() -> None:
+    """List, inspect, wait for, cancel and retry runs. RUN is an id, or a unique start of one.
+
+    \b
+    Example:
+      onbeat runs list --status failed
+    """
+
+
+@runs.command("list")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only runs with this tag. Repeatable.")
+@click.option("--status", type=click.Choice(get_args(RunStatus)), help="Only runs with this status.")
+@click.option("-w", "--workflow", metavar="NAME", shell_complete=workflow_names, help="Only runs of this workflow.")
+@click.option("--schedule", metavar="SCHEDULE", shell_complete=schedule_names, help="Only runs of this schedule.")
+@click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="The most to list.  [default: 100]")
+@output_option
+def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: str, **filters: Any) -> None:
+    """List runs, newest first.
+
+    \b
+    Example:
+      onbeat runs list --schedule nightly --status failed --limit 5
+    """
+    client = connect()
+    if schedule is not None:
+        tags += (f"schedule:{client.schedules.get(schedule)['id']}",)
+    found = client.runs.list(tags=tags, limit=limit + 1, **filters)
+    show_list(
+        found[:limit],
+        output,
+        {
+            "ID": lambda run: run["id"],
+            "STATUS": lambda run: run["status"],
+            "RUNS": lambda run: versioned(run["workflow"], run["version"]) or run["title"],
+            "CREATED": lambda run: relative(run["createdAt"]),
+            "TOOK": took,
+            "TAGS": lambda run: ", ".join(run["tags"]),
+            "ERROR": lambda run: clipped(run["error"], 80),
+        },
+        "No run matches." if tags or any(filters.values()) else "No runs yet. Start one with `onbeat run FILE`.",
+    )
+    if len(found) > limit and output == "table":
+        tell(f"These are the newest {limit:,}. Raise --limit for more.")
+
+
+@runs.command()
+@_run_argument
+@output_option
+def get(run_id: str, output: str) -> None:
+    """Show a run, its steps, and what it is waiting for.
+
+    \b
+    Example:
+      onbeat runs get run-01k5 -o json
+    """
+    client = connect()
+    found = client.runs.get(run_id)
+    show(found, output, _print_run)
+    if not found["finishedAt"] and output == "table":
+        warn_unless_ticking(client)
+
+
+@runs.command()
+@_run_argument
+@click.option("--timeout", metavar="DURATION", help="Give up after this long. The run goes on.")
+@output_option
+def wait(run_id: str, timeout: str | None, output: str) -> None:
+    """Wait for a run to end. The exit status is 0 only if it succeeded.
+
+    \b
+    Example:
+      onbeat runs wait run-01k5 --timeout 10m
+    """
+    seconds = None if timeout is None else parse_duration(timeout) / SECOND
+    client = connect()
+    found = client.runs.get(run_id)
+    if not found["finishedAt"]:
+        warn_unless_ticking(client)
+        with minding(client, found):
+            found = client.runs.wait(found["id"], seconds)
+    if not found["finishedAt"]:
+        warn(f"Gave up waiting after {timeout}.")
+    conclude(found, output)
+
+
+@runs.command()
+@_run_argument
+@output_option
+def cancel(run_id: str, output: str) -> None:
+    """Cancel a run and its children. Steps get TERM, and KILL 5 seconds later.
+
+    \b
+    Example:
+      onbeat runs cancel run-01k5
+    """
+    found = connect().runs.cancel(run_id)
+    show(found, output, lambda _: tell(f"{found['id']} is {found['status'] if found['finishedAt'] else 'stopping'}."))
+
+
+@runs.command()
+@_run_argument
+@output_option
+def retry(run_id: str, output: str) -> None:
+    """Start a new run that reuses the steps that succeeded, and print its id.
+
+    \b
+    Example:
+      onbeat runs retry run-01k5 | xargs onbeat logs -f
+    """
+    client = connect()
+    leave_running(client, client.runs.retry(run_id), output)
+
+
+def _print_run(found: RunDetail) -> None:
+    print_fields(
+        {
+            "Run": found["id"],
+            "Status": found["status"],
+            "Waiting for": found["waitingFor"],
+            "Error": found["error"],
+            "Runs": versioned(found["workflow"], found["version"]) or found["title"],
+            "Schedule": found["scheduleId"],
+            "Scheduled": relative(found["scheduledAt"]),
+            "Parent": found["parentId"],
+            "Created": relative(found["createdAt"]),
+            "Took": took(found),
+            "Tags": ", ".join(found["tags"]),
+            "Input": as_json(found["input"]),
+            "Output": as_json(found["output"]),
+        }
+    )
+    click.echo()
+    print_table(
+        found["steps"],
+        {
+            "STEP": lambda step: joined([step["id"], step["name"] and f"({step['name']})"], " "),
+            "KIND": lambda step: step["kind"],
+            "STATUS": lambda step: step["status"],
+            "ATTEMPTS": lambda step: step["attempts"],
+            "TOOK": took,
+            "CHILD RUN": lambda step: step["childRunId"],
+            "WAITING FOR": lambda step: step["waitingFor"],
+            "ERROR": lambda step: clipped(step["error"]),
+        },
+    )

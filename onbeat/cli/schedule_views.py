@@ -1,0 +1,130 @@
+"""Schedules, their ticks and their coming fires, for people."""
+
+import shlex
+from collections.abc import Callable, Sequence
+
+from onbeat.cli.output import joined, print_fields, print_table
+from onbeat.cli.terminal import say, tell, warn
+from onbeat.cli.wording import body_fields, clipped, counted, file_of, reference, relative, versioned, wall_time
+from onbeat.core.clock import from_iso
+from onbeat.core.durations import format_duration
+from onbeat.sdk.records import Preview, Schedule, Tick
+
+_MOST_WARNINGS = 5
+
+
+def _state(schedule: Schedule) -> str:
+    return "paused" if not schedule["enabled"] else "failing" if schedule["failing"] else "active"
+
+
+def _cadence(schedule: Schedule) -> str:
+    if schedule["interval"]:
+        return f"every {schedule['interval']}"
+    return joined([schedule["cron"], schedule["timezone"]], " ")
+
+
+def _last_tick(schedule: Schedule) -> str:
+    return joined([schedule["lastRunStatus"], relative(schedule["lastRunAt"])], " ")
+
+
+def _next(schedule: Schedule) -> str | None:
+    when = relative(schedule["nextRunAt"]) if schedule["enabled"] else None
+    return f"due {when}" if when and when.endswith("ago") else when
+
+
+LIST_COLUMNS: dict[str, Callable[[Schedule], object]] = {
+    "ID": lambda schedule: schedule["id"],
+    "NAME": lambda schedule: schedule["name"],
+    "RUNS": lambda schedule: (
+        versioned(schedule["target"], schedule["version"]) + " (changed)" * schedule["fileChanged"]
+    ),
+    "CADENCE": _cadence,
+    "STATE": _state,
+    "NEXT": _next,
+    "LAST TICK": _last_tick,
+}
+
+
+def print_schedule(schedule: Schedule, coming: Preview) -> None:
+    zone, next_at = schedule["timezone"], schedule["nextRunAt"]
+    failures = schedule["pauseAfterFailures"]
+    print_fields(
+        {
+            "Schedule": schedule["id"],
+            "Name": schedule["name"],
+            "State": joined([_state(schedule), schedule["pausedReason"] or schedule["failing"]], ": "),
+            "Cadence": _cadence(schedule),
+            "Meaning": coming["description"] if schedule["cron"] else None,
+            "Jitter": schedule["jitter"],
+            "From": schedule["from"] and wall_time(schedule["from"], zone),
+            "Until": schedule["until"] and wall_time(schedule["until"], zone),
+            "Next": f"{_next(schedule)} ({wall_time(next_at, zone)})" if next_at and schedule["enabled"] else None,
+            "Last tick": joined([_last_tick(schedule), schedule["lastRunReason"]], ": "),
+            "Last run": schedule["lastRunId"],
+            **body_fields(schedule),
+            "Owned by": joined(f"handler {name}" for name in schedule["owners"]),
+            "Overlap": f"{schedule['overlapPolicy']} (scope: {schedule['overlapScope']})",
+            "Misfire": f"{schedule['misfirePolicy']} (grace: {format_duration(schedule['misfireGraceMs'])})",
+            "Pauses after": failures and counted(failures, "failure"),
+            "Defined in": schedule["source"],
+            "Created": f"{relative(schedule['createdAt'])} by {schedule['createdBy']}",
+        }
+    )
+
+
+def warn_of_changed_files(schedules: Sequence[Schedule]) -> None:
+    changed = [schedule for schedule in schedules if schedule["fileChanged"]]
+    for schedule in changed[:_MOST_WARNINGS]:
+        update = f"onbeat schedule update {reference(schedule)} {shlex.quote(file_of(schedule))}"
+        warn(f"{schedule['target']} has changed on disk, and the stored copy still runs. To use the new one: {update}")
+    if len(changed) > _MOST_WARNINGS:
+        warn(f"The same goes for {len(changed) - _MOST_WARNINGS:,} more.")
+
+
+def warn_if_paused(schedule: Schedule) -> None:
+    if not schedule["enabled"]:
+        why = f" ({schedule['pausedReason']})" if schedule["pausedReason"] else ""
+        warn(f"This schedule is paused{why}. To resume it: onbeat schedule resume {reference(schedule)}")
+
+
+def tick_columns(zone: str | None) -> dict[str, Callable[[Tick], object]]:
+    return {
+        "DUE": lambda tick: relative(tick["scheduledAt"]),
+        "AT": lambda tick: wall_time(tick["scheduledAt"], zone),
+        "OUTCOME": lambda tick: tick["outcome"],
+        "COUNT": lambda tick: f"{tick['count']:,}" if tick["count"] > 1 else None,
+        "RUN": lambda tick: tick["runId"],
+        "STATUS": lambda tick: tick["runStatus"],
+        "REASON": lambda tick: joined([tick["reason"], clipped(tick["runError"])], "; "),
+    }
+
+
+def print_preview(coming: Preview) -> None:
+    say(coming["description"])
+    if not coming["fires"]:
+        tell("It has no fires to come.")
+        return
+    print_table(
+        _fires(coming),
+        {
+            "FIRES": lambda fire: wall_time(fire[0], coming["timezone"]),
+            "WHEN": lambda fire: fire[1],
+            "CLOCK CHANGE": lambda fire: fire[2],
+        },
+    )
+
+
+def tell_preview(coming: Preview) -> None:
+    tell(coming["description"])
+    for at, when, change in _fires(coming):
+        tell(joined([f"  {wall_time(at, coming['timezone'])}", when, change], "  "))
+
+
+def _fires(coming: Preview) -> list[tuple[str, str | None, str | None]]:
+    """Each fire's time, how far off it is, and what a clock change does to it. Dropped fires are among them."""
+    changes = {change["at"]: f"{change['effect']}: {change['note']}" for change in coming["clockChanges"]}
+    fires = set(coming["fires"])
+    return [
+        (at, relative(at) if at in fires else "never", changes.get(at))
+        for at in sorted(fires | changes.keys(), key=from_iso)
+    ]

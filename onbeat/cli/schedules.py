@@ -1,0 +1,269 @@
+"""`schedule`."""
+
+from typing import Any, get_args
+
+import click
+
+from onbeat.cli import schedule_flags, schedule_views
+from onbeat.cli.backfill import backfill
+from onbeat.cli.bodies import naming
+from onbeat.cli.completion import schedule_names
+from onbeat.cli.connection import connect, warn_unless_ticking
+from onbeat.cli.crontab import import_crontab
+from onbeat.cli.output import output_option, show, show_list
+from onbeat.cli.parameters import given, together
+from onbeat.cli.runs import leave_running
+from onbeat.cli.schedule_flags import check_one_cadence, schedule_argument
+from onbeat.cli.terminal import complain, say, tell, warn, write_verbatim
+from onbeat.cli.wording import counted, reference, relative, stored_text
+from onbeat.sdk.client import Client
+from onbeat.sdk.records import Kind, Schedule
+
+_optional_schedule = click.argument("which", metavar="[SCHEDULE]", required=False, shell_complete=schedule_names)
+_one_or_tagged = together(
+    _optional_schedule, click.option("--tag", metavar="TAG", help="Every schedule with this tag."), output_option
+)
+
+
+@click.group(commands=[backfill, import_crontab])
+def schedule() -> None:
+    """Run something on an interval or a cron expression. SCHEDULE is a name, an id, or a unique start of an id.
+
+    \b
+    Examples:
+      onbeat schedule create backup.sh --name nightly --cron '0 2 * * *' --tz Europe/Berlin
+      onbeat schedule history nightly
+    """
+
+
+@schedule.command()
+@schedule_flags.schedule_options
+@output_option
+def create(output: str, **flags: Any) -> None:
+    """Create a schedule, and print its id.
+
+    It runs a script or pipeline FILE, a stored workflow or one node. A file is stored as it is now.
+
+    \b
+    Examples:
+      onbeat schedule create backup.sh --name nightly --cron '0 2 * * *' --tz Europe/Berlin
+      onbeat schedule create -w sync --every 15m --input '{"shop": "eu"}' --overlap buffer-one
+      onbeat schedule create --node http --config '{"url": "https://shop.example/health"}' --every 1m
+    """
+    check_one_cadence(flags, required=True)
+    client = connect()
+    with naming(flags["file"]):
+        created = client.schedules.create(**schedule_flags.new_schedule(flags, is_remote=client.is_remote))
+    show(created, output, lambda _: say(created["id"]))
+    _tell_what_comes(client, created)
+
+
+@schedule.command()
+@schedule_argument
+@schedule_flags.schedule_options
+@schedule_flags.clear_option
+@output_option
+def update(which: str, clear: tuple[str, ...], output: str, **flags: Any) -> None:
+    """Change a schedule. What is not mentioned stays.
+
+    --tag and --input replace what was there, and --env adds to it. With - as FILE, the new text comes from stdin,
+    and keeps the stored file's name and folder.
+
+    \b
+    Examples:
+      onbeat schedule update nightly backup.sh
+      onbeat schedule update nightly --cron '30 3 * * *' --clear jitter
+    """
+    check_one_cadence(flags, required=False)
+    if not clear and not given(flags):
+        raise click.UsageError("Say what to change, such as a FILE, --every 10m or --clear jitter.")
+    client = connect()
+    stored = client.schedules.get(which)
+    edit = schedule_flags.schedule_edit(flags, clear, stored, is_remote=client.is_remote)
+    with naming(flags["file"]):
+        updated = client.schedules.update(stored["id"], **edit)
+    show(updated, output, lambda _: tell(f"Updated {reference(updated)}."))
+    if stored["folder"] and updated["folder"] not in (None, stored["folder"]):
+        warn(f"Its folder is now {updated['folder']}, and no longer {stored['folder']}.")
+    _tell_what_comes(client, updated)
+
+
+@schedule.command("list")
+@click.option("--tag", metavar="TAG", help="Only schedules with this tag.")
+@click.option("--kind", metavar="KIND", type=click.Choice(get_args(Kind)), help="Only this kind of body.")
+@click.option("--active/--paused", "enabled", default=None, help="Only active schedules, or only paused ones.")
+@click.option("--search", metavar="TEXT", help="Only those with this in their id, name, target or a tag.")
+@click.option("--limit", metavar="N", type=click.IntRange(1), help="The most to list.  [default: all]")
+@output_option
+def list_schedules(output: str, **filters: Any) -> None:
+    """List schedules, newest first.
+
+    \b
+    Example:
+      onbeat schedule list --tag crontab --paused
+    """
+    client = connect()
+    found = client.schedules.list(**filters)
+    none_yet = "No schedules yet. Make one with `onbeat schedule create FILE --every 5m`."
+    show_list(found, output, schedule_views.LIST_COLUMNS, "No schedule matches." if given(filters) else none_yet)
+    if found and output == "table":
+        schedule_views.warn_of_changed_files(found)
+        warn_unless_ticking(client, about_schedules=True)
+
+
+@schedule.command()
+@schedule_argument
+@click.option("--body", is_flag=True, help="Print only the stored file, or a node's config.")
+@output_option
+def get(which: str, body: bool, output: str) -> None:
+    """Show a schedule.
+
+    \b
+    Examples:
+      onbeat schedule get nightly
+      onbeat schedule get nightly --body > backup.sh
+    """
+    client = connect()
+    found = client.schedules.get(which)
+    if body:
+        write_verbatim(stored_text(found))
+        return
+    show(found, output, lambda _: schedule_views.print_schedule(found, client.schedules.preview(found["id"], n=1)))
+    if output == "table":
+        schedule_views.warn_of_changed_files([found])
+        warn_unless_ticking(client, about_schedules=True)
+
+
+@schedule.command()
+@schedule_argument
+@click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="The most to list.  [default: 100]")
+@output_option
+def history(which: str, limit: int, output: str) -> None:
+    """Show what became of each deadline, and why.
+
+    The newest is first. A stretch of missed deadlines is one row, with a count.
+
+    \b
+    Example:
+      onbeat schedule history nightly --limit 7
+    """
+    client = connect()
+    found = client.schedules.get(which)
+    ticks = client.schedules.history(found["id"], limit=limit)
+    due = f" The first is due {relative(found['nextRunAt'])}." if found["enabled"] and found["nextRunAt"] else ""
+    show_list(ticks, output, schedule_views.tick_columns(found["timezone"]), f"No deadline has been decided yet.{due}")
+    # Last, where the eye is after a long table: these explain the deadlines that have no row.
+    schedule_views.warn_if_paused(found)
+    warn_unless_ticking(client, about_schedules=True)
+
+
+@schedule.command()
+@_optional_schedule
+@schedule_flags.cadence_options
+@click.option("-n", "n", metavar="N", type=int, help="How many fires.  [default: 5]")
+@click.option("--after", metavar="TIME", help="Start after this time.  [default: now]")
+@output_option
+def preview(which: str | None, n: int | None, after: str | None, output: str, **cadence: Any) -> None:
+    """Show the next fires of a schedule or a cadence.
+
+    Fires that a clock change moves, drops or repeats are marked.
+
+    \b
+    Examples:
+      onbeat schedule preview nightly -n 10
+      onbeat schedule preview --cron '30 2 * * *' --tz Europe/Berlin --after 2030-03-29
+    """
+    if which is None:
+        check_one_cadence(cadence, required=True)
+    elif given(cadence):
+        raise click.UsageError("Give a SCHEDULE or a cadence, not both.")
+    coming = connect().schedules.preview(which, **given({**cadence, "n": n, "after": after}))
+    show(coming, output, schedule_views.print_preview)
+
+
+@schedule.command("run")
+@schedule_argument
+@click.option("--alongside", is_flag=True, help="Start it even if runs of the schedule are in progress.")
+@output_option
+def run_now(which: str, alongside: bool, output: str) -> None:
+    """Start one run now, and print its id.
+
+    This works while the schedule is paused, and does not move its next deadline.
+
+    \b
+    Example:
+      onbeat schedule run nightly | xargs onbeat logs -f
+    """
+    client = connect()
+    leave_running(client, client.schedules.run(which, alongside=alongside), output)
+
+
+@schedule.command()
+@click.option("--reason", metavar="TEXT", help="Why, for whoever finds it paused.")
+@_one_or_tagged
+def pause(which: str | None, tag: str | None, reason: str | None, output: str) -> None:
+    """Stop a schedule from firing.
+
+    Runs in progress go on.
+
+    \b
+    Example:
+      onbeat schedule pause nightly --reason 'moving the warehouse'
+    """
+    _check_one_or_tagged(which, tag)
+    paused = connect().schedules.pause(which, tag=tag, reason=reason)
+    show(paused, output, lambda _: tell(f"Paused {_named(paused)}."))
+
+
+@schedule.command()
+@_one_or_tagged
+def resume(which: str | None, tag: str | None, output: str) -> None:
+    """Go on from the next future deadline.
+
+    Nothing fires for the time that it was paused.
+
+    \b
+    Example:
+      onbeat schedule resume --tag crontab
+    """
+    _check_one_or_tagged(which, tag)
+    client = connect()
+    chosen = client.schedules.resume(which, tag=tag)
+    resumed = [each for each in chosen if each["enabled"]]
+    when = f" It next fires {relative(resumed[0]['nextRunAt'])}." if len(resumed) == 1 else ""
+    show(chosen, output, lambda _: tell(f"Resumed {_named(resumed)}.{when}"))
+    warn_unless_ticking(client, about_schedules=True)
+    for each in chosen:
+        if not each["enabled"]:
+            complain(each["pausedReason"] or f"{reference(each)} is still paused")
+    click.get_current_context().exit(0 if len(resumed) == len(chosen) else 1)
+
+
+@schedule.command()
+@schedule_argument
+def delete(which: str) -> None:
+    """Delete a schedule. Its runs are kept.
+
+    \b
+    Example:
+      onbeat schedule delete nightly
+    """
+    client = connect()
+    found = client.schedules.get(which)
+    client.schedules.delete(found["id"])
+    tell(f"Deleted {reference(found)}. Its runs are kept: onbeat runs list --tag schedule:{found['id']}")
+
+
+def _tell_what_comes(client: Client, changed: Schedule) -> None:
+    schedule_views.tell_preview(client.schedules.preview(changed["id"], n=3))
+    schedule_views.warn_if_paused(changed)
+    warn_unless_ticking(client, about_schedules=True)
+
+
+def _check_one_or_tagged(which: str | None, tag: str | None) -> None:
+    if (which is None) == (tag is None):
+        raise click.UsageError("Give either a SCHEDULE or --tag.")
+
+
+def _named(schedules: list[Schedule]) -> str:
+    return reference(schedules[0]) if len(schedules) == 1 else counted(len(schedules), "schedule")
