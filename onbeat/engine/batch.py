@@ -21,7 +21,6 @@ from onbeat.engine.submission import Submission, make_launch
 from onbeat.engine.wakeups import Wakeups
 from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
 from onbeat.storage.transaction import Tx, is_database_error
-from onbeat.workflows.inputs import check_input
 from onbeat.workflows.versions import Workflows, split_reference
 
 log = logging.getLogger("onbeat")
@@ -37,7 +36,6 @@ class Batch:
         self.progress = Progress(tx, self.store, vault)
         self.gates = Gates(tx, vault.masker)
         self.wakeups = tx.remembered(Wakeups)
-        self.ended: list[Run] = []
         self._hooks = hooks
         self._workflows = workflows
         self._admitted: list[Run] = []
@@ -74,16 +72,19 @@ class Batch:
             self.cancel(victim, f"replaced by {run.id} in concurrency group {run.group_name!r}")
         return run
 
-    def cancel(self, run_id: str, reason: str, *, cleanup_too: bool = False) -> None:
-        if run := self.store.get(run_id):
-            self.stop(run, Stop("cancelled", reason), cleanup_too=cleanup_too)
+    def cancel(self, run_id: str, reason: str) -> None:
+        self._stop_by_id(run_id, Stop("cancelled", reason))
 
-    def stop(self, run: Run, stop: Stop, *, cleanup_too: bool = False) -> None:
-        if run.finished_at is not None or (run.context.stop and not cleanup_too):
+    def _stop_by_id(self, run_id: str, stop: Stop) -> None:
+        if run := self.store.get(run_id):
+            self.stop(run, stop)
+
+    def stop(self, run: Run, stop: Stop) -> None:
+        if run.finished_at is not None or (run.context.stop and not stop.cleanup_too):
             return
         if run.place == HOLDING:
             self.gates.place(run, LEAVING)
-        self.guarded(run, lambda: self.progress.stop(run, stop, cleanup_too=cleanup_too))
+        self.guarded(run, self.progress.stop, run, stop)
         self.wakeups.stops_pending = True
 
     def end_throttling(self, run: Run) -> None:
@@ -97,21 +98,25 @@ class Batch:
 
     def answer(self, run: Run, state: StepState, answer: Answer) -> None:
         """Record what a node answered for the attempt that `state` is executing."""
+        self.guarded(run, self._apply, run, state, answer)
+
+    def _apply(self, run: Run, state: StepState, answer: Answer) -> None:
+        output = None
         try:
-            if isinstance(answer, Succeeded):
-                self.progress.succeed(run, state, self._stored(answer.output))
-            elif isinstance(answer, Failed):
-                self.progress.fail(run, state, answer, self._stored(answer.output))
+            if isinstance(answer, Succeeded | Failed):
+                output = self._stored(answer.output)
             elif state.stopping:
-                self.progress.fail(run, state, Failed("stopped"))
-            elif isinstance(answer, Wait):
-                self.progress.sleep(run, state, answer)
-            else:
+                answer = Failed("stopped")
+            elif isinstance(answer, RunChild):
                 self.progress.await_child(run, state, self._start_child(run, state, answer).id)
         except OnbeatError as error:
-            self.guarded(run, self.progress.fail, run, state, Failed(error.message))
-        except Exception as error:
-            self._abort(run, error)
+            answer = Failed(error.message)
+        if isinstance(answer, Succeeded):
+            self.progress.succeed(run, state, output)
+        elif isinstance(answer, Failed):
+            self.progress.fail(run, state, answer, output)
+        elif isinstance(answer, Wait):
+            self.progress.sleep(run, state, answer)
 
     def guarded(self, run: Run, action: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -124,7 +129,7 @@ class Batch:
         progress = self.progress
         while progress.ended or progress.children_to_stop or self._open_groups or self._admitted:
             while progress.children_to_stop:
-                self.cancel(*progress.children_to_stop.pop())
+                self._stop_by_id(*progress.children_to_stop.pop())
             ended, progress.ended = progress.ended, []
             if ended:
                 self._after_ending(ended)
@@ -151,7 +156,6 @@ class Batch:
         self._admitted.append(run)
 
     def _after_ending(self, ended: list[Run]) -> None:
-        self.ended += ended
         parents = self.store.load(run.parent_id for run in ended if run.parent_id)
         for run in ended:
             if run.group_name:
@@ -170,8 +174,7 @@ class Batch:
         if len(lineage) > MAX_CHILD_DEPTH:
             raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
         program = self._workflows.resolve(self.tx, *split_reference(request.name))
-        document = checked_json(check_input(program.graph.input_schema, request.input), "the child's input")
-        launch = make_launch(program, document, parent.context.requires)
+        launch = make_launch(program, checked_json(request.input, "the child's input"), parent.context.requires)
         context = replace(
             launch.context, lineage=lineage, parent_step=(state.step, state.item), quiet=parent.context.quiet
         )

@@ -55,6 +55,11 @@ def _compiled(_tx: Tx) -> dict[bytes, str]:
     return {}
 
 
+def precompiled(_tx: Tx) -> dict[tuple[str, str, str | None], Graph | Invalid]:
+    """Pipelines that the caller compiled before it took the writer's turn, by text, file name and folder."""
+    return {}
+
+
 def _launches(_tx: Tx) -> dict[Any, Launch]:
     return {}
 
@@ -91,7 +96,8 @@ class Bodies:
                 f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
                 f"and then use `-w {name}` here"
             )
-        if schema := _input_schema(tx, body, graph):
+        is_checked_at_launch = one_off and body.kind != "signal"
+        if not is_checked_at_launch and (schema := _input_schema(tx, body, graph)):
             check_input(schema, request.get("input") or {})
         return body
 
@@ -141,8 +147,10 @@ class Bodies:
                 graph = node_graph(target, config, folder, options, known_kinds(tx), literal=literal)
             elif kind == "script":
                 graph = script_graph(text, target, folder, options)
+            elif isinstance(ready := tx.local(precompiled).get((text, target, folder)), Invalid):
+                raise ready
             else:
-                graph = load_workflow(text, target, folder, known_kinds(tx), self._workflows.file_keys)
+                graph = ready or load_workflow(text, target, folder, known_kinds(tx), self._workflows.file_keys)
             compiled[key] = store_graph(tx, graph)
         return Body(kind, target, None, compiled[key], folder, config, options, literal, **common)
 

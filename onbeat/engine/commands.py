@@ -65,7 +65,7 @@ def cancel_run(batch: Batch, run: Run, author: str) -> None:
         if run.status == "cancelled":
             return
         raise Conflict(f"{run.id} has already {run.status}, so there is nothing to cancel")
-    batch.stop(run, Stop("cancelled", f"cancelled by {author}"), cleanup_too=run.context.stop is not None)
+    batch.stop(run, Stop("cancelled", f"cancelled by {author}", cleanup_too=run.context.stop is not None))
     batch.settle()
 
 
@@ -89,9 +89,12 @@ def retry_run(batch: Batch, old: Run) -> Run:
 
 
 def _reusable(batch: Batch, old: Run) -> tuple[StepState, ...]:
-    """The steps that succeeded with all that led up to them, and the items that succeeded after those."""
+    """The steps and items that succeeded, with all that led up to them."""
     graph = old.graph
     kept = {step for step, state in old.steps.items() if state.status == "succeeded" and not graph.by_id[step].cleanup}
+    for step_id, fanout in (old.fanouts or {}).items():
+        if not graph.by_id[step_id].cleanup and any(item.status == "succeeded" for item in fanout.states.values()):
+            kept.update(graph.by_id[step_id].needs)
     frontier = list(kept)
     while frontier:
         needs = set(graph.by_id[frontier.pop()].needs) - kept
@@ -103,7 +106,7 @@ def _reusable(batch: Batch, old: Run) -> tuple[StepState, ...]:
         items = list(old.fanout(step_id).states.values()) if step.for_each is not None else []
         if step_id not in kept:
             items = [item for item in items if item.status == "succeeded"]
-            if not items or step.cleanup or not kept.issuperset(step.needs):
+            if not items or step.cleanup:
                 continue
             whole = StepState(
                 old.id, step_id, status="running", attempts=1, started_at=batch.tx.now, output=whole.output

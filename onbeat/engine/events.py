@@ -5,7 +5,7 @@ from typing import Any
 from onbeat.core.clock import to_iso
 from onbeat.engine.handlers import Event
 from onbeat.engine.logs import log_tail
-from onbeat.engine.progress import first_failure
+from onbeat.engine.outcome import first_failure
 from onbeat.engine.secrets import shown
 from onbeat.engine.state import Run
 from onbeat.storage.settings import get_setting

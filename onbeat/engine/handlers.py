@@ -115,5 +115,5 @@ def _failed_run(batch: Batch, handler: Handler, tags: tuple[str, ...], reason: s
     launch = Launch(program, handler.body.target, "{}", None, Context(quiet=True))
     (run,) = batch.submit([Submission(launch, "handler", tags=tags)])
     assert isinstance(run, Run)
-    batch.stop(run, Stop("failed", batch.vault.masker.mask(reason)))
+    batch.stop(run, Stop("failed", reason))
     return run

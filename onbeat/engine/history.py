@@ -130,9 +130,11 @@ def _step_wait(state: StepState, missing: set[str]) -> str | None:
         return None
     if state.stopping:
         return "its work to stop"
+    if state.owner:
+        return None
     if state.lane:
         return _capability_wait({state.lane}) if state.lane in missing else "a free slot"
-    if state.child_id and not state.owner:
+    if state.awaited_child:
         return f"child run {state.child_id}"
     if state.wake_at:
         awaited = "its next attempt" if state.status == "queued" else "the end of its sleep"

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.executor import Inbox, Task
 from onbeat.engine.logs import Attempt, LogBuffer
 from onbeat.engine.scratch import Scratch
+from onbeat.engine.terms import timed_out
 from onbeat.engine.variables import with_secrets
 from onbeat.nodes.kinds import BUILTIN_KINDS, check_config
 from onbeat.nodes.protocol import Answer, Call, Failed
@@ -85,7 +85,7 @@ class LocalCall:
         if step.kind not in _NEED_NO_FOLDER:
             self._locate(graph.folder, cwd)
         if self.timeout_ms:
-            reason = f"timed out after {format_duration(self.timeout_ms)}"
+            reason = timed_out(self.timeout_ms)
             self._timer = asyncio.get_running_loop().call_later(self.timeout_ms / 1000, self.stop, reason, False)
 
     def _locate(self, folder: str | None, cwd: str | None) -> None:
@@ -98,10 +98,10 @@ class LocalCall:
         if self.python and os.sep in self.python:
             self.python = os.path.join(folder or "", os.path.expanduser(self.python))
 
-    def log(self, text: str) -> None:
+    def log(self, text: str, stream: int = 0) -> None:
         if self._buffer is None:
             self._buffer = LogBuffer(self._task.attempt, self._task.vault.masker)
-        self._buffer.write(text)
+        self._buffer.write(text, stream)
         self._executor.inbox.logged(self._buffer)
 
     def stop(self, reason: str, kill: bool) -> None:
@@ -124,7 +124,7 @@ class LocalCall:
             answer = Failed(self._stopped_for, getattr(answer, "output", None))
         elif isinstance(answer, Failed):
             # By the secrets it was given, which may have changed since.
-            answer.error = task.vault.masker.mask(answer.error)
+            answer.error = task.vault.masker.mask_error(answer.error)
         executor.inbox.answer(task.attempt, answer)
 
     def run_dir(self) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, select
 
 from onbeat.core.clock import to_iso
-from onbeat.engine.masking import Masker
+from onbeat.engine.masking import Masker, storable
 from onbeat.engine.state import WHOLE
 from onbeat.sdk.records import LogChunk
 from onbeat.storage.bulk import Insert
@@ -42,19 +42,20 @@ class LogBuffer:
     def __init__(self, attempt: Attempt, masker: Masker) -> None:
         self._attempt = attempt
         self._masker = masker
-        self._held_back = ""
+        self._held_back: dict[int, str] = {}  # by stream, as another may write in the middle of a secret
         self._head: list[tuple[int, str]] = []
         self._tail: deque[tuple[int, str]] = deque()
         self._length = 0
         self._trimmed_before = HEAD
 
-    def write(self, text: str) -> None:
-        safe, self._held_back = self._masker.mask_stream(self._held_back + text)
+    def write(self, text: str, stream: int = 0) -> None:
+        safe, self._held_back[stream] = self._masker.mask_stream(self._held_back.get(stream, "") + text)
         self._append(safe)
 
     def close(self) -> None:
-        self._append(self._masker.mask(self._held_back))
-        self._held_back = ""
+        for text in self._held_back.values():
+            self._append(self._masker.mask(text))
+        self._held_back = {}
 
     def _append(self, text: str) -> None:
         for offset in range(0, len(text), _CHUNK):
@@ -78,10 +79,18 @@ def _joined(pieces: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     first = 0
     for last, (start, text) in enumerate(pieces, 1):
         if last == len(pieces) or start + len(text) - pieces[first][0] >= _CHUNK:
-            joined = "".join(text for _, text in pieces[first:last])
-            # No database takes every character: PostgreSQL refuses NUL, and all refuse lone surrogates.
-            yield pieces[first][0], joined.replace("\0", "\ufffd").encode(errors="replace").decode()
+            yield pieces[first][0], storable("".join(text for _, text in pieces[first:last]))
             first = last
+
+
+def not_yet_stored(tx: Tx, written: list[Written]) -> list[Written]:
+    """For use after a commit that seemed to fail, and may have gone through."""
+
+    def is_stored(log: Written) -> bool:
+        last = select(logs.c.serial).where(log.attempt.owns_chunk(), logs.c.start == log.chunks[-1][0])
+        return tx.first(last) is not None
+
+    return [log for log in written if log.chunks and not is_stored(log)]
 
 
 def store_logs(tx: Tx, written: list[Written]) -> None:
@@ -115,20 +124,17 @@ class LogReader:
             dropped = row.start - self._end_before(tx, attempt, row.start)
             self._ends[attempt] = row.start + len(row.text)
             self._after = row.serial
-            if dropped >= 0:  # else it was written twice, because a commit's answer was lost
-                marker = f"\n[… {dropped:,} characters of log dropped …]\n" if dropped else ""
-                item = None if row.item == WHOLE else row.item
-                at, text = to_iso(row.written_at), marker + row.text
-                chunks.append(
-                    LogChunk(
-                        cursor=str(row.serial),
-                        step=row.step,
-                        item=item,
-                        attempt=row.attempt,
-                        at=at,
-                        text=text,
-                    )
+            marker = f"\n[… {dropped:,} characters of log dropped …]\n" if dropped > 0 else ""
+            chunks.append(
+                LogChunk(
+                    cursor=str(row.serial),
+                    step=row.step,
+                    item=None if row.item == WHOLE else row.item,
+                    attempt=row.attempt,
+                    at=to_iso(row.written_at),
+                    text=marker + row.text,
                 )
+            )
         return chunks
 
     def _end_before(self, tx: Tx, attempt: Attempt, start: int) -> int:

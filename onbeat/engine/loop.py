@@ -11,6 +11,7 @@ from onbeat.core.errors import Unavailable
 from onbeat.engine.continuity import Continuity
 from onbeat.engine.engine import Engine
 from onbeat.engine.leases import LEASE_MS, RENEW_EVERY_MS, Instance, retire, take_expired_leases
+from onbeat.engine.state import Run
 from onbeat.engine.timers import fire_timers
 from onbeat.engine.wakeups import NEVER
 from onbeat.engine.worker import Shift, Worker
@@ -45,6 +46,7 @@ class Loop:
         self._woken = asyncio.Event()
         self._renew_at = self._passed_at = self._clock.monotonic()
         self._stopping = False
+        engine.hooks.on_ended.append(self._note_ended)
 
     def wake(self) -> None:
         self._woken.set()
@@ -108,6 +110,11 @@ class Loop:
 
         tx.before_commit.append(plan)
         tx.after_commit.append(self._passed)
+
+    def _note_ended(self, tx: Tx, runs: list[Run]) -> None:
+        """Runs also end outside a pass, as when one is cancelled in its sleep."""
+        if worker := self.worker:
+            tx.after_commit.append(lambda: worker.ended.extend([run.id for run in runs]))
 
     def _passed(self) -> None:
         self.continuity.jump = 0

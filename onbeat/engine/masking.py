@@ -5,6 +5,7 @@ import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -12,6 +13,13 @@ from onbeat.core.values import to_json
 
 MASK = "********"
 _TELLING_PART = 8  # a line or field of a secret that is at least this long is hidden by itself too
+_TELLING_END = 16  # in an error, so is a start or an end of one that is at least this long
+_LONGEST_ERROR = 4_000
+
+
+def storable(text: str) -> str:
+    """No database takes every character: PostgreSQL refuses NUL, and all refuse lone surrogates."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
 class Masker:
@@ -23,6 +31,15 @@ class Masker:
 
     def mask(self, text: str) -> str:
         return self._in_text.sub(MASK, text) if self._in_text else text
+
+    def mask_error(self, error: str) -> str:
+        """An error as it is stored. Whoever worded it may have shortened a secret that it quotes."""
+        error = self.mask(error)[:_LONGEST_ERROR]
+        for spelling in self._spellings:
+            if len(spelling) > _TELLING_END:
+                error = _mask_starts(error, spelling)
+                error = _mask_starts(error[::-1], spelling[::-1])[::-1]
+        return storable(error)
 
     def occurs_in_json(self, document: str) -> bool:
         return bool(self._in_json and self._in_json.search(document))
@@ -46,6 +63,14 @@ class Masker:
             if match.start() < cut < match.end():
                 cut = match.start()
         return self.mask(text[:cut]), text[cut:]
+
+
+def _mask_starts(text: str, spelling: str) -> str:
+    end = 0
+    while (start := text.find(spelling[:_TELLING_END], end)) != -1:
+        length = sum(takewhile(bool, map(str.__eq__, text[start:], spelling)))
+        text, end = text[:start] + MASK + text[start + length :], start + len(MASK)
+    return text
 
 
 def _partial_start(text: str, spelling: str) -> int:

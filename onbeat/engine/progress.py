@@ -8,24 +8,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid, OnbeatError
-from onbeat.core.limits import MAX_BYTES, MAX_STEPS
-from onbeat.core.values import checked_json, to_json
+from onbeat.core.limits import MAX_STEPS
+from onbeat.core.values import checked_json
+from onbeat.engine import terms
+from onbeat.engine.outcome import run_output, verdict
 from onbeat.engine.secrets import Vault
-from onbeat.engine.signals import CAPABILITY_PREFIX, known_signals
-from onbeat.engine.state import DEFAULT_CAPABILITY, WHOLE, Run, StepState, Stop
+from onbeat.engine.state import WHOLE, Run, StepState, Stop
 from onbeat.engine.store import RunStore
-from onbeat.engine.variables import Variables, stored_outputs
-from onbeat.nodes.protocol import CUT_OFF, Failed, Wait
+from onbeat.engine.variables import Variables
+from onbeat.nodes.protocol import Failed, Wait
 from onbeat.sdk.records import RunStatus, StepStatus
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.expressions import holds, render
-from onbeat.workflows.graph import Retries, Step
-
-DEFAULT_MAX_PARALLEL = 64
-_LONGEST_ERROR = 4_000
-_LARGEST_GATHERED_OUTPUT = 4 * MAX_BYTES
+from onbeat.workflows.graph import Step
 
 
 class Progress:
@@ -33,13 +29,14 @@ class Progress:
         self._tx = tx
         self._store = store
         self._vault = vault
+        self._readable = vault.masker.mask_error
         self._now = tx.now
         self._settled: deque[tuple[Run, StepState]] = deque()
         self.variables = Variables(store, vault)
         # What the caller has to follow up:
         self.ready: list[StepState] = []
         self.ended: list[Run] = []
-        self.children_to_stop: list[tuple[str, str]] = []
+        self.children_to_stop: list[tuple[str, Stop]] = []
 
     def open(self, run: Run) -> None:
         """Admission has let the run in. It may already have steps, taken over from a run that it retries."""
@@ -60,8 +57,7 @@ class Progress:
         self._propagate()
 
     def fail(self, run: Run, state: StepState, failure: Failed, output: str | None = None) -> None:
-        step = run.graph.by_id[state.step]
-        retries = step.retries or self._signal_retries(step)
+        retries = terms.retries_of(self._tx, run.graph.by_id[state.step])
         state.error = self._readable(failure.error)
         if state.stopping and run.context.stop:
             state.output = output
@@ -76,47 +72,54 @@ class Progress:
 
     def sleep(self, run: Run, state: StepState, wait: Wait) -> None:
         until = self._now + (wait.duration_ms or 0) if wait.until is None else wait.until
-        timeout = run.graph.by_id[state.step].timeout_ms
+        timeout = terms.timeout_of(self._tx, run, run.graph.by_id[state.step])
         state.error = None
         if timeout and self._now + timeout < until:
-            until, state.error = self._now + timeout, f"timed out after {format_duration(timeout)}"
+            until, state.error = self._now + timeout, terms.timed_out(timeout)
         self._park(state, "running", until)
 
     def await_child(self, run: Run, state: StepState, child_id: str) -> None:
-        timeout = run.graph.by_id[state.step].timeout_ms
+        timeout = terms.timeout_of(self._tx, run, run.graph.by_id[state.step])
         self._park(state, "running", timeout and self._now + timeout)
         state.child_id, state.error = child_id, None
 
     def wake(self, run: Run, state: StepState) -> None:
-        """The step's timer is due: a retry, the end of a sleep, or the timeout of a child."""
+        """The step's timer is due: a retry, the end of a sleep, or a timeout."""
         step = run.graph.by_id[state.step]
         self._store.touch_step(state)
         state.wake_at = None
         if state.status == "queued":
             self.make_ready(run, step, state)
+        elif state.owner:
+            state.stopping = True
         elif state.child_id:
-            state.error = f"timed out after {format_duration(step.timeout_ms or 0)}"
-            self.children_to_stop.append((state.child_id, f"its parent's step {state.error}"))
+            state.error = terms.timed_out(terms.timeout_of(self._tx, run, step))
+            self.children_to_stop.append((state.child_id, Stop("cancelled", f"its parent's step {state.error}")))
         elif state.error:
             self.fail(run, state, Failed(state.error))
         else:
             self.succeed(run, state, None)
 
-    def stop(self, run: Run, stop: Stop, *, cleanup_too: bool = False) -> None:
+    def stop(self, run: Run, stop: Stop) -> None:
         """The run ends once its processes and children have, and its clean-up steps have run."""
-        stop = run.context.stop or stop
+        first = run.context.stop or stop
+        stop = Stop(first.status, self._readable(first.reason), stop.cleanup_too)
         run.context, run.wake_at = replace(run.context, stop=stop), None
         self._store.touch(run)
         never_began = run.started_at is None
         for state in run.unfinished_states():
             step = run.graph.by_id[state.step]
-            if state.finished_at is not None or (step.cleanup and not (cleanup_too or never_began)):
+            is_work = step.for_each is None or state.item != WHOLE
+            if step.cleanup and not (stop.cleanup_too or never_began):
+                if is_work and state.status == "running" and not terms.own_timeout(self._tx, step):
+                    self._limit_cleanup(state)
                 continue
             self._store.touch_step(state)
             state.stopping = True
-            if state.child_id and state.status == "running" and not state.owner:
-                self.children_to_stop.append((state.child_id, f"its parent stopped: {stop.reason}"))
-            elif not state.owner and (step.for_each is None or state.item != WHOLE):
+            if state.awaited_child:
+                reason = f"its parent stopped: {stop.reason}"
+                self.children_to_stop.append((state.awaited_child, Stop("cancelled", reason, stop.cleanup_too)))
+            elif is_work and not state.owner:
                 self._finish_stopped(run, state, stop)
         if never_began:
             for state in run.unfinished_states():
@@ -129,17 +132,16 @@ class Progress:
         """A fault of onbeat's own ends this run, rather than the transaction that all runs share."""
         reason = self._readable(f"internal error: {error!r}")
         for state in run.unfinished_states():
+            if state.awaited_child:
+                self.children_to_stop.append((state.awaited_child, Stop("cancelled", f"its parent stopped: {reason}")))
             self._park(state, "failed", None)
             state.error, state.finished_at = reason, self._now
         self._settled.clear()
         self.end(run, "failed", reason)
 
     def make_ready(self, run: Run, step: Step, state: StepState) -> None:
-        capability = run.context.requires or run.graph.requires or DEFAULT_CAPABILITY
-        if step.requires:
-            is_signal = step.requires.startswith(CAPABILITY_PREFIX)
-            capability = f"{capability} {step.requires}" if is_signal else step.requires
-        state.status, state.lane, state.owner, state.child_id = "queued", capability, None, None
+        state.status, state.lane = "queued", terms.lane_of(run, step)
+        state.owner = state.child_id = state.wake_at = None
         self.ready.append(state)
 
     def end(self, run: Run, status: RunStatus, error: str | None) -> None:
@@ -148,12 +150,21 @@ class Progress:
             self._store.touch(run)
             self.ended.append(run)
 
+    def _limit_cleanup(self, state: StepState) -> None:
+        """It began with no timeout, before its run was stopped."""
+        deadline = self._now + terms.CLEANUP_TIMEOUT_MS
+        if state.wake_at is None or state.wake_at > deadline:
+            state.wake_at = deadline
+            if not (state.owner or state.awaited_child):
+                state.error = terms.timed_out(terms.CLEANUP_TIMEOUT_MS)  # what its sleep now ends with
+            self._store.touch_step(state)
+
     def _reach(self, run: Run, step: Step) -> None:
         """All that the step needs has ended: skip it, queue it, or fan it out."""
         tainted = any(run.steps[need].tainted for need in step.needs)
         stop = run.context.stop
         state = self._store.add_step(run, StepState(run.id, step.id, tainted=tainted))
-        if (tainted or stop) and not step.cleanup:
+        if (stop and stop.cleanup_too) or ((tainted or stop) and not step.cleanup):
             self._finish(run, state, "skipped")
         elif step.condition is None and step.for_each is None:
             self.make_ready(run, step, state)
@@ -179,14 +190,17 @@ class Progress:
 
     def _launch_items(self, run: Run, step: Step) -> None:
         whole, fanout = run.steps[step.id], run.fanout(step.id)
+        if whole.finished_at is not None:
+            return
         total = len(self.variables.items(run, step))
-        window = 0 if whole.stopping else step.max_parallel or DEFAULT_MAX_PARALLEL
+        window = 0 if whole.stopping else step.max_parallel or terms.DEFAULT_MAX_PARALLEL
         while fanout.active < window and fanout.next_item < total:
             if fanout.next_item not in fanout.states:
                 self.make_ready(run, step, self._store.add_step(run, StepState(run.id, step.id, fanout.next_item)))
             fanout.next_item += 1
-        if fanout.active or whole.finished_at is not None:
+        if fanout.active:
             return
+        fanout.values = fanout.reads = None
         failures = sorted((item.item, item.error) for item in fanout.states.values() if item.status == "failed")
         if whole.stopping and run.context.stop:
             self._finish_stopped(run, whole, run.context.stop)
@@ -229,52 +243,12 @@ class Progress:
                 self._conclude(run)
 
     def _conclude(self, run: Run) -> None:
-        status: RunStatus = "succeeded"
-        error = None
-        if stop := run.context.stop:
-            status, error = stop.status, stop.reason
-        elif failed := first_failure(run):
-            status = "failed"
-            error = failed.error if len(run.graph.steps) == 1 else f"step {failed.step}: {failed.error}"
+        status, error = verdict(run)
         try:
-            run.output = self._output(run, status)
+            run.output = run_output(run, status, self._store, self.variables, self._vault)
         except OnbeatError as fault:
             status, error = "failed", self._readable(f"output: {fault.message}")
         self.end(run, status, error)
-
-    def _output(self, run: Run, status: RunStatus) -> str | None:
-        if run.graph.output is not None:
-            if status != "succeeded":
-                return None
-            value = render(run.graph.output, self.variables.of_ended_run(run))
-            return self._vault.protect(checked_json(value, "the run's output"))
-        for step in reversed(run.graph.steps):
-            if run.steps[step.id].status == "succeeded" and not step.cleanup:
-                stored = stored_outputs(self._store, run, step)
-                if not isinstance(stored, list):
-                    return stored
-                if sum(len(member or "") for member in stored) > _LARGEST_GATHERED_OUTPUT:
-                    return to_json({CUT_OFF: {"output": f"the outputs of step {step.id} exceed 4 MiB in all"}})
-                return self._vault.protect(to_json(self.variables.output(run, step)))
-        return None
-
-    def _signal_retries(self, step: Step) -> Retries | None:
-        signal = known_signals(self._tx).get(step.kind)
-        return Retries(count) if signal and (count := signal.declaration["retries"]) else None
-
-    def _readable(self, error: str) -> str:
-        error = self._vault.masker.mask(error).replace("\0", "\ufffd")[:_LONGEST_ERROR]
-        return error.encode(errors="replace").decode()
-
-
-def first_failure(run: Run) -> StepState | None:
-    """The step that failed the run."""
-    failures = [
-        state
-        for state in run.steps.values()
-        if state.status == "failed" and not run.graph.by_id[state.step].continue_on_error
-    ]
-    return min(failures, key=lambda state: state.finished_at or 0) if failures else None
 
 
 def _needs_met(run: Run, step: Step, just_ended: str) -> bool:

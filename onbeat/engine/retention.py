@@ -39,6 +39,8 @@ class Retention:
         self._database = engine.database
         self._keep_ms = keep_ms
         self._graphs_swept_at: int | None = None
+        self._started_at = self._database.clock.now()
+        self._swept = self._database.clock.monotonic()
         # For plugins: pruning their own records before a time, and naming the graphs they still need.
         self.sweeps: list[Callable[[int], Awaitable[None]]] = []
         self.graph_users: list[Callable[[], Awaitable[set[str | None]]]] = []
@@ -56,10 +58,13 @@ class Retention:
             await self._prune_graphs(cutoff)
 
     def _begin(self, tx: Tx) -> int:
-        """The cutoff. A long gap since the last sweep may be a wrong clock, so it ages nothing."""
-        swept_at, gaps = get_setting(tx, "retention") or (tx.now, [])
-        if tx.now - swept_at > _GAP_MS:
-            gaps = [*gaps, (tx.now, tx.now - swept_at)]
+        """The cutoff. A long stretch that this process did not live through may be a wrong clock, and ages nothing."""
+        swept_at, gaps = get_setting(tx, "retention") or (self._started_at, [])
+        elapsed = self._database.clock.monotonic()
+        unseen = tx.now - swept_at - (elapsed - self._swept)
+        self._swept = elapsed
+        if unseen > _GAP_MS:
+            gaps = [*gaps, (tx.now, unseen)]
         gaps = [(end, length) for end, length in gaps if tx.now - self._keep_ms < end <= tx.now]
         set_setting(tx, "retention", (tx.now, gaps))
         cutoff = tx.now - self._keep_ms - sum(length for _, length in gaps)

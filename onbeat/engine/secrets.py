@@ -103,7 +103,9 @@ class Secrets:
         if tx.first(_ALL.limit(1)) is None:
             set_setting(tx, _FINGERPRINT, _derive(self._read_key() or self._create_key())[1])
         sealed = self._cipher(tx).encrypt(value.encode()).decode()
-        previous = tx.scalar(select(secrets.c.sealed).where(secrets.c.name == name))
+        # Storing the same value again must not push out the one before it, which live runs may still carry.
+        before = secrets.c.previous if self.vault(tx).values.get(name) == value else secrets.c.sealed
+        previous = tx.scalar(select(before).where(secrets.c.name == name))
         tx.put(secrets, name=name, sealed=sealed, previous=previous, updated_at=tx.now)
         tx.forget(self._open)
 

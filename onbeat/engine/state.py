@@ -18,6 +18,7 @@ HOLDING, LEAVING, REPLACING, WAITING, THROTTLED = range(5)
 class Stop(Struct, frozen=True):
     status: Literal["cancelled", "failed"]
     reason: str
+    cleanup_too: bool = False  # clean-up steps are stopped as well, and no more begin
 
 
 class Context(Struct, frozen=True, omit_defaults=True):
@@ -50,12 +51,18 @@ class StepState(Struct, eq=False, gc=False):
     error: str | None = None
     output: str | None = None
 
+    @property
+    def awaited_child(self) -> str | None:
+        """`child_id` outlasts the wait, so that the record can name the child."""
+        return self.child_id if self.status == "running" else None
+
 
 class Fanout(Struct, eq=False):
     """The items of one for_each step. They get their rows as they are launched."""
 
     states: dict[int, StepState] = {}
     values: list[Any] | None = None  # read from the step's row when first needed
+    reads: dict[str, Any] | None = None  # the variable `steps`, which is the same for every item
     next_item: int = 0
     active: int = 0
 

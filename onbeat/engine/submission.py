@@ -7,6 +7,7 @@ from msgspec import Struct
 from onbeat.core.values import canonical_json, from_json, to_json
 from onbeat.engine.admission import Patience
 from onbeat.engine.state import NO_CONTEXT, Context, StepState
+from onbeat.workflows.inputs import check_input
 from onbeat.workflows.versions import Program
 
 
@@ -35,10 +36,9 @@ class Submission(Struct):
 
 def make_launch(program: Program, document: str, requires: str | None = None, signal: str | None = None) -> Launch:
     graph = program.graph
-    properties = (graph.input_schema or {}).get("properties")
-    if isinstance(properties, dict):
-        defaults = {key: rule["default"] for key, rule in properties.items() if _has_default(rule)}
-        document = to_json(defaults | from_json(document))
+    if graph.input_schema:
+        # Checked at every launch, as a body that follows the published version may meet a new schema.
+        document = to_json(check_input(graph.input_schema, from_json(document)))
     name = program.workflow or signal
     return Launch(
         program,
@@ -47,10 +47,6 @@ def make_launch(program: Program, document: str, requires: str | None = None, si
         target=name and _target(("workflow " if program.workflow else "signal ") + name, document),
         context=Context(requires=requires) if requires else NO_CONTEXT,
     )
-
-
-def _has_default(rule: object) -> bool:
-    return isinstance(rule, dict) and "default" in rule
 
 
 def _target(name: str, document: str) -> str:

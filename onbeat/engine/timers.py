@@ -2,9 +2,9 @@
 
 from sqlalchemy import bindparam, select
 
-from onbeat.core.durations import format_duration
 from onbeat.engine.batch import Batch
 from onbeat.engine.state import THROTTLED, Stop
+from onbeat.engine.terms import timed_out
 from onbeat.engine.wakeups import next_timer
 from onbeat.storage.tables import runs, steps
 
@@ -31,12 +31,13 @@ def fire_timers(batch: Batch) -> None:
         if run.place == THROTTLED:
             batch.end_throttling(run)
         else:
-            batch.stop(run, Stop("failed", f"timed out after {format_duration(run.graph.timeout_ms or 0)}"))
+            batch.stop(run, Stop("failed", timed_out(run.graph.timeout_ms)))
     for run_id, step, item in due_steps:
         run = loaded[run_id]
         state = run.state(step, item)
         if state and state.wake_at is not None and state.wake_at <= tx.now:
             batch.guarded(run, batch.progress.wake, run, state)
+            batch.wakeups.stops_pending |= state.stopping
 
     def look_ahead() -> None:
         batch.wakeups.timer_at = next_timer(tx)

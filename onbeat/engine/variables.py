@@ -24,7 +24,9 @@ def stored_outputs(store: RunStore, run: Run, step: Step) -> list[str | None] | 
     if state.output is None:
         return None
     items = run.fanout(step.id).states
-    return store.outputs([items[position] for position in sorted(items)])
+    # A retried run that is stopped early has gaps between the items that it took over.
+    stored = dict(zip(items, store.outputs(list(items.values())), strict=True))
+    return [stored.get(position) for position in range(max(items, default=-1) + 1)]
 
 
 class Variables:
@@ -33,18 +35,26 @@ class Variables:
     def __init__(self, store: RunStore, vault: Vault) -> None:
         self._store = store
         self._vault = vault
+        self._read: dict[StepState, dict[str, Any]] = {}  # many steps may begin on the same large output
 
     def of_step(self, run: Run, step: Step, state: StepState) -> dict[str, Any]:
         if not run.graph.uses:
             return {}
-        reads = run.graph.upstream(step) if step.reads is None else step.reads
-        found = self._of_run(run, reads, max(state.attempts, 1))
-        if state.item != WHOLE:
+        found = self._of_run(run, max(state.attempts, 1))
+        fanout = run.fanout(step.id) if state.item != WHOLE else None
+        if fanout:
             found["item"] = self.items(run, step)[state.item]
+        if fanout and fanout.reads is not None:
+            found["steps"] = fanout.reads
+        elif "steps" in run.graph.uses:
+            found["steps"] = self._steps(run, run.graph.upstream(step) if step.reads is None else step.reads)
+            if fanout:
+                fanout.reads = found["steps"]
         return found
 
     def of_ended_run(self, run: Run) -> dict[str, Any]:
-        return self.with_secrets(run, self._of_run(run, run.steps, 1))
+        steps = self._steps(run, run.steps if "steps" in run.graph.uses else ())
+        return self.with_secrets(run, {**self._of_run(run, 1), "steps": steps})
 
     def with_secrets(self, run: Run, variables: dict[str, Any]) -> dict[str, Any]:
         return with_secrets(run, variables, self._vault)
@@ -55,13 +65,13 @@ class Variables:
             fanout.values = self._vault.reveal(self._store.outputs([run.steps[step.id]])[0])
         return fanout.values
 
-    def output(self, run: Run, step: Step) -> Any:
+    def _output(self, run: Run, step: Step) -> Any:
         stored = stored_outputs(self._store, run, step)
         if isinstance(stored, list):
             return [self._vault.reveal(member) for member in stored]
         return self._vault.reveal(stored)
 
-    def _of_run(self, run: Run, reads: Iterable[str], attempt: int) -> dict[str, Any]:
+    def _of_run(self, run: Run, attempt: int) -> dict[str, Any]:
         uses = run.graph.uses
         if run.values is None:
             stored = {"input": run.input, **run.context.variables}
@@ -79,17 +89,16 @@ class Variables:
                 "tags": tags,
                 "attempt": attempt,
             }
-        if "steps" in uses:
-            found["steps"] = {step_id: self._step(run, step_id) for step_id in reads}
         return found
 
-    def _step(self, run: Run, step_id: str) -> dict[str, Any]:
-        state = run.steps[step_id]
-        return {
-            "status": state.status,
-            "output": self.output(run, run.graph.by_id[step_id]),
-            "error": state.error,
-        }
+    def _steps(self, run: Run, step_ids: Iterable[str]) -> dict[str, Any]:
+        return {step_id: self._step(run, run.steps[step_id]) for step_id in step_ids}
+
+    def _step(self, run: Run, state: StepState) -> dict[str, Any]:
+        if state not in self._read:
+            output = self._output(run, run.graph.by_id[state.step])
+            self._read[state] = {"status": state.status, "output": output, "error": state.error}
+        return self._read[state]
 
 
 def with_secrets(run: Run, variables: dict[str, Any], vault: Vault) -> dict[str, Any]:

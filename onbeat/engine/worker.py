@@ -1,27 +1,23 @@
 """Claims steps, hands them to an executor, and records what comes back."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import bindparam, select
 
-from onbeat.core.clock import MINUTE, Clock
-from onbeat.core.durations import parse_duration
+from onbeat.core.clock import Clock
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.batch import Batch
 from onbeat.engine.claims import Source
 from onbeat.engine.executor import Executor, Inbox, Task
-from onbeat.engine.logs import Attempt, Written, store_logs
-from onbeat.engine.signals import known_signals
+from onbeat.engine.logs import Attempt, Written, not_yet_stored, store_logs
 from onbeat.engine.state import Run, StepState
+from onbeat.engine.terms import timeout_of
 from onbeat.nodes.protocol import Answer, Failed
 from onbeat.storage.tables import steps
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Step
-
-# A clean-up step that starts after a cancel or timeout must not keep its run alive for ever.
-CLEANUP_TIMEOUT_MS = 5 * MINUTE
 
 _OWNED = select(steps.c.run_id, steps.c.step, steps.c.item, steps.c.attempts, steps.c.stopping).where(
     steps.c.owner == bindparam("owner")
@@ -49,7 +45,6 @@ class Shift(Struct):
     answers: list[tuple[Attempt, Answer]]
     tasks: list[Task] = []
     stops: list[tuple[Attempt, str, bool]] = []
-    ended: list[str] = []
     again: bool = False  # it left work for the next pass
 
 
@@ -63,6 +58,7 @@ class Worker:
         self.executor = executor
         self.accepting = True
         self.executing: set[Attempt] = set()  # until the answer is committed
+        self.ended: deque[str] = deque()  # runs that this process has ended, filled from the writer's thread
         self._inbox = inbox
         self._clock = clock
         self._unconfirmed = False
@@ -77,7 +73,7 @@ class Worker:
     def record(self, batch: Batch, shift: Shift) -> None:
         if batch.wakeups.stops_pending or self._in_doubt:
             self._compare_with_store(batch, shift)
-        store_logs(batch.tx, shift.logs)
+        store_logs(batch.tx, not_yet_stored(batch.tx, shift.logs) if self._in_doubt else shift.logs)
         runs = batch.store.load(attempt.run_id for attempt, _ in shift.answers)
         for attempt, answer in shift.answers:
             run = runs.get(attempt.run_id)
@@ -93,7 +89,6 @@ class Worker:
             batch.guarded(run, self._begin, batch, run, state, shift)
         batch.settle()
         shift.again = len(shift.tasks) < len(taken) or batch.wakeups.stops_pending
-        shift.ended = [run.id for run in batch.ended]
 
     def carry_out(self, shift: Shift) -> None:
         self._unconfirmed = False
@@ -104,8 +99,9 @@ class Worker:
             self.executor.start(shift.tasks)
         for attempt, reason, kill in shift.stops:
             self.executor.stop(attempt, reason, kill=kill)
-        self.executor.release(shift.ended)
-        for run_id in shift.ended if self._run_timeouts else ():
+        ended = [self.ended.popleft() for _ in range(len(self.ended))]
+        self.executor.release(ended)
+        for run_id in ended if self._run_timeouts else ():
             self._run_timeouts.pop(run_id, None)
 
     def interrupt(self, *, kill: bool) -> None:
@@ -143,8 +139,7 @@ class Worker:
             batch.answer(run, state, Failed(error.message))
             return
         attempt = Attempt(run.id, step.id, state.item, state.attempts)
-        timeout = step.timeout_ms or _default_timeout(batch.tx, run, step)
-        shift.tasks.append(Task(attempt, run, step, variables, timeout, batch.vault))
+        shift.tasks.append(Task(attempt, run, step, variables, timeout_of(batch.tx, run, step), batch.vault))
 
     def _compare_with_store(self, batch: Batch, shift: Shift) -> None:
         """Stop what was cancelled or taken away, and give back claims that never reached the executor."""
@@ -159,9 +154,3 @@ class Worker:
             run = batch.store.get(attempt.run_id)
             if run and (state := run.state(attempt.step, attempt.item)) and state.owner == self.owner:
                 batch.guarded(run, give_back, batch, run, state)
-
-
-def _default_timeout(tx: Tx, run: Run, step: Step) -> int | None:
-    if step.requires and (signal := known_signals(tx).get(step.kind)) and signal.declaration["timeout"]:
-        return parse_duration(signal.declaration["timeout"])
-    return CLEANUP_TIMEOUT_MS if run.context.stop else None

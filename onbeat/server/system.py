@@ -72,7 +72,9 @@ class System:
             self._running = asyncio.create_task(self.loop.run())
         if self.config.ticking:
             period = max(SECOND, min(HOUR, self.config.retention_ms // 4))
-            self._chores.append(asyncio.create_task(_every(period, self.retention.prune, "pruning history")))
+            self._chores.append(
+                asyncio.create_task(_every(period, self.retention.prune, "pruning history", 2 * MINUTE))
+            )
         if self.crew and self.config.work == "any":
             self._chores.append(asyncio.create_task(_every(10 * MINUTE, self.crew.tidy, "removing scratch folders")))
 
@@ -134,8 +136,8 @@ class System:
         await self._within(seconds, poll())
 
 
-async def _every(period_ms: int, chore: Callable[[], Awaitable[None]], what: str) -> None:
-    await asyncio.sleep(min(period_ms, 2 * MINUTE) / SECOND)
+async def _every(period_ms: int, chore: Callable[[], Awaitable[None]], what: str, delay_ms: int = 0) -> None:
+    await asyncio.sleep(min(period_ms, delay_ms) / SECOND)
     while True:
         try:
             await chore()

@@ -1,0 +1,160 @@
+"""Secrets reach steps, and nothing else."""
+
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from onbeat.core.errors import Conflict
+from onbeat.storage.tables import metadata
+from tests.engine.support import begun, blocked, ended, release
+from tests.support import backends
+
+SECRET = 'opening-words of/a "long" secret & closing-words'
+TELLING = ("opening", "closing")  # every spelling and every cut of the secret has one of these
+MASK = "********"
+ENV = "env: {TOKEN: '${{ secrets.TOKEN }}'}"
+
+
+@pytest.fixture
+def refusing_url():
+    class Refuse(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403, explain=self.path)
+
+        def log_message(self, *_details):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Refuse) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def assert_hidden(rig):
+    """From the API, from every row, and from SQLite's own files, where deleted rows linger."""
+    runs = [rig.client.runs.get(run["id"]) for run in rig.client.runs.list()]
+    with backends.connect(rig.config.database_address) as connection:
+        rows = [connection.execute(table.select()).all() for table in metadata.tables.values()]
+    places = [json.dumps(runs), *(rig.log(run["id"]) for run in runs)]
+    places += [str(value) for table in rows for row in table for value in row]
+    places += [path.read_text("latin-1") for path in rig.config.home.glob("onbeat.db*")]
+    for word in TELLING:
+        assert [place[max(0, at - 80) : at + 80] for place in places if (at := place.find(word)) >= 0] == []
+
+
+def test_a_secret_travels_true_through_outputs_items_children_and_events_but_is_never_stored(rig):
+    rig.client.secrets.set("TOKEN", SECRET)
+    rig.client.handlers.set("told", on="run.succeeded", **rig.node("code", source="print(event); return event"))
+    rig.publish("echo", "{concurrency: {group: '${{ input.text }}'}, steps: [code: return input]}")
+    run_id = rig.start(
+        """
+        steps:
+          - {id: read, run: printf %s "$TOKEN", env: {TOKEN: "${{ secrets.TOKEN }}"}}
+          - sleep: 1s
+          - id: items
+            for_each: ["${{ steps.read.output.stdout }}", "${{ input.given }}"]
+            workflow: {name: echo, input: {text: "${{ item }}"}}
+          - code: |
+              texts = [each["text"] for each in steps["items"]["output"]]
+              open("seen", "w").write("|".join(texts))
+              return {texts[0]: texts}
+        """,
+        input={"given": SECRET},
+    )
+    rig.settle()
+    rig.restart()
+    rig.advance("1s")
+
+    assert rig.client.runs.get(run_id)["output"] == {MASK: [MASK, MASK]}
+    assert (rig.folder / "seen").read_text() == f"{SECRET}|{SECRET}"
+    assert len(rig.client.runs.list(tags=["handler:told"], status="succeeded")) == 3
+    assert_hidden(rig)
+
+
+def test_a_secret_is_masked_in_errors_and_in_its_other_spellings(rig, refusing_url):
+    rig.client.secrets.set("TOKEN", SECRET)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        run = rig.run(
+            """
+            env: {TOKEN: "${{ secrets.TOKEN }}"}
+            nodes:
+              exception: {code: 'import os; raise ValueError(os.environ["TOKEN"])'}
+              refused: {http: "${{ input.url }}/${{ secrets.TOKEN }}?key=${{ secrets.TOKEN }}"}
+              unreachable: {http: "${{ input.closed }}/${{ secrets.TOKEN }}", timeout: 1s}
+              stderr: {run: echo "$TOKEN" >&2; exit 1}
+              expression: {if: "input[secrets.TOKEN]", run: exit 0}
+              spellings:
+                code: |
+                  import json, os, urllib.parse
+                  token = os.environ["TOKEN"]
+                  print(json.dumps(token), urllib.parse.quote(token), urllib.parse.quote_plus(token))
+            """,
+            input={"url": refusing_url, "closed": f"http://127.0.0.1:{unused.getsockname()[1]}"},
+        )
+
+    assert [each["status"] for each in run["steps"]] == [*["failed"] * 5, "succeeded"]
+    assert f"ValueError: {MASK}" in run["steps"][0]["error"]
+    assert rig.log(run["id"], "spellings") == f'"{MASK}" {MASK} {MASK}\n'
+    assert_hidden(rig)
+
+
+def test_an_error_that_is_cut_inside_a_secret_shows_none_of_it(sqlite_rig):
+    sqlite_rig.client.secrets.set("TOKEN", SECRET)
+    run = sqlite_rig.run(f"""
+        {ENV}
+        nodes:
+          end_cut: {{run: printf '%0970d %s' 0 "$TOKEN" >&2; exit 1}}
+          start_cut: {{run: printf '%s %04060d' "$TOKEN" 0 >&2; exit 1}}
+    """)
+    assert all(MASK in each["error"] for each in run["steps"])
+    assert_hidden(sqlite_rig)
+
+
+def test_a_secret_is_masked_when_it_is_written_in_pieces(sqlite_rig):
+    rig = sqlite_rig
+    rig.client.secrets.set("TOKEN", SECRET)
+    run_id = rig.start(f"""
+        {ENV}
+        steps:
+          - run: printf 'is %s' "${{TOKEN:0:20}}"; {blocked("half")}; echo "${{TOKEN:20}}."
+    """)
+    begun(rig, "half")
+    assert rig.until(lambda: rig.log(run_id)) == "is "
+    release(rig, "half")
+    rig.settle()
+    assert rig.log(run_id) == f"is {MASK}.\n"
+    assert_hidden(rig)
+
+
+def test_a_value_that_is_replaced_while_a_run_holds_it_stays_hidden(sqlite_rig):
+    rig = sqlite_rig
+    rig.client.secrets.set("TOKEN", SECRET)
+    run_id = rig.start(f'{ENV}\nsteps: [run: \'{blocked("old")}; echo "$TOKEN"\', run: test "$TOKEN" = renewed]')
+    begun(rig, "old")
+    for _ in range(2):  # as a provisioning script would
+        rig.client.secrets.set("TOKEN", "renewed")
+    release(rig, "old")
+    assert ended(rig, run_id)["status"] == "succeeded"
+    assert_hidden(rig)
+
+
+def test_a_missing_secret_fails_the_step_that_reads_it(sqlite_rig):
+    sqlite_rig.client.secrets.set("TOKEN", SECRET)
+    sqlite_rig.client.secrets.delete("TOKEN")
+    assert "TOKEN" in sqlite_rig.run(f"{ENV}\nsteps: [run: exit 0]")["error"]
+
+
+def test_another_machine_needs_the_same_key(rig, neighbour):
+    rig.client.secrets.set("TOKEN", "expected")
+    key_file = rig.config.home / "secret.key"
+    assert key_file.stat().st_mode & 0o077 == 0
+    for key, complaint in [(None, "this process has none"), ("a guess", "this one is [0-9a-f]{12}")]:
+        with pytest.raises(Conflict, match=f"fingerprint is [0-9a-f]{{12}}, and {complaint}"):
+            neighbour(rig, secret_key=key)
+
+    other = neighbour(rig, secret_key=key_file.read_text())
+    assert other.run(f'{ENV}\nsteps: [run: test "$TOKEN" = expected]')["status"] == "succeeded"
