@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import textwrap
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -85,7 +86,9 @@ class _Root(click.Group):
 def _explain_usage(error: click.UsageError) -> None:
     message = " ".join(error.format_message().split())
     if "extra argument" in message:
-        message = f"{message[:200]}. Put quotes around a value that holds spaces or *."
+        message = (
+            f"{textwrap.shorten(message, 100, placeholder=' ...)')}. Put quotes around a value that holds spaces or *."
+        )
     complain(message)
     tell(f"See `{error.ctx.command_path if error.ctx else 'onbeat'} --help`.")
 

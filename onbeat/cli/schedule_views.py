@@ -81,6 +81,11 @@ def warn_of_changed_files(schedules: Sequence[Schedule]) -> None:
         warn(f"The same goes for {len(changed) - _MOST_WARNINGS:,} more.")
 
 
+def tell_next_deadline(schedule: Schedule) -> None:
+    if schedule["enabled"] and (when := relative(schedule["nextRunAt"])):
+        tell(f"The deadline of {when} has not been decided yet." if when.endswith("ago") else f"The next is {when}.")
+
+
 def warn_if_paused(schedule: Schedule) -> None:
     if not schedule["enabled"]:
         why = f" ({schedule['pausedReason']})" if schedule["pausedReason"] else ""

@@ -150,9 +150,9 @@ def history(which: str, limit: int, output: str) -> None:
     client = connect()
     found = client.schedules.get(which)
     ticks = client.schedules.history(found["id"], limit=limit)
-    due = f" The first is due {relative(found['nextRunAt'])}." if found["enabled"] and found["nextRunAt"] else ""
-    show_list(ticks, output, schedule_views.tick_columns(found["timezone"]), f"No deadline has been decided yet.{due}")
+    show_list(ticks, output, schedule_views.tick_columns(found["timezone"]), "No deadline has been decided yet.")
     # Last, where the eye is after a long table: these explain the deadlines that have no row.
+    schedule_views.tell_next_deadline(found)
     schedule_views.warn_if_paused(found)
     warn_unless_ticking(client, about_schedules=True)
 

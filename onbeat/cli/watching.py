@@ -43,9 +43,14 @@ def conclude(run: RunDetail, output: str) -> NoReturn:
 
 
 def tell_outcome(run: Run) -> None:
-    span = took(run) if run["finishedAt"] else None
-    summary = joined([f"{run['id']} {run['status']}", span], " in " if run["status"] == "succeeded" else " after ")
-    tell(joined([summary, run["error"]], ": "), colour_of(run["status"]))
+    tell(f"{run['id']} {_outcome(run)}", colour_of(run["status"]))
+
+
+def _outcome(work: Run | StepChange) -> str:
+    if work["status"] in ("queued", "running"):
+        return f"is still {work['status']}"
+    summary = joined([work["status"], took(work)], " in " if work["status"] == "succeeded" else " after ")
+    return joined([summary, work["error"]], ": ")
 
 
 @contextmanager
@@ -127,13 +132,22 @@ def _reader_may_leave() -> Iterator[None]:
 
 def _show_live(client: Client, run: RunDetail) -> None:
     printer = LogPrinter([step["id"] for step in run["steps"]])
+    has_several_steps, announced = len(run["steps"]) > 1, set[str]()
+
+    def announce(step: str) -> None:
+        if has_several_steps and step not in announced:
+            announced.add(step)
+            tell(f"{step}: running", colour_of("running"))
+
     event: Any
     for name, event in client.runs.follow(run["id"]):
         if name == "log":
+            announce(event["step"])  # its first lines may come before the news of its start
             printer.write(event)
-        elif name == "step" and (news := _news(event, is_only_step=len(run["steps"]) == 1)):
-            if event["status"] != "running":
-                printer.finish(event["id"])
+        elif name == "step" and event["status"] == "running":
+            announce(event["id"])
+        elif name == "step" and (news := _news(event, has_several_steps)):
+            printer.finish(event["id"])
             tell(news, colour_of(event["status"]))
         elif name == "end":
             printer.finish()
@@ -148,12 +162,10 @@ def _is_from_command(output: Any) -> bool:
     return all(isinstance(result, dict) and {"exit_code", "stdout"} <= result.keys() for result in results)
 
 
-def _news(step: StepChange, *, is_only_step: bool) -> str | None:
+def _news(step: StepChange, has_several_steps: bool) -> str | None:
     name, status, attempts = step["id"], step["status"], step["attempts"]
     if status == "queued" and step["error"]:
         return f"{name}: attempt {attempts} failed, and will be retried: {step['error']}"
-    if status in ("pending", "queued") or is_only_step:
+    if status in ("pending", "queued") or not has_several_steps:
         return None
-    if status == "running":
-        return f"{name}: running" + (f" (attempt {attempts})" if attempts > 1 else "")
-    return joined([name, joined([status, took(step)], " in "), step["error"]], ": ")
+    return f"{name}: {_outcome(step)}"

@@ -9,10 +9,11 @@ import yaml
 _MAY_BE_MISREAD = re.compile(r"[-+.0-9]|[yYnN]$")
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         style = None
-        if not text.replace("\n", "").isprintable():
+        # A block that keeps final blank lines would end the document.
+        if text == "\n" or text.endswith("\n\n") or not text.replace("\n", "").isprintable():
             style = '"'
         elif "\n" in text:
             style = "|"
