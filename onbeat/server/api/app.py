@@ -1,7 +1,6 @@
 """The HTTP application."""
 
 import asyncio
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -44,18 +43,12 @@ async def _health(request: Request) -> Response:
 
 @_outside.add("GET", "/metrics", "read", str)
 async def _metrics(request: Request) -> Response:
-    return Response(await request.app.state.metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
+    from onbeat.server.metrics import metrics_of
+
+    return Response(await metrics_of(request.app).render(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-@_outside.add("GET", "/openapi.json", "read", dict)
-@_outside.add("GET", "/api/v1/openapi.json", "read", dict)
-async def _describe(request: Request) -> Response:
-    document: dict[str, Any] = request.app.openapi()
-    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    return reply(document)
-
-
-async def _refuse(_request: Request, error: Exception) -> Response:
+async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = explain(error.errors())
     if isinstance(error, HTTPException):
@@ -71,4 +64,9 @@ async def _refuse(_request: Request, error: Exception) -> Response:
             {"error": "internal", "message": f"internal error: {type(error).__name__}; see the server's log"},
             500,
         )
+    # A browser logs every 4xx as an error of the page, though the console expects these and shows them in place.
+    if request.headers.get("x-onbeat-refusal") == "inline" and response.status_code in (404, 409, 413, 422):
+        response.headers["X-Onbeat-Status"] = str(response.status_code)
+        response.headers["Cache-Control"] = "no-store"
+        response.status_code = 200
     return response

@@ -1,5 +1,60 @@
 """The console's addresses."""
 
-from starlette.routing import Router
+from pathlib import Path
+from typing import Any
 
-router = Router()
+from fastapi import Request, Response
+from starlette.routing import Mount, Route, Router, request_response
+from starlette.staticfiles import StaticFiles
+
+from onbeat.core.errors import NotFound
+from onbeat.server.console import operations, runs, schedules, sign_in, workflows
+from onbeat.server.console.pages import HEADERS, View, is_browsing, page
+
+_PAGES = {
+    "/": operations.overview,
+    "/missed": operations.missed,
+    "/handlers": operations.handlers,
+    "/workers": operations.workers,
+    "/schedules": schedules.index,
+    "/schedules/new": schedules.new,
+    "/schedules/{schedule}": schedules.detail,
+    "/schedules/{schedule}/edit": schedules.edit,
+    "/runs": runs.index,
+    "/runs/{run}": runs.detail,
+    "/workflows": workflows.index,
+    "/new-workflow": workflows.new,  # a workflow may be called `new`
+    "/workflows/{name}": workflows.canvas,
+    "/workflows/{name}/versions": workflows.versions,
+}
+
+
+class _Assets(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        # Browsers ask again each time, so an upgrade never mixes old scripts with new pages.
+        response.headers.update({**HEADERS, "Cache-Control": "no-cache"})
+        return response
+
+
+async def _nothing(_request: Request) -> View:
+    raise NotFound("there is no page at this address")
+
+
+async def _unknown(request: Request) -> Response:
+    if not is_browsing(request):
+        raise NotFound("there is nothing at this address; the API is under /api/v1")
+    return await page(_nothing)(request)
+
+
+router = Router(
+    [
+        *(Route(path, page(view)) for path, view in _PAGES.items()),
+        Route("/sign-in", sign_in.show),
+        Route("/sign-in", sign_in.with_key, methods=["POST"]),
+        Route("/sign-out", sign_in.sign_out, methods=["POST"]),
+        Mount("/static", _Assets(directory=Path(__file__).with_name("static"))),
+    ],
+    redirect_slashes=False,
+    default=request_response(_unknown),
+)

@@ -1,0 +1,98 @@
+"""Pages about the whole installation: the overview, what did not run, handlers and workers."""
+
+from collections import Counter
+from typing import Any
+
+from fastapi import Request
+from sqlalchemy import func, select
+
+from onbeat.engine.history import list_runs
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.records import tick_records
+from onbeat.schedules.store import Filter
+from onbeat.server.api.base import CONSOLE_HEADER, system_of
+from onbeat.server.console.charts import timeline
+from onbeat.server.console.pages import PAGE_SIZE, View, api
+from onbeat.server.console.runs import schedule_labels
+from onbeat.server.console.schedules import failing_page, position
+from onbeat.server.console.survey import Miss, Survey, Surveyor
+from onbeat.storage.tables import marks, runs
+
+_LISTED = 5
+_COUNTED = 1000
+
+
+async def _survey(request: Request) -> Survey | None:
+    """A page opens at once with what is at hand, and its first refresh waits for the count."""
+    state, system = request.app.state, system_of(request)
+    if not hasattr(state, "surveyor"):
+        state.surveyor = Surveyor()
+    surveyor: Surveyor = state.surveyor
+    return await surveyor.fresh(system) if CONSOLE_HEADER in request.headers else surveyor.at_hand(system.clock.now())
+
+
+def _with_reasons(desk: Desk, misses: list[Miss]) -> list[tuple[Miss, Any]]:
+    return [(miss, tick) for miss in misses for tick in tick_records(desk.tx, miss.schedule_id, miss.latest + 1, 1)]
+
+
+def _count(desk: Desk, column: Any, condition: Any) -> int:
+    found = select(column).where(condition).limit(_COUNTED + 1).subquery()
+    return int(desk.tx.scalar(select(func.count()).select_from(found)))
+
+
+async def overview(request: Request) -> View:
+    survey = await _survey(request)
+
+    def read(desk: Desk) -> dict[str, Any]:
+        paused = desk.roster.page(Filter(enabled=False), None, _COUNTED + 1)
+        counts = {status: _count(desk, runs.c.id, runs.c.status == status) for status in ("running", "queued")}
+        counts["failing"] = _count(desk, marks.c.schedule_id, marks.c.failing_since.is_not(None))
+        live = [run for status in ("running", "queued") for run in _newest_runs(desk, status)][:_LISTED]
+        return {
+            "is_empty": not (live or desk.roster.page(Filter(), None, 1)),
+            "counts": counts | {"paused": len(paused)},
+            "failing": failing_page(desk, 0, _LISTED),
+            "paused": sorted(paused, key=lambda schedule: -schedule.updated_at)[:_LISTED],
+            "live": live,
+            "labels": schedule_labels(desk, live),
+            "misses": _with_reasons(desk, survey.misses[:_LISTED]) if survey else [],
+        }
+
+    values = await system_of(request).read(read)
+    return View("overview.html", values | {"survey": survey, "chart": survey and timeline(survey), "most": _COUNTED})
+
+
+def _newest_runs(desk: Desk, status: str) -> list[Any]:
+    return list_runs(desk.tx, desk.engine.hooks, status=status, limit=_LISTED)
+
+
+async def missed(request: Request) -> View:
+    survey, start = await _survey(request), position(request)
+    misses = survey.misses if survey else []
+    causes: Counter[str] = Counter()
+    for miss in misses:
+        causes[miss.outcome] += miss.count
+    chosen = [miss for miss in misses if request.query_params.get("cause") in (None, "", miss.outcome)]
+    rows = await system_of(request).read(lambda desk: _with_reasons(desk, chosen[start : start + PAGE_SIZE]))
+    following = start + PAGE_SIZE if len(chosen) > start + PAGE_SIZE else None
+    return View("missed.html", {"survey": survey, "causes": causes.most_common(), "rows": rows, "next": following})
+
+
+async def handlers(request: Request) -> View:
+    found = await api(request, "/handlers", limit=PAGE_SIZE, cursor=request.query_params.get("cursor"))
+
+    def read(desk: Desk) -> dict[str, Any]:
+        latest = {
+            name: list_runs(desk.tx, desk.engine.hooks, with_tags=[f"handler:{name}"], limit=1)
+            for name in (handler["name"] for handler in found["items"])
+        }
+        return {"handlers": found, "latest": latest, "labels": schedule_labels(desk, found["items"])}
+
+    return View("handlers.html", await system_of(request).read(read))
+
+
+async def workers(request: Request) -> View:
+    status = await api(request, "/status")
+    provided = [set(instance["provides"]) for instance in status["instances"] if instance["slots"]]
+    unserved = {lane for lane in status["backlog"] if not any(each.issuperset(lane.split()) for each in provided)}
+    return View("workers.html", {"status": status, "unserved": unserved})

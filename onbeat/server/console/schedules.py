@@ -1,0 +1,103 @@
+"""Pages about schedules: the list, one schedule, and the form."""
+
+from typing import Any
+
+from fastapi import Request
+from sqlalchemy import select
+
+from onbeat.core.errors import Invalid
+from onbeat.engine.history import SCHEDULE_TAG
+from onbeat.engine.signals import known_kinds, known_signals
+from onbeat.schedules.commands import refuse_if_file_defined
+from onbeat.schedules.desk import Desk
+from onbeat.schedules.model import Schedule
+from onbeat.schedules.records import schedule_records, tick_records
+from onbeat.server.api.base import caller, require, system_of
+from onbeat.server.console.charts import durations
+from onbeat.server.console.pages import PAGE_SIZE, View, api
+from onbeat.storage.tables import marks
+
+_STRIP = 20
+_TICKS = 20
+_CHARTED = 60
+
+
+def position(request: Request) -> int:
+    cursor = request.query_params.get("cursor") or "0"
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise Invalid("`cursor` is not one that a page gave; go back to the first page")
+    return int(cursor)
+
+
+def failing_page(desk: Desk, start: int, limit: int) -> list[tuple[Schedule, Any]]:
+    """Schedules in a streak of failures, the latest streak first, each with its mark."""
+    c = marks.c
+    query = select(c.schedule_id, c.failing_since, c.failing_reason).where(c.failing_since.is_not(None))
+    rows = desk.tx.rows(query.order_by(c.failing_since.desc(), c.schedule_id).offset(start).limit(limit))
+    found = desk.roster.get(row.schedule_id for row in rows)
+    return [(found[row.schedule_id], row) for row in rows if row.schedule_id in found]
+
+
+async def index(request: Request) -> View:
+    query, system = request.query_params, system_of(request)
+    if query.get("state") == "failing":
+        start = position(request)
+
+        def read_failing(desk: Desk) -> dict[str, Any]:
+            failing = [schedule for schedule, _ in failing_page(desk, start, PAGE_SIZE + 1)]
+            following = start + PAGE_SIZE if len(failing) > PAGE_SIZE else None
+            return {"items": schedule_records(desk, failing[:PAGE_SIZE]), "next": following}
+
+        found = await system.read(read_failing)
+    else:
+        filters = {key: query.get(key, "").strip() for key in ("q", "kind", "tag", "cursor")}
+        enabled = {"active": "true", "paused": "false"}.get(query.get("state", ""))
+        found = await api(request, "/schedules", limit=PAGE_SIZE, enabled=enabled, **filters)
+
+    def read(desk: Desk) -> dict[str, Any]:
+        stored = desk.roster.get(item["id"] for item in found["items"])
+        return {
+            "cadences": {schedule.id: schedule.settings.cadence.describe() for schedule in stored.values()},
+            "strips": {item["id"]: tick_records(desk.tx, item["id"], None, _STRIP)[::-1] for item in found["items"]},
+        }
+
+    return View("schedules.html", {"schedules": found, "strip_length": _STRIP} | await system.read(read))
+
+
+async def detail(request: Request) -> View:
+    reference = request.path_params["schedule"]
+    schedule = await api(request, f"/schedules/{reference}")
+    path = f"/schedules/{schedule['id']}"
+    cadence = await system_of(request).read(lambda desk: desk.roster.find(schedule["id"]).settings.cadence)
+    ticks = await api(request, f"{path}/ticks", limit=_TICKS, cursor=request.query_params.get("cursor"))
+    runs = (await api(request, "/runs", tag=SCHEDULE_TAG + schedule["id"], limit=_CHARTED))["items"]
+    values = {"schedule": schedule, "cadence": cadence.describe(), "ticks": ticks, "runs": runs}
+    return View("schedule.html", values | {"chart": durations(runs, _CHARTED)})
+
+
+async def new(request: Request) -> View:
+    require(caller(request), "admin", "adding a schedule")
+    return await _form(request, None)
+
+
+async def edit(request: Request) -> View:
+    require(caller(request), "admin", "editing a schedule")
+    schedule = await api(request, f"/schedules/{request.path_params['schedule']}")
+
+    def stored_scope(desk: Desk) -> str | None:
+        found = desk.roster.find(schedule["id"])
+        refuse_if_file_defined(found, "edit")
+        return found.settings.scope
+
+    # The record has the scope in effect; the form must tell a default from a choice.
+    return await _form(request, schedule | {"overlapScope": await system_of(request).read(stored_scope)})
+
+
+async def _form(request: Request, schedule: dict[str, Any] | None) -> View:
+    def read(desk: Desk) -> dict[str, Any]:
+        schemas = {name: kind.schema for name, kind in known_kinds(desk.tx).items()}
+        return {"schemas": schemas, "signals": sorted(known_signals(desk.tx))}
+
+    workflows = (await api(request, "/workflows", limit=1000))["items"]
+    values = await system_of(request).read(read)
+    return View("schedule_form.html", values | {"schedule": schedule, "workflows": workflows})

@@ -1,0 +1,132 @@
+// What buttons with `data-action` do. Each is a call to the API.
+
+import { api, send, workflowPath } from "./api.js";
+import { ask, complain } from "./dialog.js";
+import { h } from "./dom.js";
+import { field } from "./fields.js";
+import { go, refresh } from "./live.js";
+
+export const openRun = (run) => go(`/runs/${run.id}`);
+
+const handlerPath = (name) => `/handlers/${encodeURIComponent(name)}`;
+
+async function change(method, path, body) {
+  await api(method, path, body);
+  await refresh();
+}
+
+/** Runs `publish(force)`, and offers to force it if schedules would break. */
+export async function publishOrAsk(publish) {
+  try {
+    await publish(false);
+  } catch (error) {
+    if (error.code !== "breaks_schedules") throw error;
+    const content = h("p", {}, `Publishing is held back because ${error.message.split("\n")[0]}`);
+    ask({ title: "This would break schedules", content, confirm: "Publish anyway", danger: true, act: () => publish(true) });
+  }
+}
+
+async function runNow({ id, label }) {
+  const start = (alongside) => api("POST", `/schedules/${id}/run`, { alongside }).then(openRun);
+  try {
+    await start(false);
+  } catch (error) {
+    if (error.code !== "runs_in_progress") throw error;
+    const runs = [...error.message.matchAll(/(run-\w{26}) \((\w+)\)/g)].map(([, run, status]) =>
+      h("li", {}, h("a", { class: "mono", href: `/runs/${run}` }, run), ` is ${status}`),
+    );
+    const content = [h("p", {}, `${label} has work in progress. Wait for it, or start another run beside it.`), h("ul", {}, runs)];
+    ask({ title: "Already running", content, confirm: "Run alongside", act: () => start(true) });
+  }
+}
+
+function pause({ id, label }) {
+  const reason = h("input", { autocomplete: "off", maxlength: 1000 });
+  ask({
+    title: `Pause ${label}?`,
+    content: [
+      h("p", {}, "Nothing fires until it is resumed, and nothing is made up for afterwards. Runs in progress go on."),
+      field("reason", "Reason", reason, { hint: "Optional. Whoever finds it paused will see this." }),
+    ],
+    confirm: "Pause schedule",
+    act: () => change("POST", "/schedules/pause", { schedule: id, reason: reason.value.trim() || null }),
+  });
+}
+
+const ACTIONS = {
+  "run-now": runNow,
+  pause,
+  resume: ({ id }) => change("POST", "/schedules/resume", { schedule: id }),
+  "delete-schedule": ({ id, label }) =>
+    ask({
+      title: `Delete ${label}?`,
+      content: "It never fires again, and this cannot be undone. Its runs are kept.",
+      confirm: "Delete schedule",
+      danger: true,
+      act: () => api("DELETE", `/schedules/${id}`).then(() => go("/schedules")),
+    }),
+  "cancel-run": ({ id }) =>
+    ask({
+      title: "Cancel this run?",
+      content: "Its steps and child runs are stopped. A retry can reuse the steps that have succeeded.",
+      confirm: "Stop the run",
+      decline: "Let it run",
+      danger: true,
+      act: () => change("POST", `/runs/${id}/cancel`),
+    }),
+  "retry-run": ({ id }) => api("POST", `/runs/${id}/retry`).then(openRun),
+  publish: ({ id, version }) =>
+    publishOrAsk((force) => change("POST", `${workflowPath(id)}/publish`, { version: Number(version), force })),
+  "delete-workflow": ({ id }) =>
+    ask({
+      title: `Delete ${id}?`,
+      content: "All its versions go, and its schedules are paused. Its runs are kept.",
+      confirm: "Delete it",
+      danger: true,
+      act: () => api("DELETE", workflowPath(id)).then(() => go("/workflows")),
+    }),
+  "test-handler": ({ id }) =>
+    ask({
+      title: `Test ${id}?`,
+      content: "The handler really runs, with a sample event.",
+      confirm: "Send a sample",
+      act: () => api("POST", `${handlerPath(id)}/test`).then(openRun),
+    }),
+  "delete-handler": ({ id }) =>
+    ask({
+      title: `Delete ${id}?`,
+      content: "It stops running on events. Its runs are kept.",
+      confirm: "Delete handler",
+      danger: true,
+      act: () => change("DELETE", handlerPath(id)),
+    }),
+  "begin-maintenance": () =>
+    ask({
+      title: "Turn maintenance on?",
+      content: "No schedule fires until it is turned off. That time counts as downtime, so each misfire policy then applies.",
+      confirm: "Stop all ticking",
+      danger: true,
+      act: () => change("PUT", "/maintenance", { enabled: true }),
+    }),
+  "end-maintenance": () => change("PUT", "/maintenance", { enabled: false }),
+  "sign-out": async () => {
+    await send("POST", "/sign-out").catch((error) => error.code === "unauthorized" || Promise.reject(error));
+    go("/sign-in");
+  },
+};
+
+export function handleActions() {
+  let isBusy = false;
+  addEventListener("click", async ({ target, detail }) => {
+    const button = target.closest?.("[data-action]");
+    if (!button || isBusy || detail > 1) return; // a double click starts one run
+    isBusy = true;
+    try {
+      await ACTIONS[button.dataset.action]({ ...button.closest("[data-id]")?.dataset, ...button.dataset });
+    } catch (error) {
+      complain(error);
+    } finally {
+      isBusy = false;
+    }
+  });
+}

@@ -1,0 +1,21 @@
+// What every signed-in page does.
+
+import { handleActions } from "./actions.js";
+import { $, $$ } from "./dom.js";
+import { keepLive } from "./live.js";
+import { localize, viewerZone } from "./times.js";
+import { showTips } from "./tips.js";
+
+localize(document);
+$$("[data-viewer-zone]").forEach((element) => (element.textContent = viewerZone));
+$(".sidebar nav").scrollLeft = ($(".sidebar [aria-current]")?.offsetLeft ?? 0) - innerWidth / 3;
+keepLive();
+handleActions();
+showTips();
+
+addEventListener("keydown", (event) => {
+  const search = $("input[type=search]");
+  if (event.key !== "/" || !search || event.target.closest?.("input, textarea, select, dialog")) return;
+  event.preventDefault();
+  search.focus();
+});

@@ -1,0 +1,49 @@
+// Form fields, and errors beside them.
+
+import { $, $$, h, icon, sentence } from "./dom.js";
+
+export function field(name, label, control, { hint, wide } = {}) {
+  const id = (control.matches("input, select, textarea") ? control : $("textarea", control)).id ||= name;
+  return h(
+    "div",
+    { class: wide ? "field wide" : "field", "data-field": name },
+    h("label", { for: id }, label),
+    control,
+    hint && h("p", { class: "hint" }, hint),
+  );
+}
+
+export function clearErrors(root) {
+  $$(".error", root).forEach((error) => error.remove());
+  for (const control of $$("[aria-invalid]", root)) {
+    control.removeAttribute("aria-invalid");
+    control.removeAttribute("aria-errormessage");
+  }
+}
+
+/** Beside the field that `name` names, or else the nearest one that holds it: `input.a.b`, `input.a`, `input`, `form`. */
+export function showError(root, name, message, { focus = true } = {}) {
+  const holds = ({ dataset: { field } }) => field === name || /^[.[]/.test(name?.startsWith(field) && name.slice(field.length));
+  const places = $$("[data-field]", root).filter((place) => !place.closest("[hidden]"));
+  const place = places.findLast(holds) ?? places.find(({ dataset }) => dataset.field === "form") ?? places[0];
+  const error = h("p", { class: "error", role: "alert", id: `${place.dataset.field}-error` }, icon("warning"), sentence(message));
+  const control = place.matches(".field") ? $("input, select, textarea", place) : null;
+  $(":scope > .error", place)?.remove();
+  place.insertBefore(error, $(":scope > .hint", place));
+  place.closest("details")?.setAttribute("open", "");
+  control?.setAttribute("aria-invalid", "true");
+  control?.setAttribute("aria-errormessage", error.id);
+  if (!focus) return;
+  control?.focus({ preventScroll: true });
+  error.scrollIntoView({ block: "center" });
+}
+
+/** The part of the input that a schema's complaint is about, such as `input.days`. */
+export const inputPath = (message) => message.match(/\binput(\.\w+|\["[^"]*"\])*/)?.[0].replace(/\["([^"]*)"\]/, ".$1");
+
+/** Asks before the page is left while `isDirty()`. Returns a function that stops asking. */
+export function guardEdits(isDirty) {
+  const ask = (event) => isDirty() && event.preventDefault();
+  addEventListener("beforeunload", ask);
+  return () => removeEventListener("beforeunload", ask);
+}

@@ -1,0 +1,67 @@
+// A run's steps on a time axis. Only the rows in view exist.
+
+import { h, icon, oncePerFrame, put } from "./dom.js";
+import { TONES, chooseByKeys, endOf, labelOf, tookOf } from "./steps.js";
+import { formatDuration } from "./times.js";
+
+const ROW = 32;
+
+export class Gantt {
+  #rows = h("div", { class: "gantt-rows" });
+  #steps = [];
+  #chosen = null;
+
+  redraw = oncePerFrame(() => this.#draw());
+
+  /** `caption` is told the length of the axis. */
+  constructor(view, caption, onChoose) {
+    Object.assign(this, { view, caption });
+    view.append(this.#rows);
+    view.addEventListener("scroll", this.redraw);
+    // Rows are redrawn at any moment, so a click is placed by its height.
+    this.#rows.addEventListener("click", ({ clientY }) => {
+      onChoose(this.#steps[Math.floor((clientY - this.#rows.getBoundingClientRect().top) / ROW)]?.id ?? null);
+    });
+    chooseByKeys(view, () => this.#steps, () => this.#chosen, onChoose);
+  }
+
+  show(steps) {
+    this.#steps = steps;
+    this.#rows.style.height = `${steps.length * ROW}px`;
+    this.redraw();
+  }
+
+  choose(id) {
+    this.#chosen = id;
+    this.reveal(id);
+  }
+
+  reveal(id) {
+    const top = this.#steps.findIndex((step) => step.id === id) * ROW, { scrollTop, clientHeight } = this.view;
+    if (top >= 0 && (top < scrollTop || top + 2 * ROW > scrollTop + clientHeight)) this.view.scrollTop = top - clientHeight / 2;
+    this.redraw();
+  }
+
+  #draw() {
+    let start = Infinity, end = -Infinity;
+    for (const step of this.#steps.filter(({ startedAt }) => startedAt)) {
+      start = Math.min(start, Date.parse(step.startedAt));
+      end = Math.max(end, endOf(step));
+    }
+    this.caption.textContent = end >= start ? `${formatDuration(end - start)} in all` : "No step has started";
+    const share = (ms) => `${(100 * ms) / Math.max(1, end - start)}%`;
+    const first = Math.max(0, Math.floor(this.view.scrollTop / ROW) - 5);
+    const rows = this.#steps.slice(first, first + Math.ceil(this.view.clientHeight / ROW) + 10).map((step, index) => {
+      const began = Date.parse(step.startedAt), tone = TONES[step.status];
+      return h(
+        "div",
+        { class: `gantt-row ${tone}`, "aria-current": step.id === this.#chosen && "true", style: { top: `${(first + index) * ROW}px` } },
+        icon(tone),
+        h("span", { class: "one-line" }, labelOf(step)),
+        h("span", { class: "track" }, step.startedAt && h("i", { style: { left: share(began - start), width: share(endOf(step) - began) } })),
+        h("span", { class: "took" }, tookOf(step) || step.status),
+      );
+    });
+    put(this.#rows, rows);
+  }
+}

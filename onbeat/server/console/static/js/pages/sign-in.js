@@ -1,0 +1,15 @@
+import { send } from "../api.js";
+import { $ } from "../dom.js";
+import { showError } from "../fields.js";
+
+const form = $("form");
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  try {
+    await send("POST", "/sign-in", { headers: { Authorization: `Bearer ${encodeURIComponent($("#key").value.trim())}` } });
+    location.replace(form.dataset.destination);
+  } catch (error) {
+    showError(form, "key", error.message);
+  }
+});
