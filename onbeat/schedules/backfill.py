@@ -1,5 +1,6 @@
 """Runs past deadlines that have no successful run. Each run's end starts the next, so nothing has to poll."""
 
+from bisect import bisect_left
 from collections import Counter
 from typing import Any
 
@@ -16,6 +17,7 @@ from onbeat.engine.state import Run
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.firing import fire
 from onbeat.schedules.model import BACKFILL, MANUAL, Schedule
+from onbeat.schedules.rewind import SHIFT_MS
 from onbeat.schedules.watermark import LATE_SUCCESSES, SUCCESSFUL_TICKS
 from onbeat.sdk.records import Backfill
 from onbeat.sdk.requests import BackfillRequest
@@ -25,7 +27,13 @@ from onbeat.storage.transaction import Tx
 
 MAX_DEADLINES = 100_000
 MAX_PARALLEL = 1_000
+# Runs that end as they start would otherwise keep one transaction going, and every tick waiting.
+_ROUNDS_PER_TRANSACTION = 20
 _INSERT_DEADLINES = Insert(backfill_deadlines)
+_WITH_ROOM = select(backfills.c.id).where(
+    backfills.c.running < backfills.c.max_parallel,
+    backfills.c.running + backfills.c.succeeded + backfills.c.failed < backfills.c.total,
+)
 
 
 def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> Backfill:
@@ -70,6 +78,21 @@ def continue_backfills(desk: Desk, ended: list[Run]) -> None:
         _advance(desk, backfill_id, tally)
 
 
+def backfills_with_room(tx: Tx) -> list[str]:
+    """Those that an earlier transaction left for the ticker to carry on with."""
+    return list(tx.scalars(_WITH_ROOM))
+
+
+def fill_backfills(desk: Desk) -> None:
+    for backfill_id in desk.tx.remembered(backfills_with_room):
+        _advance(desk, backfill_id, Counter())
+    desk.tx.forget(backfills_with_room)
+
+
+def _rounds(_tx: Tx) -> Counter[str]:
+    return Counter()
+
+
 def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
     tx, queue = desk.tx, backfill_deadlines.c
     row = tx.first(backfills.select().where(backfills.c.id == backfill_id))
@@ -78,6 +101,11 @@ def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
     if schedule is None:
         changes["total"] -= tx.write(backfill_deadlines.delete().where(mine))
     while schedule and (room := row.max_parallel - row.running - changes["running"]) > 0:
+        rounds = tx.local(_rounds)
+        rounds[backfill_id] += 1
+        if rounds[backfill_id] > _ROUNDS_PER_TRANSACTION:
+            tx.forget(backfills_with_room)
+            break
         taken = list(tx.scalars(select(queue.scheduled_at).where(mine).order_by(queue.scheduled_at).limit(room)))
         if not taken:
             break
@@ -87,7 +115,8 @@ def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
         changes["total"] -= len(taken) - len(still_open)
         for deadline in still_open:
             runs, _ = fire(desk, schedule, deadline, BACKFILL, "endless", backfill_id)
-            changes["running" if runs else "failed"] += 1
+            # Several handlers may own a deadline, and each of their runs counts.
+            changes.update(running=len(runs), failed=int(not runs), total=max(0, len(runs) - 1))
     if changes:
         counts = {name: row._mapping[name] + change for name, change in changes.items()}
         tx.put(backfills, id=backfill_id, **counts)
@@ -106,10 +135,10 @@ def _deadlines_in_range(desk: Desk, schedule: Schedule, request: BackfillRequest
             f"history up to {to_iso(pruned)} has been pruned, so deadlines that succeeded would run again; "
             "choose a later --from, or pass --force"
         )
-    end = min(end, desk.tx.now)
+    end = min(end, desk.tx.now - schedule.settings.cadence.offset_ms)
     if schedule.enabled and schedule.deadline is not None:
         end = min(end, schedule.deadline - 1)  # later ones are still the ticker's
-    first = cadence.resume(schedule.decided_through if schedule.deadline is None else schedule.deadline, start - 1)
+    first = cadence.resume(schedule.anchor, start - 1)
     if first is None:
         return []
     if (count := cadence.span(first, end, 0).count) > MAX_DEADLINES:
@@ -125,9 +154,10 @@ def _open_deadlines(desk: Desk, schedule: Schedule, deadlines: list[int]) -> lis
     live = live_runs(desk.batch, "schedule_id", {schedule.id})[schedule.id]
     covered = {mark.success_at, *mark.held, *(run.scheduled_at for run in live if run.origin != MANUAL)}
     for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes)):
-        in_range = table.c.scheduled_at.between(deadlines[0], deadlines[-1])
+        in_range = table.c.scheduled_at.between(deadlines[0] - SHIFT_MS, deadlines[-1] + SHIFT_MS)
         covered.update(desk.tx.scalars(query.where(table.c.schedule_id == schedule.id, in_range)))
-    return [deadline for deadline in deadlines if deadline not in covered]
+    known = sorted(filter(None, covered))
+    return [at for at in deadlines if bisect_left(known, at - SHIFT_MS) == bisect_left(known, at + SHIFT_MS)]
 
 
 def _record(backfill_id: str | None, schedule_id: str, counts: Any, deadlines: list[str]) -> Backfill:

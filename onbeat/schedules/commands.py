@@ -13,13 +13,14 @@ from onbeat.engine.state import Run
 from onbeat.schedules.cadence import Cadence
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.firing import plan_runs
-from onbeat.schedules.model import MANUAL, Schedule, Settings
+from onbeat.schedules.model import ENDED, MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_cadence, policy_fields, read_cadence, read_name, read_settings
 from onbeat.schedules.ticker import downtime, in_maintenance
 from onbeat.schedules.ticks import Ticks, close_arrivals
 from onbeat.sdk.requests import RunRequest, ScheduleRequest
 
 _BODY_FIELDS = RunRequest.__annotations__.keys()
+_RETIMED = "the schedule's timing was changed"
 
 
 def create(desk: Desk, request: ScheduleRequest, author: str, *, literal: bool = False) -> Schedule:
@@ -79,22 +80,28 @@ def reconfigure(desk: Desk, schedule: Schedule, name: str | None, settings: Sett
     now, before, cadence = desk.tx.now, schedule.settings.cadence, settings.cadence
     desk.roster.take_name(schedule, name)
     retimed = _timing(before) != _timing(cadence)
-    if cadence != before and schedule.due_at is not None and schedule.due_at <= now:
-        # The deadline came before the edit, so it is decided by the settings that it came under.
-        if in_maintenance(desk.tx):
-            close_arrivals(desk, schedule, downtime(desk.tx), "the schedule's timing was changed")
-        else:
-            Ticks(desk, [schedule], downtime(desk.tx)).decide_all()
+    if cadence != before:
+        decide_before_edit(desk, [schedule])
     if retimed:
-        desk.drop_held(schedule, "the schedule's timing was changed")
+        desk.drop_held(schedule, _RETIMED)
     if cadence != before:
         starts_anew = retimed or (cadence.start != before.start and max(cadence.start or 0, before.start or 0) > now)
-        deadline = cadence.first(now) if starts_anew else cadence.resume(_anchor(schedule), now)
+        deadline = cadence.first(now) if starts_anew else cadence.resume(schedule.anchor, now)
         schedule.plan(_not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
     schedule.configure(name, settings)
     desk.roster.change(schedule)
     desk.journal.wake(desk.journal.mark(schedule.id))
     _pause_if_ended(desk, schedule)
+
+
+def decide_before_edit(desk: Desk, schedules: list[Schedule]) -> None:
+    """A deadline that came before an edit of the cadence is decided by the settings that it came under."""
+    due = [schedule for schedule in schedules if schedule.due_at is not None and schedule.due_at <= desk.tx.now]
+    if in_maintenance(desk.tx):
+        for schedule in due:
+            close_arrivals(desk, schedule, downtime(desk.tx), _RETIMED)
+    elif due:
+        Ticks(desk, due, downtime(desk.tx)).decide_all()
 
 
 def pause(desk: Desk, schedule: Schedule, reason: str | None) -> None:
@@ -154,7 +161,7 @@ def upcoming(schedule: Schedule, now: int) -> int | None:
     cadence = schedule.settings.cadence
     if schedule.due_at is not None and schedule.due_at > now:
         return schedule.deadline
-    return _not_yet_decided(schedule, cadence, cadence.resume(_anchor(schedule), now), now)
+    return _not_yet_decided(schedule, cadence, cadence.resume(schedule.anchor, now), now)
 
 
 def refuse_if_file_defined(schedule: Schedule, verb: str) -> None:
@@ -167,15 +174,11 @@ def refuse_if_file_defined(schedule: Schedule, verb: str) -> None:
 
 def _pause_if_ended(desk: Desk, schedule: Schedule) -> None:
     if schedule.deadline is None and schedule.enabled:
-        desk.pause(schedule, "its final deadline has passed", keep_held=True)
+        desk.pause(schedule, f"{ENDED} has passed", keep_held=True)
 
 
 def _timing(cadence: Cadence) -> Cadence:
     return replace(cadence, start=None, until=None)
-
-
-def _anchor(schedule: Schedule) -> int:
-    return schedule.decided_through if schedule.deadline is None else schedule.deadline
 
 
 def _not_yet_decided(schedule: Schedule, cadence: Cadence, deadline: int | None, now: int) -> int | None:

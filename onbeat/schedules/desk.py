@@ -36,6 +36,15 @@ class Desk:
     ) -> None:
         """Record deadlines that get no run, and tell those who asked."""
         self.journal.record(schedule.id, deadline, outcome, reason, count=count, was_held=was_held)
+        self._note_skip(schedule, deadline, outcome, reason, count)
+
+    def skip_held(self, schedule: Schedule, deadlines: list[int], outcome: Outcome, reason: str) -> None:
+        """Each has its record already, but a whole backlog raises one event."""
+        for deadline in deadlines:
+            self.journal.record(schedule.id, deadline, outcome, reason, was_held=True)
+        self._note_skip(schedule, deadlines[-1], outcome, reason, len(deadlines))
+
+    def _note_skip(self, schedule: Schedule, deadline: int, outcome: Outcome, reason: str, count: int) -> None:
         if outcome == "skipped:misfire":
             self.tell(schedule, "schedule.missed", f"missed {count:,} deadline{'s' * (count > 1)}", reason, deadline)
         elif outcome != "errored":
@@ -79,10 +88,7 @@ class Desk:
         if held := mark.held:
             mark.hold([])
             self.journal.touch(mark)
-            reason = f"{cause} while this tick was held"
-            for deadline in held[:-1]:
-                self.journal.record(schedule.id, deadline, "skipped:dropped", reason, was_held=True)
-            self.skip(schedule, held[-1], "skipped:dropped", reason, was_held=True)
+            self.skip_held(schedule, held, "skipped:dropped", f"{cause} while this tick was held")
 
     def tell(
         self,

@@ -2,16 +2,23 @@
 
 from collections.abc import Callable
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 from onbeat.core.values import canonical_json, from_json, to_json
 from onbeat.schedules import commands
 from onbeat.schedules.desk import Desk
-from onbeat.schedules.model import Schedule
+from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.settings import read_cadence, read_settings
 from onbeat.schedules.store import Filter
 from onbeat.sdk.records import Change
 from onbeat.sdk.requests import RunRequest, ScheduleRequest
+
+
+class _Entry(NamedTuple):
+    path: str
+    key: str
+    names: tuple[str, ...]  # it takes the first that is free: two workflows may each call an entry `nightly`
+    settings: Settings
 
 
 class FileSchedules:
@@ -21,19 +28,22 @@ class FileSchedules:
         self._desk = desk
         self._author = author
         self._changes = changes
-        self._synced_targets: set[tuple[Any, ...]] = set()
+        self._targets: set[tuple[Any, ...]] = set()
+        self._new: list[_Entry] = []
+        self._edited: list[tuple[Schedule, _Entry]] = []
         self._unclaimed: dict[tuple[Any, ...], Schedule] = {
             tuple(from_json(schedule.source_key or "")[:-1]): schedule
             for schedule in desk.roster.scan(Filter(source="/"))
         }
 
-    def sync(self, path: str, body: RunRequest, entries: list[ScheduleRequest]) -> None:
+    def plan(self, path: str, body: RunRequest, entries: list[ScheduleRequest]) -> None:
+        """Check the entries that a file has for one workflow or signal."""
         desk, target = self._desk, body["target"] or ""
-        self._synced_targets.add((body["kind"], target))
-        desk.roster.look_up_names([entry.get("name") or target for entry in entries])
-        for entry in entries:
-            request: Any = {**entry, **body}
-            identity = (body["kind"], target, entry.get("name"))
+        self._targets.add((body["kind"], target))
+        for fields in entries:
+            request: Any = {**fields, **body}
+            name = fields.get("name")
+            identity = (body["kind"], target, name)
             key = to_json([*identity, blake2b(canonical_json(request), digest_size=12).hexdigest()])
             schedule = self._unclaimed.pop(identity, None)
             if schedule and (schedule.source, schedule.source_key) == (path, key):
@@ -42,24 +52,38 @@ class FileSchedules:
             # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
             cadence = read_cadence(request, 0, schedule.settings.cadence if schedule else None)
             settings = read_settings(request, desk.engine.bodies.compile(desk.tx, request), cadence)
-            action = "updated" if schedule else "added"
+            entry = _Entry(path, key, (name, f"{target}.{name}") if name else (target,), settings)
             if schedule:
-                commands.reconfigure(desk, schedule, schedule.name, settings)
+                self._edited.append((schedule, entry))
             else:
-                schedule = commands.add(desk, self._free_name(target, entry.get("name")), settings, self._author)
-            schedule.source, schedule.source_key = path, key
-            self._note(schedule, action)
+                self._new.append(entry)
 
-    def remove_the_rest(self, is_covered: Callable[[str], bool]) -> None:
-        for identity, schedule in self._unclaimed.items():
-            if identity[:2] in self._synced_targets or is_covered(schedule.source or ""):
-                commands.delete(self._desk, schedule)
-                self._note(schedule, "removed")
-
-    def _free_name(self, target: str, name: str | None) -> str | None:
-        """Names are unique everywhere, but two workflows may each call an entry `nightly`."""
-        choices = (name, f"{target}.{name}") if name else (target,)
-        return next((choice for choice in choices if self._desk.roster.named(choice) is None), None)
+    def commit(self, is_covered: Callable[[str], bool]) -> None:
+        """Removals come first, because they free names."""
+        desk = self._desk
+        gone = [
+            schedule
+            for identity, schedule in self._unclaimed.items()
+            if identity[:2] in self._targets or is_covered(schedule.source or "")
+        ]
+        edited = [schedule for schedule, _ in self._edited]
+        desk.journal.marks([schedule.id for schedule in (*gone, *edited)])
+        desk.roster.look_up_names([name for entry in self._new for name in entry.names])
+        desk.roster.look_up_names([schedule.name for schedule in edited if schedule.name])
+        for schedule in gone:
+            commands.delete(desk, schedule)
+            self._note(schedule, "removed")
+        retimed = [schedule for schedule, entry in self._edited if schedule.settings.cadence != entry.settings.cadence]
+        commands.decide_before_edit(desk, retimed)
+        for schedule, entry in self._edited:
+            commands.reconfigure(desk, schedule, schedule.name, entry.settings)
+            schedule.source, schedule.source_key = entry.path, entry.key
+            self._note(schedule, "updated")
+        for entry in self._new:
+            name = next((name for name in entry.names if desk.roster.named(name) is None), None)
+            schedule = commands.add(desk, name, entry.settings, self._author)
+            schedule.source, schedule.source_key = entry.path, entry.key
+            self._note(schedule, "added")
 
     def _note(self, schedule: Schedule, action: Any) -> None:
         self._changes.append(

@@ -56,7 +56,7 @@ def fire(
             if not runs and origin == TICK:
                 # The tick's own record names this run, so it needs no entry for its schedule in the tag index.
                 submission.id, submission.indexed_from = derived_run_id(deadline, schedule.id), 1
-            if not runs and ticket:
+            if ticket:
                 submission.context = replace(submission.context or submission.launch.context, ticket=ticket)
             (result,) = desk.batch.submit([submission])
             if isinstance(result, Run):

@@ -1,8 +1,10 @@
 """Turns a crontab's jobs into paused schedules that behave as they did under cron."""
 
-from itertools import count
+from itertools import accumulate, count
 
 from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.limits import MAX_BYTES
+from onbeat.core.values import to_json
 from onbeat.schedules.commands import create
 from onbeat.schedules.crontab import Job, parse_crontab
 from onbeat.schedules.desk import Desk
@@ -12,6 +14,7 @@ from onbeat.sdk.records import CrontabImport, ImportedJob
 from onbeat.sdk.requests import ImportRequest, ScheduleRequest
 
 _CRON_PATH = "/usr/bin:/bin"
+_MAX_VARIABLE_TEXT = 32 * MAX_BYTES  # every schedule stores its own copy of the variables
 
 
 def import_crontab(desk: Desk, request: ImportRequest, author: str) -> CrontabImport:
@@ -24,6 +27,10 @@ def import_crontab(desk: Desk, request: ImportRequest, author: str) -> CrontabIm
         request["text"], "stdin" if file == "-" else file, system=request.get("system", False),
         user=request["user"], timezone=request["timezone"],
     )  # fmt: skip
+    sizes = accumulate(len(to_json(job.env)) for job in crontab.jobs)
+    for job, size in zip(crontab.jobs, sizes, strict=True):
+        if size > _MAX_VARIABLE_TEXT:
+            raise InvalidFile(file, job.line, "the jobs' variables add up to more than 32 MiB; split the file")
     # A job is the same job whichever copy of the crontab it came from.
     earlier = {schedule.source_key: schedule for schedule in desk.roster.scan(Filter(source=CRONTAB_SOURCE))}
     desk.roster.look_up_names([job.name for job in crontab.jobs])

@@ -88,10 +88,11 @@ class Journal:
         self.touch(self._blank(schedule_id))
 
     def woken(self, limit: int) -> list[Mark]:
-        """Including those that this transaction has woken."""
+        """Including those that this transaction has woken. The longest held go first, so that none starves."""
         stored = self._adopt(self._tx.rows(_WOKEN, now=self._tx.now, most=limit))
         now = self._tx.now
-        return [mark for mark in {*stored, *self._changed} if mark.wake_at is not None and mark.wake_at <= now]
+        awake = [mark for mark in {*stored, *self._changed} if mark.wake_at is not None and mark.wake_at <= now]
+        return sorted(awake, key=lambda mark: (mark.held[:1], mark.schedule_id))
 
     def waiting_on(self, targets: set[str]) -> list[Mark]:
         stored = self._adopt(self._tx.rows(_WAITING, targets=list(targets))) if targets else []

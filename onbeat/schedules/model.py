@@ -11,6 +11,7 @@ from onbeat.schedules.cadence import Cadence
 from onbeat.sdk.records import MisfirePolicy, OverlapPolicy, OverlapScope
 
 CRONTAB_SOURCE = "crontab:"
+ENDED = "its final deadline"  # how the reason for that pause begins
 
 # A run's `origin`. A retry has the origin of the run that it retries.
 TICK, MANUAL, BACKFILL = "tick", "manual", "backfill"
@@ -60,6 +61,11 @@ class Schedule(msgspec.Struct):
     @property
     def label(self) -> str:
         return self.name or self.id
+
+    @property
+    def anchor(self) -> int:
+        """A deadline that gives an interval's phase."""
+        return self.decided_through if self.deadline is None else self.deadline
 
     @property
     def file(self) -> str | None:

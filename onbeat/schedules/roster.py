@@ -26,8 +26,9 @@ class Roster:
         self._will_flush = False
 
     def get(self, ids: Iterable[str]) -> dict[str, Schedule]:
-        wanted = set(ids) - self._deleted
-        if missing := wanted - self._known.keys():
+        """Those that exist, in the order of `ids`."""
+        wanted = dict.fromkeys(schedule_id for schedule_id in ids if schedule_id not in self._deleted)
+        if missing := [schedule_id for schedule_id in wanted if schedule_id not in self._known]:
             self._adopt(self._store.get(self._tx, missing))
         return {schedule_id: self._known[schedule_id] for schedule_id in wanted if schedule_id in self._known}
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from onbeat.core.clock import MINUTE, to_iso
 from onbeat.engine.continuity import Continuity
 from onbeat.engine.wakeups import NEVER
+from onbeat.schedules.backfill import backfills_with_room, fill_backfills
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.journal import next_due_at
 from onbeat.schedules.rewind import rewind
@@ -55,14 +56,16 @@ class Ticker:
             # At a start, the last process may have had a wrong clock; another machine's may differ a little.
             rewind(self._desk(tx), 0 if continuity.jump < 0 else _MACHINE_SKEW_MS)
             tx.after_commit.append(self._note_start)
+        if tx.remembered(backfills_with_room):
+            fill_backfills(self._desk(tx))
         known = tx.remembered(next_due_at).at
         if (known is not None and known > tx.now) or in_maintenance(tx):
             return
         tx.forget(next_due_at)
         desk = self._desk(tx)
-        schedules = {schedule.id: schedule for schedule in desk.roster.due(TICKS_PER_PASS)}
         woken = desk.journal.woken(TICKS_PER_PASS)
-        schedules |= desk.roster.get(mark.schedule_id for mark in woken)
+        schedules = desk.roster.get(mark.schedule_id for mark in woken)
+        schedules |= {schedule.id: schedule for schedule in desk.roster.due(TICKS_PER_PASS)}
         for mark in woken:
             if mark.schedule_id not in schedules:
                 mark.hold([])
@@ -71,6 +74,8 @@ class Ticker:
             Ticks(desk, list(schedules.values()), downtime(tx, continuity)).decide_all()
 
     def next_due(self, tx: Tx) -> int:
+        if tx.remembered(backfills_with_room):
+            return tx.now
         if in_maintenance(tx):
             return NEVER
         known = tx.remembered(next_due_at)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 
 from onbeat.core.clock import to_iso
 from onbeat.core.durations import format_duration
+from onbeat.core.errors import OnbeatError
 from onbeat.schedules.decide import FIRE, MAX_BACKLOG, Arrivals, Decision, arrivals, decide
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.firing import fire
 from onbeat.schedules.journal import Mark
-from onbeat.schedules.model import TICK, Schedule, Settings
+from onbeat.schedules.model import ENDED, TICK, Schedule, Settings
 from onbeat.schedules.overlap import Overlap
 from onbeat.schedules.rewind import undecided
 from onbeat.workflows.bodies import load_graphs
@@ -22,9 +23,13 @@ def take_arrivals(desk: Desk, schedule: Schedule, downtime: Downtime) -> Arrival
     now, settings, first = desk.tx.now, schedule.settings, schedule.deadline
     if first is None or schedule.due_at is None or schedule.due_at > now:
         return None
-    arrived = arrivals(settings, first, now)
+    try:
+        arrived = arrivals(settings, first, now)
+    except OnbeatError as error:  # such as a zone that this instance's tzdata lacks; the others must go on
+        desk.pause(schedule, f"its deadlines cannot be worked out: {error.message}")
+        return None
     missed = [(first, arrived.missed)] if arrived.missed else []
-    if first <= schedule.decided_through:
+    if first <= schedule.decided_through or schedule.due_at < schedule.created_at:
         missed, arrived.ticks = undecided(desk.tx, schedule, first, arrived)
     for start, count in missed:
         due_at = start + settings.cadence.offset_ms
@@ -60,7 +65,7 @@ class Ticks:
             arrived = take_arrivals(self._desk, schedule, self._downtime)
             self._decide(schedule, self._marks[schedule.id], arrived)
             if arrived and arrived.following is None:
-                reason = f"its final deadline, {to_iso(arrived.latest)}, has passed"
+                reason = f"{ENDED}, {to_iso(arrived.latest)}, has passed"
                 self._desk.pause(schedule, reason, keep_held=True)
 
     def _decide(self, schedule: Schedule, mark: Mark, arrived: Arrivals | None) -> None:
@@ -72,7 +77,7 @@ class Ticks:
             new = []
         elif held and new and settings.overlap == "cancel-other":
             reason = f"replaced by the tick of {to_iso(new[0])}"
-            self._desk.skip(schedule, held.pop(), "skipped:overlap", reason, was_held=True)
+            self._desk.skip_held(schedule, [held.pop()], "skipped:overlap", reason)
         if held and self._ask(schedule, settings, mark, held[0], was_held=True, overtaken=bool(new)):
             held.pop(0)
             mark.wake_at = 0  # a backlog moves by one tick a pass
@@ -89,9 +94,10 @@ class Ticks:
         for deadline in new:
             self._desk.journal.record(schedule.id, deadline, "held", "catching up, oldest first")
         held += new
-        reason = f"catch-up keeps only the latest {MAX_BACKLOG:,} deadlines"
-        while len(held) > MAX_BACKLOG:
-            self._desk.skip(schedule, held.pop(0), "skipped:misfire", reason, was_held=True)
+        if overflow := held[:-MAX_BACKLOG]:
+            del held[:-MAX_BACKLOG]
+            reason = f"catch-up keeps only the latest {MAX_BACKLOG:,} deadlines"
+            self._desk.skip_held(schedule, overflow, "skipped:misfire", reason)
 
     def _ask(
         self,

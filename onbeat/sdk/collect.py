@@ -4,27 +4,42 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NoReturn
 
-from onbeat.core.errors import Invalid
+from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.limits import MAX_BYTES
 from onbeat.core.text import read_text
+from onbeat.core.yaml import load_yaml
 from onbeat.sdk.declarations import describe_file
 from onbeat.sdk.requests import AppliedFile, ApplyRequest
 
 WORKFLOW_SUFFIXES = (".yaml", ".yml", ".json")
-_WORKFLOW_KEY = re.compile(r"""^[ \t{]*["']?(steps|nodes|schedules)["']?\s*:""", re.MULTILINE)
-# Describing a Python file runs it, so one that merely lies in a folder must plainly make an app.
-_MAKES_APP = re.compile(rb"^[ \t]*(from onbeat[\w.]* import [^#]*?\bApp\b|[^#\n]*\bonbeat\.App\()", re.MULTILINE)
+_WORKFLOW_KEYS = ("steps", "nodes", "schedules")
+_WORKFLOW_KEY = re.compile(r'^(?:{0}):|^[ \t{{]*"(?:{0})"\s*:'.format("|".join(_WORKFLOW_KEYS)), re.MULTILINE)
+# Describing a Python file runs it, so one that merely lies in a folder must plainly be part of an app.
+_MAKES_APP = re.compile(r"^[ \t]*from onbeat[\w.]* import (?:\([^)]*|[^#\n]*)\bApp\b|^[^#\n]*\bonbeat\.App\(", re.M)
+_USES_APP = re.compile(r"^@[\w.]+\.signal\b|^app\.broadcast\(", re.MULTILINE)
 
 
 def collect(paths: Iterable[str | Path], *, may_be_gone: bool = False) -> ApplyRequest:
     roots = [os.path.abspath(path) for path in paths]
-    files: dict[str, AppliedFile] = {}
+    found: list[str] = []
     for root in roots:
         if os.path.isdir(root):
-            files |= {path: _read(path) for path in _definitions_in(root) if path not in files}
-        elif os.path.exists(root) or not may_be_gone:
-            files[root] = _read(root)
-    return {"roots": roots, "files": list(files.values())}
+            try:
+                found += _definitions_in(root)
+            except OSError as error:  # passing over it would let --prune remove what it defines
+                raise InvalidFile(error.filename, None, f"cannot be read: {error.strerror}") from None
+        elif os.path.exists(root):
+            found.append(root)
+        elif not may_be_gone:
+            raise InvalidFile(root, None, "no such file or folder; check the path")
+    return {"roots": roots, "files": [_read(path) for path in dict.fromkeys(found)]}
+
+
+def is_app(source: str) -> bool:
+    """Whether Python source declares signals, as opposed to being a script."""
+    return bool(_MAKES_APP.search(source) or _USES_APP.search(source))
 
 
 def _read(path: str) -> AppliedFile:
@@ -32,38 +47,42 @@ def _read(path: str) -> AppliedFile:
         return {"path": path, "body": read_text(path)}
     if path.lower().endswith(".py"):
         return describe_file(path)
-    if not os.path.exists(path):
-        raise Invalid(f"{path} does not exist")
     raise Invalid(f"{path} is not a workflow file or a Python app; for a script, use `onbeat schedule create FILE`")
 
 
-def _definitions_in(root: str) -> Iterator[str]:
+def _definitions_in(root: str) -> list[str]:
     """Data files, helper modules and scripts beside the workflows are passed over."""
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = sorted(
+    paths = list(_files_in(root))
+    sources = {path: _skim(path) for path in paths if path.lower().endswith(".py")}
+    apps = [path for path, source in sources.items() if _MAKES_APP.search(source)]
+    sharing = [path for path, source in sources.items() if apps and _USES_APP.search(source)]
+    workflows = [path for path in paths if path.lower().endswith(WORKFLOW_SUFFIXES) and _is_workflow(path)]
+    return sorted({*apps, *sharing, *workflows})
+
+
+def _files_in(root: str) -> Iterator[str]:
+    for folder, subfolders, names in os.walk(root, onerror=_reraise):
+        subfolders[:] = [
             name
             for name in subfolders
-            if not name.startswith((".", "__pycache__", "node_modules"))
-            and not Path(folder, name, "pyvenv.cfg").exists()
-        )
-        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            suffix = path.suffix.lower()
-            if (
-                suffix == ".py"
-                and path.is_file()
-                and _MAKES_APP.search(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-            ) or (suffix in WORKFLOW_SUFFIXES and path.is_file() and _is_workflow(path)):
-                yield str(path)
+            if not name.startswith((".", "node_modules")) and not Path(folder, name, "pyvenv.cfg").exists()
+        ]
+        yield from filter(os.path.isfile, (os.path.join(folder, name) for name in names if not name.startswith(".")))
 
 
-def _is_workflow(path: Path) -> bool:
-    from onbeat.core.yaml import load_yaml
+def _is_workflow(path: str) -> bool:
+    try:
+        content = load_yaml(read_text(path), path)
+    except Invalid:
+        return bool(_WORKFLOW_KEY.search(_skim(path)))  # a broken workflow must be reported, and other files not
+    return isinstance(content, dict) and not content.keys().isdisjoint(_WORKFLOW_KEYS)
 
-    with path.open("rb") as file:
-        start = file.read(2 * 1024 * 1024).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
-    if re.search(r"^(steps|nodes|schedules):", start, re.MULTILINE):
-        return True
-    if not _WORKFLOW_KEY.search(start) and '"steps"' not in start and '"nodes"' not in start:
-        return False
-    content = load_yaml(read_text(path), str(path))
-    return isinstance(content, dict) and bool(content.keys() & {"steps", "nodes", "schedules"})
+
+def _skim(path: str) -> str:
+    """The ASCII in a file of any encoding, which is enough to see what kind of file it is."""
+    with open(path, "rb") as file:
+        return file.read(MAX_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+
+
+def _reraise(error: OSError) -> NoReturn:
+    raise error

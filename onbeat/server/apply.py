@@ -9,7 +9,7 @@ from onbeat.core.errors import Conflict, Invalid, InvalidFile, OnbeatError
 from onbeat.core.names import check_name
 from onbeat.core.places import Place
 from onbeat.core.values import to_json
-from onbeat.engine.body import check_folder
+from onbeat.engine.body import check_folder, edited_request
 from onbeat.engine.handlers import all_handlers
 from onbeat.engine.signals import known_kinds, known_signals, signals_changed
 from onbeat.nodes.registry import installed_kinds
@@ -56,6 +56,7 @@ class _Apply:
         self._defined: dict[tuple[str, str], str] = {}
         self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest]]] = []
         self._published: list[Program] = []
+        self._changed_signals: list[tuple[str, str]] = []
         self._changes: list[Change] = []
 
     def run(self) -> list[Change]:
@@ -67,14 +68,28 @@ class _Apply:
         schedules = FileSchedules(self._desk, self._author, self._changes)
         for path, body, entries in self._wanted:
             with _in_file(path):
-                schedules.sync(path, body, entries)
-        schedules.remove_the_rest(self._is_covered)
+                schedules.plan(path, body, entries)
+        schedules.commit(self._is_covered)
         self._remove("workflow")
         # Checked last, because a file may change its schema and its schedules' input together.
         for program in self._published:
             self._workflows.check_publishing(self._tx, program, force=self._request.get("force", False))
+        for path, name in () if self._request.get("force") else self._changed_signals:
+            with _in_file(path):
+                self._check_signal_inputs(name)
         self._tx.forget(workflows_with_file_schedules)
         return self._changes
+
+    def _check_signal_inputs(self, signal: str) -> None:
+        for schedule in self._desk.roster.scan(Filter(kind="signal", target=signal)):
+            try:
+                self._desk.engine.bodies.compile(self._tx, edited_request(self._tx, schedule.settings.body, {}))
+            except Invalid as error:
+                raise Conflict(
+                    f"the signal {signal} would reject the input of schedule {schedule.label}: {error.message}\n"
+                    "Update the input first, or apply anyway with --force.",
+                    code="breaks_schedules",
+                ) from None
 
     def _for_each(self, files: list[AppliedFile], action: Callable[[AppliedFile, str | None], None]) -> None:
         for file in files:
@@ -87,7 +102,8 @@ class _Apply:
             if name in (*installed_kinds(), "script"):
                 raise Invalid(f"{name!r} is already a kind of node; give the signal another name")
             entries = _entries(signal["schedules"], file["path"])
-            self._note("signal", name, file["path"], to_json({**signal, "schedules": []}), bool(entries))
+            if self._note("signal", name, file["path"], to_json({**signal, "schedules": []}), bool(entries)):
+                self._changed_signals.append((file["path"], name))
             self._wanted.append((file["path"], {"kind": "signal", "target": name, "folder": folder}, entries))
 
     def _apply_workflows(self, file: AppliedFile, folder: str | None) -> None:
@@ -145,6 +161,8 @@ class _Apply:
                 if subject == "workflow":
                     self._workflows.delete(self._tx, name)
                 self._changes.append({"subject": subject, "name": name, "action": "removed", "source": row.source})
+            elif row.scheduled and self._is_covered(row.source):
+                self._tx.put(applied, subject=subject, name=name, scheduled=False)  # its file now defines another
 
     def _is_in_use(self, workflow: str) -> bool:
         handled = any(handler.body.target == workflow for handler in all_handlers(self._tx))
@@ -158,7 +176,7 @@ def _in_file(path: str) -> Iterator[None]:
     except InvalidFile as error:
         raise InvalidFile(path, error.line, error.cause) from None
     except OnbeatError as error:
-        raise type(error)(f"{path}: {error.message}") from None
+        raise type(error)(f"{path}: {error.message}", code=error.code) from None
 
 
 def _entries(declared: list[dict[str, Any]], path: str) -> list[ScheduleRequest]:
