@@ -20,7 +20,7 @@ from onbeat.storage.transaction import Tx
 from onbeat.workflows.bodies import load_graph, load_graphs, store_graph
 from onbeat.workflows.compile import StepOptions, load_workflow, node_graph, script_graph
 from onbeat.workflows.graph import Graph
-from onbeat.workflows.inputs import check_input
+from onbeat.workflows.inputs import check_input, defaults_of
 from onbeat.workflows.versions import Program, Workflows, split_reference
 
 WORKFLOW_KINDS = ("graph", "broadcast-static", "broadcast-dynamic")
@@ -106,9 +106,7 @@ class Bodies:
         known = tx.local(_launches)
         key = (body.graph_id or body.target, body.version, body.input, body.requires)
         if key not in known:
-            signal = body.target if body.kind == "signal" else None
-            if signal:
-                _check_signal(tx, signal)
+            signal = (body.target, _signal_arguments(tx, body)) if body.kind == "signal" else None
             known[key] = make_launch(self._program(tx, body), body.input, body.requires, signal)
         return known[key]
 
@@ -228,6 +226,12 @@ def _check_signal(tx: Tx, name: str) -> None:
     if name not in known_signals(tx):
         hint = did_you_mean(name, known_signals(tx)) or " Register its file with `onbeat apply FILE`."
         raise NotFound(f"there is no signal {name[:200]!r}.{hint}")
+
+
+def _signal_arguments(tx: Tx, body: Body) -> dict[str, Any]:
+    _check_signal(tx, body.target)
+    defaults = defaults_of(known_signals(tx)[body.target].declaration["inputSchema"])
+    return {**defaults, **from_json(body.input), **(body.config or {})}
 
 
 def _options(request: RunRequest) -> StepOptions:

@@ -23,7 +23,8 @@ _ENDINGS = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was canc
 
 
 class Engine:
-    def __init__(self, database: Database, work_folder: Path, secrets: Secrets) -> None:
+    def __init__(self, database: Database, work_folder: Path, secrets: Secrets, lease_ms: int) -> None:
+        self.lease_ms = lease_ms
         self.database = database
         self.work_folder = work_folder
         self.hooks = Hooks()

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from onbeat.core.clock import SECOND
 from onbeat.core.ids import random_id
@@ -24,10 +24,9 @@ from onbeat.storage.transaction import Tx
 
 log = logging.getLogger("onbeat")
 
-RENEW_EVERY_MS = 4 * SECOND
 LEASE_MS = 20 * SECOND
 _LEAVE_NO_TRACE = frozenset({"sleep", "workflow"})  # they only ask the engine, so asking again is safe
-_EXPIRED = select(instances.c.id).where(instances.c.seen_at < DatabaseNow() - LEASE_MS)
+_EXPIRED = select(instances.c.id).where(instances.c.seen_at < DatabaseNow() - bindparam("lease_ms"))
 
 
 class Instance:
@@ -101,8 +100,8 @@ def _unowned_folders(work_folder: Path) -> Iterator[list[Path]]:
             os.close(descriptor)
 
 
-def take_expired_leases(batch: Batch) -> None:
-    for instance_id in batch.tx.scalars(_EXPIRED):
+def take_expired_leases(batch: Batch, lease_ms: int) -> None:
+    for instance_id in batch.tx.scalars(_EXPIRED, lease_ms=lease_ms):
         log.warning("instance %s stopped answering; its steps are taken back", instance_id)
         retire(batch, instance_id, "its worker stopped answering")
 

@@ -10,7 +10,7 @@ from onbeat.core.clock import SECOND
 from onbeat.core.errors import Unavailable
 from onbeat.engine.continuity import Continuity
 from onbeat.engine.engine import Engine
-from onbeat.engine.leases import LEASE_MS, RENEW_EVERY_MS, Instance, retire, take_expired_leases
+from onbeat.engine.leases import LEASE_MS, Instance, retire, take_expired_leases
 from onbeat.engine.state import Run
 from onbeat.engine.timers import fire_timers
 from onbeat.engine.wakeups import NEVER
@@ -21,6 +21,7 @@ log = logging.getLogger("onbeat")
 
 _LONGEST_SLEEP_MS = 900  # so that a suspend or a clock jump is noticed within a second
 _RETRY_SECONDS = 0.5
+_RENEWALS_PER_LEASE = 5
 
 
 class Stage(Protocol):
@@ -124,14 +125,15 @@ class Loop:
         elapsed = self._clock.monotonic()
         if elapsed < self._renew_at and tx.remembered(self.instance.is_listed):
             return
-        self._renew_at = elapsed + RENEW_EVERY_MS
+        lease_ms = self._engine.lease_ms
+        self._renew_at = elapsed + lease_ms // _RENEWALS_PER_LEASE
         self.instance.renew(tx, self.worker.slots if self.worker else 0, self._provides)
         tx.forget(self.instance.is_listed)
         if self.worker:
             self.worker.forget_old_timeouts()
         # After an outage or a suspend, everyone gets a full period to renew.
-        if self.continuity.steady_for() >= LEASE_MS:
-            take_expired_leases(self._engine.batch(tx))
+        if self.continuity.steady_for() >= lease_ms:
+            take_expired_leases(self._engine.batch(tx), lease_ms)
 
     async def _try_step(self) -> None:
         try:

@@ -32,7 +32,7 @@ class Progress:
         self._readable = vault.masker.mask_error
         self._now = tx.now
         self._settled: deque[tuple[Run, StepState]] = deque()
-        self.variables = Variables(store, vault)
+        self.variables = Variables(tx, store, vault)
         # What the caller has to follow up:
         self.ready: list[StepState] = []
         self.ended: list[Run] = []

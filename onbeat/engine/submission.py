@@ -1,6 +1,7 @@
 """A request for a run. Manual runs, ticks, handlers, backfills and children differ only in these fields."""
 
 from hashlib import blake2b
+from typing import Any
 
 from msgspec import Struct
 
@@ -34,20 +35,27 @@ class Submission(Struct):
     reused_steps: tuple[StepState, ...] = ()
 
 
-def make_launch(program: Program, document: str, requires: str | None = None, signal: str | None = None) -> Launch:
+def make_launch(
+    program: Program, document: str, requires: str | None = None, signal: tuple[str, dict[str, Any]] | None = None
+) -> Launch:
+    """`signal` is the name of the one that the program calls, and the arguments that it will get."""
     graph = program.graph
     if graph.input_schema:
         # Checked at every launch, as a body that follows the published version may meet a new schema.
         document = to_json(check_input(graph.input_schema, from_json(document)))
-    name = program.workflow or signal
+    name, target = program.workflow, None
+    if name:
+        target = _target(f"workflow {name}", from_json(document))
+    elif signal:
+        name, target = signal[0], _target(f"signal {signal[0]}", signal[1])
     return Launch(
         program,
         title=name or graph.name or graph.filename or graph.steps[0].kind,
         input=document,
-        target=name and _target(("workflow " if program.workflow else "signal ") + name, document),
+        target=target,
         context=Context(requires=requires) if requires else NO_CONTEXT,
     )
 
 
-def _target(name: str, document: str) -> str:
-    return blake2b(canonical_json([name, from_json(document)]), digest_size=12).hexdigest()
+def _target(name: str, arguments: dict[str, Any]) -> str:
+    return blake2b(canonical_json([name, arguments]), digest_size=12).hexdigest()

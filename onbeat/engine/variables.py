@@ -8,6 +8,7 @@ from onbeat.core.values import from_json
 from onbeat.engine.secrets import Vault
 from onbeat.engine.state import WHOLE, Run, StepState
 from onbeat.engine.store import RunStore
+from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
 
 NO_PREVIOUS = {"run_id": None, "scheduled_at": None, "output": None}
@@ -29,13 +30,20 @@ def stored_outputs(store: RunStore, run: Run, step: Step) -> list[str | None] | 
     return [stored.get(position) for position in range(max(items, default=-1) + 1)]
 
 
+def _lately_read(_tx: Tx) -> dict[StepState, dict[str, Any]]:
+    return {}
+
+
 class Variables:
     """Builds only what a graph uses: most steps use nothing."""
 
-    def __init__(self, store: RunStore, vault: Vault) -> None:
+    def __init__(self, tx: Tx, store: RunStore, vault: Vault) -> None:
         self._store = store
         self._vault = vault
-        self._read: dict[StepState, dict[str, Any]] = {}  # many steps may begin on the same large output
+        # Many steps may begin on one large output, so what a transaction reads is kept for the next.
+        self._read = tx.remembered(_lately_read)
+        self._read_before = self._read.copy()
+        self._read.clear()
 
     def of_step(self, run: Run, step: Step, state: StepState) -> dict[str, Any]:
         if not run.graph.uses:
@@ -95,7 +103,9 @@ class Variables:
         return {step_id: self._step(run, run.steps[step_id]) for step_id in step_ids}
 
     def _step(self, run: Run, state: StepState) -> dict[str, Any]:
-        if state not in self._read:
+        if state in self._read_before:
+            self._read[state] = self._read_before[state]
+        elif state not in self._read:
             output = self._output(run, run.graph.by_id[state.step])
             self._read[state] = {"status": state.status, "output": output, "error": state.error}
         return self._read[state]

@@ -47,7 +47,9 @@ def test_output_that_is_not_utf8_is_stored_and_a_split_letter_stays_whole(rig):
 
 
 def test_characters_that_a_database_refuses_stop_nothing(rig):
-    rig.client.handlers.set("odd", on="run.failed", condition="event.input[event.input.text]", **rig.node("shell", run=":"))
+    rig.client.handlers.set(
+        "odd", on="run.failed", condition="event.input[event.input.text]", **rig.node("shell", run=":")
+    )
     run = rig.run(
         r"""
         steps:

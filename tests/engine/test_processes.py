@@ -4,6 +4,7 @@ import signal
 
 from tests.engine.support import blocked, is_alive, pid_of, statuses
 from tests.support.processes import eventually
+from tests.support.rig import FakeClock
 
 
 def submit(site, client, text):
@@ -14,11 +15,11 @@ def begun(site, name):
     return eventually(lambda: pid_of(site.folder, name))
 
 
-def test_after_kill_9_no_run_is_lost_no_step_repeats_and_no_process_survives(site):
+def test_after_kill_9_no_run_is_lost_no_step_repeats_and_no_process_survives(site, make_rig):
     server = site.serve("--slots", "3")
     with site.client() as client:
-        sleeping = submit(site, client, "steps: [run: echo slept >> ran, sleep: 3s, run: echo woke >> ran]")
-        eventually(lambda: client.runs.get(sleeping)["steps"][1]["status"] == "running")
+        sleeping = submit(site, client, "steps: [run: echo slept >> ran, sleep: 1h, run: echo woke >> ran]")
+        eventually(lambda: "its sleep" in str(client.runs.get(sleeping)["steps"][1]["waitingFor"]))
         executing = submit(
             site,
             client,
@@ -51,11 +52,12 @@ def test_after_kill_9_no_run_is_lost_no_step_repeats_and_no_process_survives(sit
         survivors = [begun(site, name) for name in ("cut", "descendant", "python", "tick")]
         unstarted = submit(site, client, "steps: [run: echo unstarted >> ran]")
         in_group = submit(site, client, "{concurrency: {group: db}, steps: [run: echo waiter >> ran]}")
-        assert [client.runs.get(run_id)["status"] for run_id in (sleeping, unstarted)] == ["running", "queued"]
+        assert client.runs.get(unstarted)["status"] == "queued"
+        asleep = client.runs.get(sleeping)
 
     server.kill()
     assert is_alive(survivors[0])
-    site.serve()
+    server = site.serve()
     assert list(filter(is_alive, survivors)) == []
 
     (site.folder / "tick").touch()
@@ -63,10 +65,15 @@ def test_after_kill_9_no_run_is_lost_no_step_repeats_and_no_process_survives(sit
         cut = client.runs.wait(executing, 30)
         assert statuses(cut) == {"done": "succeeded", "cut": "failed", "tidy": "succeeded"}
         assert cut["error"].startswith("step cut: interrupted")
-        for run_id in (sleeping, retried, unstarted, in_group):
+        for run_id in (retried, unstarted, in_group):
             assert client.runs.wait(run_id, 30)["status"] == "succeeded"
         eventually(lambda: client.runs.list(tags=[f"schedule:{ticking}"], status="succeeded"))
         assert client.runs.list(tags=[f"schedule:{ticking}"])[-1]["error"].startswith("interrupted")
+        assert client.runs.get(sleeping) == asleep
+
+    server.stop()
+    later = make_rig(clock=FakeClock(asleep["startedAt"]), home=site.home, ticking=False)
+    later.advance("2h")
     assert sorted((site.folder / "ran").read_text().split()) == ["done", "slept", "tidy", "unstarted", "waiter", "woke"]
 
 

@@ -130,6 +130,25 @@ def test_a_secret_is_masked_when_it_is_written_in_pieces(sqlite_rig):
     assert_hidden(rig)
 
 
+def test_a_secret_is_masked_when_the_other_stream_writes_in_the_middle_of_it(sqlite_rig):
+    rig = sqlite_rig
+    rig.client.secrets.set("TOKEN", SECRET)
+    run_id = rig.start(f"""
+        {ENV}
+        steps:
+          - run: |
+              printf 'is %s' "${{TOKEN:0:20}}"; {blocked("first")}
+              echo warning! >&2; {blocked("second")}
+              echo "${{TOKEN:20}}"
+    """)
+    for seen, gate in [("is ", "first"), ("warning!", "second")]:
+        rig.until(lambda seen=seen: seen in rig.log(run_id))
+        release(rig, gate)
+    rig.settle()
+    assert rig.log(run_id) == f"is warning!\n{MASK}\n"
+    assert_hidden(rig)
+
+
 def test_a_value_that_is_replaced_while_a_run_holds_it_stays_hidden(sqlite_rig):
     rig = sqlite_rig
     rig.client.secrets.set("TOKEN", SECRET)
@@ -158,3 +177,15 @@ def test_another_machine_needs_the_same_key(rig, neighbour):
 
     other = neighbour(rig, secret_key=key_file.read_text())
     assert other.run(f'{ENV}\nsteps: [run: test "$TOKEN" = expected]')["status"] == "succeeded"
+
+
+def test_the_key_can_be_changed_once_every_secret_is_deleted(sqlite_rig):
+    rig = sqlite_rig
+    rig.client.secrets.set("TOKEN", SECRET)
+    old = rig.run(f'{ENV}\nsteps: [run: echo "$TOKEN"]')
+    rig.client.secrets.delete("TOKEN")
+    rig.restart(secret_key="a new key")
+    rig.client.secrets.set("TOKEN", "renewed")
+
+    assert rig.run(f'{ENV}\nsteps: [run: test "$TOKEN" = renewed]')["status"] == "succeeded"
+    assert rig.client.runs.get(old["id"])["output"]["stdout"] == MASK

@@ -143,3 +143,10 @@ def test_values_past_a_limit_are_refused_by_name(sqlite_rig):
     assert "the limit is 1 MiB" in large
     assert "100 levels" in nested
     assert "the limit is 10,000" in many
+
+
+def test_a_pattern_that_would_take_for_ever_is_given_up(sqlite_rig):
+    text = "{input_schema: {properties: {word: {pattern: '^(a|aa)+$'}}}, steps: [run: exit 0]}"
+    with pytest.raises(OnbeatError, match="took too long"):
+        sqlite_rig.start(text, input={"word": "a" * 5000 + "!"})
+    assert sqlite_rig.run(text, input={"word": "aaa"})["status"] == "succeeded"
