@@ -59,9 +59,7 @@ class JsonObject(click.ParamType[Any]):
             path = os.path.expanduser(value[1:])
             if not path:
                 self.fail("name a file after the @, such as @input.json, or use @- for stdin.", param, ctx)
-            if not isinstance(content := load_yaml(read_file(path), path), dict):
-                raise InvalidFile(path, None, 'this must hold an object, such as {"key": "value"} or key: value')
-            return content
+            return _read_object(path)
         hint = """Write an object in single quotes, such as '{"key": "value"}', or name a file as @FILE."""
         try:
             content = msgspec.json.decode(value)
@@ -72,3 +70,19 @@ class JsonObject(click.ParamType[Any]):
         if not isinstance(content, dict):
             self.fail(f"{value[:60]!r} is not an object. {hint}", param, ctx)
         return load_yaml(value, param.opts[0] if param else "JSON")  # which also refuses a key given twice
+
+
+def _read_object(path: str) -> Any:
+    from onbeat.core.yaml import checked_text, read_places
+
+    root = read_places(checked_text(read_file(path), path), path)
+    if not isinstance(root.content, dict):
+        raise InvalidFile(path, None, 'this must hold an object, such as {"key": "value"} or key: value')
+    # YAML would take Python's None and NaN for text, which nobody means in a JSON file.
+    places = [root] if path.lower().endswith(".json") else []
+    for place in places:
+        if not isinstance(place.content, str):
+            places += place.content.values() if isinstance(place.content, dict) else place.content
+        elif place.bare and isinstance(place.value(), str):
+            raise place.error(f"{place.content[:40]} is not a JSON value; write null or a number, or quote it")
+    return root.value()

@@ -18,7 +18,7 @@ from onbeat.cli.terminal import say, tell
 from onbeat.cli.wording import counted
 from onbeat.core.errors import Conflict, Invalid, InvalidFile, NotFound
 from onbeat.sdk.client import Client
-from onbeat.sdk.collect import _MAKES_APP
+from onbeat.sdk.collect import is_app
 
 _INTERPRETER = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s+)?)?(?:\S*/)?([a-z]*)")
 _SHELL_COMPLAINT = re.compile(r".*?(\d+): (.*)")
@@ -77,7 +77,7 @@ class _Checker:
         text = read_file(file)
         if kind_of(file, self._form) == "pipeline":
             return self._workflow(file, text)
-        if not self._form and file.lower().endswith(".py") and _MAKES_APP.search(text):
+        if not self._form and file.lower().endswith(".py") and is_app(text):
             return self._app(file)
         return _script(file, text)
 

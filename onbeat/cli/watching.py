@@ -148,7 +148,7 @@ def _show_live(client: Client, run: RunDetail) -> None:
             announce(event["id"])
         elif name == "step" and (news := _news(event, has_several_steps)):
             printer.finish(event["id"])
-            tell(news, colour_of(event["status"]))
+            tell(news, "yellow" if event["status"] == "queued" else colour_of(event["status"]))
         elif name == "end":
             printer.finish()
             # A command's output is its stdout, which the log has shown.

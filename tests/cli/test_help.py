@@ -30,7 +30,7 @@ def test_every_command_has_an_example_that_parses(cli):
     for path, _ in commands():
         text = cli("", *path, "--help").stdout.replace("\\\n", "")
         text = re.sub("xargs (.*)", r"\1 run-id", text)
-        examples = re.findall(r"\bonbeat ([^|<>\n]+)", re.search(r"Examples?:\n(.*?)\n\n", text, re.DOTALL)[1])
+        examples = re.findall(r"(?<= )onbeat ([^|<>\n]+)", re.search(r"Examples?:\n(.*?)\n\n", text, re.DOTALL)[1])
         assert any(tuple(example.split()[: len(path)]) == path for example in examples), path
         for example in examples:
             parse(shlex.split(example))

@@ -99,12 +99,14 @@ def test_input_is_json_or_a_file(cli):
         ("[" * 100_000, 2, "is not JSON"),
         ('{"a": 1, "a": 2}', 1, "duplicate key 'a'"),
         ("@missing.json", 1, "missing.json: no such file"),
+        ("@python.json", 1, "python.json:2: NaN is not a JSON value"),
         ("@list.json", 1, "list.json: this must hold an object"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_bad_input_is_explained(cli, value, code, expected):
     cli.write("list.json", "[1]")
+    cli.write("python.json", '{"a": 1,\n "b": [NaN]}')
     assert expected in cli.refused("run job.sh --input", value, code=code)
 
 
