@@ -19,6 +19,7 @@ from onbeat.server.api.base import LOCAL_PRINCIPAL, error_record, reply
 from onbeat.server.keys import Principal
 
 _LONGEST_SOCKET_PATH = 100
+_LONGEST_HEAD = 64 * 1024
 
 
 class Listeners:
@@ -75,6 +76,7 @@ class Listeners:
             config = uvicorn.Config(
                 _ending_politely(_as_owner(app) if is_local else app),
                 http="httptools" if is_local else "h11",  # httptools is quicker, but takes headers of any size
+                h11_max_incomplete_event_size=_LONGEST_HEAD,
                 lifespan="off", ws="none", log_config=None, access_log=False, server_header=False,
                 date_header=False, timeout_keep_alive=75, interface="asgi3",
             )  # fmt: skip

@@ -7,7 +7,6 @@ from onbeat.core.clock import DAY, to_iso
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
 from onbeat.engine.history import LISTED, run_record
-from onbeat.engine.leases import LEASE_MS
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.records import failing_schedules
 from onbeat.schedules.ticker import in_maintenance
@@ -51,7 +50,9 @@ def status(desk: Desk) -> Status:
             "seenAt": to_iso(row.seen_at),
         }
         for row in tx.rows(
-            instances.select().where(instances.c.seen_at > DatabaseNow() - LEASE_MS).order_by(instances.c.started_at)
+            instances.select()
+            .where(instances.c.seen_at > DatabaseNow() - desk.engine.lease_ms)
+            .order_by(instances.c.started_at)
         )
     ]
     failed_handlers = select(*LISTED).where(

@@ -54,13 +54,10 @@ async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncItera
             events.append(b"event: end\n" + _data(run_record(run)))
         return events, False, run is None or run.finished_at is not None
 
-    checked_at = time.monotonic()
     while True:
         change, began = database.next_change(), time.monotonic()
         try:
-            if began - checked_at > 1:
-                await authenticate(request)  # a revoked key ends its streams too
-                checked_at = began
+            await authenticate(request)  # a revoked key ends its streams too
             events, has_more, has_ended = await database.read(look)
         except Unavailable:
             events, has_more, has_ended = [], False, False

@@ -19,7 +19,10 @@ LARGEST_REQUEST = 8 * MAX_BYTES  # room for a file and an input at their limits,
 LARGEST_BATCH = 32 * MAX_BYTES
 # Parsed, `[[],[],…]` takes twenty times its size, so bytes alone do not bound the memory that a request costs.
 _MOST_VALUES = 2_000_000
+# Pydantic keeps a finding for every wrong member, so what it looks at is bounded as well.
+_MOST_MEMBERS = 100_000
 _MOST_FAULTS = 1_000
+_FREE_FORM = {"input", "config", "inputSchema"}
 _READ_ONLY = records.Schedule.__annotations__.keys() - requests.ScheduleRequest.__annotations__.keys()
 _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -73,11 +76,21 @@ def _query(request: Request, known: Collection[str]) -> bytes:
     return urlencode([(name, value) for name, value in given if value]).encode()
 
 
+def _count_members(fields: dict[str, Any]) -> int:
+    count, pending = 0, list[Any]([fields])
+    while pending and (count := count + len(part := pending.pop())) <= _MOST_MEMBERS:
+        members = part if type(part) is list else [part[key] for key in part.keys() - _FREE_FORM]
+        pending += [member for member in members if member and type(member) in (list, dict)]
+    return count
+
+
 def checked(kind: Any, value: Any) -> Any:
+    if type(value) is dict and _count_members(value) > _MOST_MEMBERS:
+        raise TooLarge(f"the request has more than the limit of {_MOST_MEMBERS:,} values outside `input` and `config`")
     try:
         return _adapter_for(kind).validate_python(value)
     except ValidationError as error:
-        if error.error_count() > _MOST_FAULTS:  # listing them would take far more memory than the request did
+        if error.error_count() > _MOST_FAULTS:
             raise Invalid(f"{error.error_count():,} of the request's values are unknown or of the wrong type") from None
         raise explain([{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]) from None
 

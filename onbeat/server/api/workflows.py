@@ -9,6 +9,8 @@ from sqlalchemy import select
 
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.schemas import check_value
+from onbeat.core.values import checked_json
 from onbeat.schedules.desk import Desk
 from onbeat.sdk import records, requests
 from onbeat.server.api.base import Routes, caller, reply, system_of
@@ -22,6 +24,10 @@ from onbeat.workflows.graph import Graph
 from onbeat.workflows.versions import split_reference
 
 routes = Routes("workflows")
+_SIGNAL_SCHEMA = {
+    "$ref": "https://json-schema.org/draft/2020-12/schema",  # jsonschema holds a copy; nothing is fetched
+    "properties": {"$schema": False, "properties": {"additionalProperties": {"type": "object"}}},
+}
 _HIGHEST = 10**9
 _Number = Annotated[int | None, Query(ge=1, le=_HIGHEST)]
 
@@ -168,4 +174,8 @@ async def validate_file(request: Request, fields: requests.ValidateRequest) -> R
 
 @routes.add("POST", "/apply", "admin", records.Applied, largest=LARGEST_BATCH)
 async def apply_files(request: Request, fields: requests.ApplyRequest) -> Response:
+    for signal in (signal for file in fields["files"] for signal in file.get("signals", ())):
+        what = f"the inputSchema of {signal['name'][:200]!r}"
+        checked_json(signal["inputSchema"], what)
+        check_value(_SIGNAL_SCHEMA, signal["inputSchema"], what)
     return reply(await system_of(request).write(lambda desk: apply(desk, fields, caller(request).name)))

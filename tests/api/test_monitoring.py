@@ -1,0 +1,80 @@
+"""Health, metrics and status."""
+
+import os
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.api.served import SHELL, bearer, refusal
+from tests.support import backends
+
+
+def figures(api):
+    response = api.bare.get("/metrics", headers=bearer(api.key))
+    assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
+    families = text_string_to_metric_families(response.text)
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+
+
+def test_health_follows_the_ticker(api):
+    api.rig.pump()
+    assert (api.bare.get("/healthz").json(), api.bare.head("/healthz").status_code) == ({"status": "ok"}, 200)
+    api.rig.clock.advance(api.rig.system.engine.lease_ms)
+    assert refusal(api.bare.get("/healthz")) == (503, "unavailable")
+    api.rig.pump()
+    assert api.bare.get("/healthz").status_code == 200
+    api.rig.embedded.call(api.rig.system.drain())
+    assert api.bare.get("/healthz").status_code == 503
+
+
+def test_a_server_without_a_ticker_is_not_healthy(serve, make_rig):
+    assert serve(make_rig(ticking=False, work="none")).bare.get("/healthz").status_code == 503
+
+
+def test_while_the_store_is_away_strangers_get_503_and_no_detail(serve, make_rig):
+    api = serve(make_rig("postgres"))
+    name = api.rig.config.database.rpartition("/")[2]
+    assert api.bare.get("/healthz").status_code == 200
+    with backends.connect(backends.SERVERS["postgres"], isolation_level="AUTOCOMMIT") as admin:
+        admin.exec_driver_sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        try:
+            admin.exec_driver_sql(
+                f"SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE datname = '{name}'"
+            )
+            for response in (api.bare.get("/healthz"), api.http.get("/runs", headers=bearer("obk_wrong"))):
+                assert refusal(response) == (503, "unavailable")
+                assert "the store" in response.text and name not in response.text
+        finally:
+            admin.exec_driver_sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    assert api.bare.get("/healthz").status_code == 200
+
+
+def test_metrics_count_ticks_lag_durations_and_the_queue(api):
+    assert figures(api)["onbeat_ticks_total", "skipped:overlap"] == 0
+    api.client.schedules.create(interval="1m", **api.rig.node("sleep", duration="90s"))
+    api.client.runs.start(**SHELL, requires="gpu")
+    api.rig.advance("2m59s")
+    api.rig.clock.advance(3000)
+    api.rig.pump()
+    found = figures(api)
+    assert (found["onbeat_ticks_total", "triggered"], found["onbeat_ticks_total", "skipped:overlap"]) == (2, 1)
+    assert (found["onbeat_tick_lag_seconds_count",], found["onbeat_tick_lag_seconds_sum",]) == (3, 2)
+    assert found["onbeat_run_duration_seconds_sum", "succeeded"] == 90
+    assert (found["onbeat_queue_depth", "gpu"], found["onbeat_queue_depth", "polyglot"]) == (1, 0)
+    assert (found["onbeat_live_runs", "queued"], found["onbeat_live_runs", "running"]) == (1, 1)
+
+
+def test_status_shows_instances_the_backlog_and_what_fails(any_api):
+    client, rig = any_api.client, any_api.rig
+    failing = rig.node("shell", run="exit 3")
+    client.handlers.set("alert", on="run.failed", **failing)
+    client.schedules.create(name="broken", interval="1m", **failing)
+    client.runs.start(**SHELL, requires="gpu")
+    rig.advance("1m")
+    client.maintenance(True)
+    status = client.status()
+    (instance,) = status["instances"]
+    assert (instance["pid"], instance["busy"], instance["provides"]) == (os.getpid(), 0, ["polyglot"])
+    assert (status["ticking"], status["maintenance"]) == (True, True)
+    assert (status["queued"], status["running"], status["backlog"]) == (1, 0, {"gpu": 1})
+    assert [schedule["name"] for schedule in status["failing"]] == ["broken"]
+    assert [run["tags"] for run in status["failedHandlers"]] == [["handler:alert"]]
