@@ -21,6 +21,7 @@ from onbeat.engine.submission import Submission, make_launch
 from onbeat.engine.wakeups import Wakeups
 from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
 from onbeat.storage.transaction import Tx, is_database_error
+from onbeat.workflows.inputs import check_input
 from onbeat.workflows.versions import Workflows, split_reference
 
 log = logging.getLogger("onbeat")
@@ -174,7 +175,8 @@ class Batch:
         if len(lineage) > MAX_CHILD_DEPTH:
             raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
         program = self._workflows.resolve(self.tx, *split_reference(request.name))
-        launch = make_launch(program, checked_json(request.input, "the child's input"), parent.context.requires)
+        document = checked_json(check_input(program.graph.input_schema, request.input), "the child's input")
+        launch = make_launch(program, document, parent.context.requires)
         context = replace(
             launch.context, lineage=lineage, parent_step=(state.step, state.item), quiet=parent.context.quiet
         )

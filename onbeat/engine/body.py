@@ -96,8 +96,7 @@ class Bodies:
                 f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
                 f"and then use `-w {name}` here"
             )
-        is_checked_at_launch = one_off and body.kind != "signal"
-        if not is_checked_at_launch and (schema := _input_schema(tx, body, graph)):
+        if schema := _input_schema(tx, body, graph):
             check_input(schema, request.get("input") or {})
         return body
 

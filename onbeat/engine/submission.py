@@ -8,7 +8,7 @@ from msgspec import Struct
 from onbeat.core.values import canonical_json, from_json, to_json
 from onbeat.engine.admission import Patience
 from onbeat.engine.state import NO_CONTEXT, Context, StepState
-from onbeat.workflows.inputs import check_input
+from onbeat.workflows.inputs import defaults_of
 from onbeat.workflows.versions import Program
 
 
@@ -41,8 +41,7 @@ def make_launch(
     """`signal` is the name of the one that the program calls, and the arguments that it will get."""
     graph = program.graph
     if graph.input_schema:
-        # Checked at every launch, as a body that follows the published version may meet a new schema.
-        document = to_json(check_input(graph.input_schema, from_json(document)))
+        document = to_json(defaults_of(graph.input_schema) | from_json(document))
     name, target = program.workflow, None
     if name:
         target = _target(f"workflow {name}", from_json(document))

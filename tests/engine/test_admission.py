@@ -169,25 +169,13 @@ def test_gates_hold_in_any_order_of_submits_cancels_and_passes_of_two_engines(ri
     assert_within_throttle(runs, 6, 5000)
 
 
-HOLDS_ONE_OF_TWO_LOCKS = """
-concurrency: {limit: 2}
-throttle: {limit: 8, period: 300ms}
-steps:
-  - code: |
-      import fcntl, time
-      for name in ("one", "two", "one"):
-          with open(name, "w") as lock:
-              try:
-                  fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-              except BlockingIOError:
-                  continue
-              return time.sleep(0.02)
-      open("overfull", "w")
-"""
+def most_at_once(runs):
+    spans = [(from_iso(run["startedAt"]), from_iso(run["finishedAt"])) for run in runs if run["startedAt"]]
+    return max(sum(began <= moment < finished for began, finished in spans) for moment, _ in spans)
 
 
 def test_gates_hold_while_threads_submit_and_cancel_on_two_running_engines(rig, tmp_path):
-    rig.publish("job", HOLDS_ONE_OF_TWO_LOCKS)
+    rig.publish("job", "{concurrency: {limit: 2}, throttle: {limit: 8, period: 300ms}, steps: [run: sleep 0.1]}")
 
     def use(seed):
         chance, client = random.Random(seed), clients[seed % 2]
@@ -210,5 +198,5 @@ def test_gates_hold_while_threads_submit_and_cancel_on_two_running_engines(rig, 
 
     assert len(runs) == 20
     assert {run["status"] for run in runs} <= {"succeeded", "cancelled"}
-    assert not (rig.folder / "overfull").exists()
+    assert most_at_once(runs) <= 2
     assert_within_throttle(runs, 8, 300)

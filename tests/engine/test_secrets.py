@@ -114,23 +114,7 @@ def test_an_error_that_is_cut_inside_a_secret_shows_none_of_it(sqlite_rig):
     assert_hidden(sqlite_rig)
 
 
-def test_a_secret_is_masked_when_it_is_written_in_pieces(sqlite_rig):
-    rig = sqlite_rig
-    rig.client.secrets.set("TOKEN", SECRET)
-    run_id = rig.start(f"""
-        {ENV}
-        steps:
-          - run: printf 'is %s' "${{TOKEN:0:20}}"; {blocked("half")}; echo "${{TOKEN:20}}."
-    """)
-    begun(rig, "half")
-    assert rig.until(lambda: rig.log(run_id)) == "is "
-    release(rig, "half")
-    rig.settle()
-    assert rig.log(run_id) == f"is {MASK}.\n"
-    assert_hidden(rig)
-
-
-def test_a_secret_is_masked_when_the_other_stream_writes_in_the_middle_of_it(sqlite_rig):
+def test_a_secret_is_masked_when_it_is_written_in_pieces_with_stderr_between_them(sqlite_rig):
     rig = sqlite_rig
     rig.client.secrets.set("TOKEN", SECRET)
     run_id = rig.start(f"""

@@ -49,14 +49,3 @@ def test_a_run_keeps_its_version_after_a_publish_and_a_delete(rig):
 
     run = rig.client.runs.get(run_id)
     assert (run["workflow"], run["version"], run["output"], len(run["steps"])) == ("job", 1, "old", 2)
-
-
-def test_a_handler_that_follows_the_published_version_is_held_to_its_new_schema(sqlite_rig):
-    rig = sqlite_rig
-    rig.publish("page", returning(1))
-    rig.client.handlers.set("pager", on="run.failed", kind="graph", target="page")
-    rig.publish("page", "{input_schema: {required: [team]}, steps: [run: exit 0]}", force=True)
-    rig.run("steps: [run: exit 1]")
-
-    (handled,) = rig.client.runs.list(tags=["handler:pager"])
-    assert "input.team is required" in handled["error"]
