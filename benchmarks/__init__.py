@@ -1,0 +1,1 @@
+"""onbeat and its peers, side by side. See README.md."""

@@ -1,0 +1,1 @@
+"""What every benchmark needs: processes, databases, seeded history and checks."""

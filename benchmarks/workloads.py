@@ -1,0 +1,77 @@
+"""Every workload, the systems that run it, and onbeat's targets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.measures import commands, idle, lookups, throughput, timed
+
+# `floor` is the same work with no engine: bare spawns, bare aiohttp, or a bare `import click`.
+SYSTEMS = ("onbeat", "apscheduler", "dbos", "huey", "pgqueuer", "procrastinate", "temporal", "floor")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure to show. Its target is `sign limit`, or with a peer, `sign limit` times the peer's figure."""
+
+    figure: str
+    sign: str | None = None
+    limit: float | None = None
+    peer: str | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    measure: Callable
+    rows: list[Row]
+    peers: tuple[str, ...] = ()
+    slow_peers: tuple[str, ...] = ()
+    repeats: bool = True
+
+
+WORKLOADS = {
+    "burst-1k": Workload(
+        partial(timed.fire, count=1_000), [Row("p99 ms", "≤", 1 / 3, "apscheduler")], ("apscheduler",), ("dbos",)
+    ),
+    "burst-10k": Workload(
+        partial(timed.fire, count=10_000), [Row("p99 ms", "≤", 1 / 4, "apscheduler")], ("apscheduler",), ("dbos",)
+    ),
+    "steady-1k": Workload(
+        partial(timed.fire, count=1_000, seconds=8),
+        [Row("% of ticks", "≥", 100), Row("p99 ms", "≤", 1 / 3, "apscheduler")],
+        ("apscheduler",),
+        ("dbos", "procrastinate"),
+    ),
+    "steady-4k": Workload(
+        partial(timed.fire, count=4_000, seconds=10), [Row("% of ticks", "≥", 100), Row("p99 ms")], (), ("apscheduler",)
+    ),
+    "precision": Workload(
+        partial(timed.fire, count=1, seconds=7), [Row("p50 ms", "≤", 1 / 4, "dbos")], ("dbos",), ("apscheduler",)
+    ),
+    "runs": Workload(partial(throughput.runs, kind="sqlite"), [Row("runs/s", "≥", 5, "huey")], ("huey",), ("dbos",)),
+    "runs-postgres": Workload(
+        partial(throughput.runs, kind="postgres"),
+        [Row("runs/s", "≥", 1, "pgqueuer"), Row("runs/s", "≥", 10, "dbos")],
+        ("pgqueuer", "dbos", "procrastinate"),
+    ),
+    "chains": Workload(throughput.chains, [Row("steps/s", "≥", 4, "huey")], ("huey",), ("dbos",)),
+    "shell": Workload(throughput.shell, [Row("steps/s", "≥", 0.7, "floor")], ("floor",)),
+    "http": Workload(throughput.http, [Row("steps/s", "≥", 0.3, "floor")], ("floor",)),
+    # A sample is long, and hardly varies.
+    "idle": Workload(
+        idle.idle,
+        [
+            Row("MB at 10,000"),
+            Row("% CPU at 10,000"),
+            Row("MB at 100,000", "≤", 120),
+            Row("% CPU at 100,000", "≤", 0.5),
+            Row("memory growth", "≤", 1.1),
+        ],
+        (),
+        ("apscheduler", "dbos"),
+        repeats=False,
+    ),
+    "cli-list": Workload(commands.schedule_list, [Row("ms", "≤", 1 / 2, "temporal")], ("temporal",)),
+    "cli-help": Workload(commands.start_up, [Row("ms", "≤", 3, "floor")], ("floor",)),
+    "history": Workload(lookups.history, [Row("worst ratio", "≤", 2)]),
+}
