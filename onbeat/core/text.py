@@ -9,7 +9,7 @@ from onbeat.core.limits import MAX_BYTES
 
 def clean_text(text: str) -> str:
     """Without a leading BOM, and with LF line ends."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    return text.removeprefix("\ufeff").replace("\r\n" if "\n" in text else "\r", "\n")
 
 
 def decode_text(data: bytes, file: str) -> str:

@@ -77,8 +77,8 @@ class Bodies:
             kind = "pipeline"
         for field in _KIND_FIELDS:
             if request.get(field) not in (None, {}) and field not in _FIELDS_OF_KIND[kind]:
-                users = " and ".join(name for name, fields in _FIELDS_OF_KIND.items() if field in fields)
-                raise Invalid(f"`{field}` does not apply to a {kind}; it is for kinds {users}")
+                fix = "set it in the file" if field in STEP_OPTIONS else "leave it out"
+                raise Invalid(f"`{field}` does not apply to a {kind}; {fix}")
         requires = request.get("requires")
         common: dict[str, Any] = {
             "input": checked_json(request.get("input") or {}, "the input"),

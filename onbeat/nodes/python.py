@@ -22,7 +22,8 @@ from onbeat.nodes.signals import SignalSource
 from onbeat.nodes.worker.wire import VARIABLES
 
 _RUN_DIR = "ONBEAT_RUN_DIR"
-_INDIRECT_ACCESS = re.compile(r"\b(locals|vars|eval|exec)\b")
+_INDIRECT_ACCESS = re.compile(r"\b(locals|globals|vars|eval|exec)\b")
+_INPUT_USE = re.compile(r"""\binput\b(?:(?:\[|\.get\()["']([\w-]+)["'][],)])?""")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -32,6 +33,9 @@ class _Body(Pace):
     def __init__(self, source: str) -> None:
         sees_all = _INDIRECT_ACCESS.search(source)
         self.variables = [name if sees_all or name in source else "" for name in VARIABLES]
+        # Else each item of a for_each over the input would be sent the whole list.
+        keys = _INPUT_USE.findall(source)
+        self.input_keys = set(keys) if keys and all(keys) and not sees_all else None
         self.wants_run_dir = _RUN_DIR in source
 
 
@@ -81,7 +85,10 @@ class PythonNode(Node):
     def _code_job(self, call: Call) -> tuple[_Body, bytes]:
         source = text_of(call.config, "source")
         body = _code_body(source)
-        values = list(map(call.variables.get, body.variables))
+        variables = call.variables
+        if body.input_keys and (given := variables.get("input")):
+            variables = {**variables, "input": {key: given[key] for key in body.input_keys if key in given}}
+        values = list(map(variables.get, body.variables))
         return body, _line(call, body, None, source, values, call.cwd)
 
     def _signal_job(self, call: Call, known: dict[str, _Body]) -> tuple[_Body, bytes]:

@@ -66,7 +66,7 @@ def test_likely_surprises_are_noted(line, cause):
         ("export A=b", False, "NAME=value"),
         ("@often job", False, "macros"),
         ("CRON_TZ=Europe/Olso", False, "Europe/Oslo"),
-        ("@daily a\r@daily b", False, "carriage return"),
+        ("@daily a\r@daily b\n", False, "carriage return"),
         ("@daily %text", False, "no command"),
         ("@daily /bin/job now", True, "drop --system"),
     ],

@@ -111,6 +111,7 @@ def test_the_machine_zone_is_named_or_asked_for(setting, said):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_bom_and_line_ends_change_nothing(encoding):
     assert decode_text("\ufeffé\r\nb\r\n".encode(encoding), "f") == "é\nb\n"
+    assert decode_text("\ufeffé\rb\r".encode(encoding), "f") == "é\nb\n"
 
 
 def test_other_encodings_are_refused_at_their_line():

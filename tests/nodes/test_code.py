@@ -185,3 +185,15 @@ def test_a_chosen_interpreter(rig, bare_python):
     broken.write_text("#!/bin/sh\necho not today >&2")
     broken.chmod(0o755)
     assert rig.python(source, python="./broken").error.endswith("broken failed: not today")
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("return [input['a'], input.get('b', 0), input.get('absent')]", [1, 2, None]),
+        ("return [input['a'], len(input)]", [1, 3]),
+        ("return input['a' + 'b']", 3),
+    ],
+)
+def test_a_body_sees_all_of_the_input_that_it_may_read(rig, source, output):
+    assert rig.python(source, variables={"input": {"a": 1, "b": 2, "ab": 3}}).output == output
