@@ -4,10 +4,22 @@ from typing import Any
 
 from sqlalchemy import Index, String, Text, text
 from sqlalchemy.dialects.mysql import LONGTEXT
+from sqlalchemy.ext.compiler import compiles
 
 LongText = Text().with_variant(LONGTEXT(charset="utf8mb4"), "mysql")
 # SQLite stores such a table in its primary key, which saves a tree per insert.
 CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
+
+
+class _MySqlKey(String):
+    pass
+
+
+@compiles(_MySqlKey)
+def _compile_key(key: _MySqlKey, compiler: Any, **_options: Any) -> str:
+    # utf8mb4_bin, the one that both have, takes "a" and "a " for the same key.
+    collation = "utf8mb4_nopad_bin" if compiler.dialect.is_mariadb else "utf8mb4_0900_bin"
+    return f"VARCHAR({key.length}) CHARACTER SET utf8mb4 COLLATE {collation}"
 
 
 def key_type(length: int) -> String:
@@ -15,7 +27,7 @@ def key_type(length: int) -> String:
     return (
         String(length)
         .with_variant(String(length, collation="C"), "postgresql")
-        .with_variant(String(length, collation="utf8mb4_bin"), "mysql")
+        .with_variant(_MySqlKey(length), "mysql")
     )
 
 

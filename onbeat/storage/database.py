@@ -8,15 +8,16 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, bindparam, select
-from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from onbeat.core.clock import Clock
-from onbeat.core.errors import Unavailable
 from onbeat.storage.backends import backend_for
+from onbeat.storage.backends.base import Server
 from onbeat.storage.migrate import migrate
 from onbeat.storage.tables import writer
 from onbeat.storage.transaction import Tx
@@ -32,25 +33,34 @@ class Database:
         self.backend = backend_for(address)
         self.clock = clock
         self.revision = -1  # of the last write that this process made or read through
-        self._engine = self.backend.writing_engine()
-        self._readers = self.backend.reading_engine()
         self._thread = ThreadPoolExecutor(1, "onbeat-writer")
         self._turn = threading.Lock()
         self._memory: dict[Any, Any] = {}
         self._closed = threading.Event()
         self._changed = asyncio.Event()
-        with self._outages():
-            self._connection = self._engine.connect()
-            self.backend.check_version(self._connection)
-            migrate(self.backend, self._connection)
+        with ExitStack() as undo:
+            try:
+                self._engine = self.backend.writing_engine()
+                self._readers = self.backend.reading_engine()
+                undo.callback(self._engine.dispose)
+                self._connection = undo.enter_context(self._engine.connect())
+                self.backend.check_server(self._connection)
+                self._connection.rollback()
+                migrate(self.backend, self._connection)
+            # Drivers answer a bad option in the URL with any of these.
+            except (SQLAlchemyError, TypeError, ValueError, OSError) as error:
+                raise self.backend.unavailable(getattr(error, "orig", error)) from None
+            undo.pop_all()
 
     def transact(self, work: Callable[[Tx], T]) -> T:
         """Run `work` as the one writer, on the calling thread, and commit."""
         with self._turn, self._outages():
             try:
                 tx, result = self._commit(work)
-            except BaseException:
+            except BaseException as error:
                 self._memory = {}
+                if _is_outage(error) and isinstance(self.backend, Server):
+                    self._connection.invalidate()  # after a failover, the name may lead to another server
                 with suppress(DBAPIError):
                     self._connection.rollback()
                 raise
@@ -152,12 +162,10 @@ class Database:
     def _outages(self) -> Iterator[None]:
         try:
             yield
-        except DBAPIError as error:
-            away = isinstance(error, OperationalError | InterfaceError | InternalError)
-            if not (away or error.connection_invalidated or type(error.orig).__name__ == "DatabaseError"):
+        except SQLAlchemyError as error:
+            if not _is_outage(error):
                 raise
-            cause = " ".join(str(error.orig).split("\n")[0].split())
-            raise Unavailable(f"cannot use the database {self.backend.describe()}: {cause}") from error
+            raise self.backend.unavailable(getattr(error, "orig", error)) from error
 
     async def close(self) -> None:
         self._closed.set()
@@ -165,3 +173,12 @@ class Database:
         self._thread.shutdown()
         self._connection.close()
         self._engine.dispose()
+
+
+def _is_outage(error: BaseException) -> bool:
+    """As against a fault in a statement, which would fail again."""
+    if isinstance(error, OperationalError | InterfaceError | InternalError | PoolTimeout):
+        return True
+    return isinstance(error, DBAPIError) and (
+        error.connection_invalidated or type(error.orig).__name__ == "DatabaseError"
+    )

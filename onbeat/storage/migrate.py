@@ -1,5 +1,6 @@
 """Brings a database to this release's format."""
 
+from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import Connection, column, inspect, select, table
@@ -14,6 +15,8 @@ FORMAT = max(script.name[:4] for script in (_SCRIPTS / "versions").glob("[0-9]*.
 
 
 def migrate(backend: Backend, connection: Connection) -> None:
+    if _is_current(connection):
+        return
     with backend.migration_lock(connection):
         found = _stored_format(connection)
         if found == FORMAT:
@@ -29,6 +32,19 @@ def migrate(backend: Backend, connection: Connection) -> None:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
         command.upgrade(config, "head")
+
+
+def _is_current(connection: Connection) -> bool:
+    """Asked of the driver, so that the common start takes no lock and waits for no writer."""
+    driver = connection.connection
+    try:
+        with closing(driver.cursor()) as cursor:
+            cursor.execute(f"SELECT version_num FROM {VERSION_TABLE}")
+            return list(cursor.fetchall()) == [(FORMAT,)]
+    except connection.dialect.loaded_dbapi.Error:
+        return False
+    finally:
+        driver.rollback()
 
 
 def _stored_format(connection: Connection) -> str:

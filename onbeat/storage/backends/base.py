@@ -4,13 +4,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, bindparam, event
+from sqlalchemy import URL, Connection, Engine, bindparam, event, make_url
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from onbeat.core.errors import Invalid
+from onbeat.core.errors import Invalid, Unavailable
+from onbeat.core.values import to_json
+from onbeat.storage.address import Address, first_line
 from onbeat.storage.bulk import Bulk, Delete, Insert, Rows
 
 LOCK_WAIT_SECONDS = 20
@@ -23,9 +24,12 @@ class Backend(ABC):
         self.url = url
         self._compiled: dict[Bulk, str] = {}
 
+    @abstractmethod
     def describe(self) -> str:
-        """The address without its password, which may also be in the query."""
-        return self.url.set(query={}).render_as_string(hide_password=True)
+        """The address, without any password."""
+
+    def unavailable(self, error: BaseException) -> Unavailable:
+        return Unavailable(f"cannot use the database {self.describe()}: {first_line(error)}")
 
     @abstractmethod
     def writing_engine(self) -> Engine: ...
@@ -34,7 +38,8 @@ class Backend(ABC):
     def reading_engine(self) -> AsyncEngine: ...
 
     @abstractmethod
-    def check_version(self, connection: Connection) -> None: ...
+    def check_server(self, connection: Connection) -> None:
+        """Refuse one that is too old, or is set up in a way that would harm data."""
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[None]:
@@ -53,7 +58,8 @@ class Backend(ABC):
         """The number of rows matched."""
         if bulk not in self._compiled:
             self._compiled[bulk] = self.compile_bulk(connection, bulk)
-        return connection.exec_driver_sql(self._compiled[bulk], self.bulk_parameters(rows)).rowcount
+        statement = self._compiled[bulk]
+        return sum(connection.exec_driver_sql(statement, part).rowcount for part in self.bulk_parameters(bulk, rows))
 
     def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
         values: dict[Any, Any] = {column: bindparam(f"new_{column.name}") for column in bulk.values}
@@ -69,8 +75,38 @@ class Backend(ABC):
         positional = type(connection.dialect)(paramstyle="qmark")  # type: ignore[call-arg]
         return str(statement.compile(dialect=positional))
 
-    def bulk_parameters(self, rows: Rows) -> Any:
-        return rows
+    def bulk_parameters(self, bulk: Bulk, rows: Rows) -> Iterator[Any]:
+        """For each execution of the compiled statement."""
+        yield rows
+
+
+class Server(Backend):
+    """A database that is reached by a URL, which may hold a password."""
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(make_url(address.for_driver()))
+        self._address = address
+
+    def describe(self) -> str:
+        return str(self._address)
+
+    def unavailable(self, error: BaseException) -> Unavailable:
+        return self._address.unavailable("the database", error)
+
+    def unless_in_url(self, options: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in options.items() if name not in self.url.query}
+
+
+def json_arrays(rows: Rows, most_characters: int) -> Iterator[tuple[str]]:
+    """The rows as one JSON array, or as several where a server would refuse one so large."""
+    text = to_json(rows)
+    if len(text) <= most_characters or len(rows) == 1:
+        yield (text,)
+        return
+    size = max(1, len(rows) * most_characters // len(text))
+    del text
+    for start in range(0, len(rows), size):
+        yield from json_arrays(rows[start : start + size], most_characters)
 
 
 def on_connect(engine: Engine, *statements: str) -> None:
@@ -81,11 +117,6 @@ def on_connect(engine: Engine, *statements: str) -> None:
             cursor.execute(statement)
         cursor.close()
         connection.commit()
-
-
-def require_extra(extra: str, *modules: str) -> None:
-    if not all(find_spec(module) for module in modules):
-        raise Invalid(f"this needs onbeat's `{extra}` extra: run `pip install '.[{extra}]'` in a clone of onbeat")
 
 
 def require_version(product: str, found: tuple[Any, ...] | None, oldest: tuple[int, ...]) -> None:

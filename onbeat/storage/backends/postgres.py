@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Boolean, Column, Connection, Engine, String, create_engine
+from sqlalchemy import Boolean, Column, Connection, Engine, String, create_engine
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from onbeat.core.values import to_json
+from onbeat.core.errors import Invalid
+from onbeat.storage.address import Address, require_extra
 from onbeat.storage.backends.base import (
     FROZEN_SECONDS,
     LOCK_WAIT_SECONDS,
-    Backend,
+    Server,
+    json_arrays,
     on_connect,
-    require_extra,
     require_version,
 )
 from onbeat.storage.bulk import Bulk, Delete, Insert, Rows
@@ -24,22 +25,26 @@ _DRIVER_OPTIONS = {
     "keepalives_idle": 5,
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
+    "application_name": "onbeat",
 }
+_LARGEST_ARRAY = 16 << 20  # characters; a jsonb value ends at 256 MiB
 
 
-class Postgres(Backend):
-    def __init__(self, url: URL) -> None:
+class Postgres(Server):
+    def __init__(self, address: Address) -> None:
         require_extra("postgres", "psycopg")
-        super().__init__(url)
-        self._driver_url = url.set(drivername="postgresql+psycopg")
+        super().__init__(address)
+        self._driver_url = self.url.set(drivername="postgresql+psycopg")
+        self._options = self.unless_in_url(_DRIVER_OPTIONS)
         self._listening: Any = None
 
     def writing_engine(self) -> Engine:
-        engine = create_engine(self._driver_url, connect_args=_DRIVER_OPTIONS, isolation_level="READ COMMITTED")
+        engine = create_engine(self._driver_url, connect_args=self._options, isolation_level="READ COMMITTED")
         on_connect(
             engine,
             f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'",
             f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'",
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
             # Tables grow faster than their statistics, and every statement here has an index.
             "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off",
             "SET enable_mergejoin = off; SET jit = off",
@@ -49,13 +54,15 @@ class Postgres(Backend):
     def reading_engine(self) -> AsyncEngine:
         return create_async_engine(
             self._driver_url,
-            connect_args=_DRIVER_OPTIONS,
+            connect_args=self._options,
             isolation_level="REPEATABLE READ",
             pool_pre_ping=True,
         )
 
-    def check_version(self, connection: Connection) -> None:
+    def check_server(self, connection: Connection) -> None:
         require_version("PostgreSQL", connection.dialect.server_version_info, (13,))
+        if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+            raise Invalid(f"{self.describe()} is encoded in {encoding}; use a database created with ENCODING 'UTF8'")
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[None]:
@@ -89,8 +96,8 @@ class Postgres(Backend):
             return f"DELETE FROM {bulk.table.name} USING {rows} WHERE {matching}"
         return f"UPDATE {bulk.table.name} SET {', '.join(pairs[: len(bulk.values)])} FROM {rows} WHERE {matching}"
 
-    def bulk_parameters(self, rows: Rows) -> Any:
-        return (to_json(rows),)
+    def bulk_parameters(self, bulk: Bulk, rows: Rows) -> Iterator[Any]:
+        return json_arrays(rows, _LARGEST_ARRAY)
 
 
 def _cell(position: int, column: Column[Any]) -> str:

@@ -2,7 +2,6 @@ import pytest
 
 from onbeat.schedules.contract import StoreContract
 from onbeat.schedules.stores import open_store
-from tests.support.backends import throwaway_redis
 
 
 class TestSql(StoreContract):
@@ -13,10 +12,3 @@ class TestSql(StoreContract):
     @pytest.fixture
     def store(self):
         return open_store(None)
-
-
-class TestRedis(StoreContract):
-    @pytest.fixture
-    def store(self):
-        with throwaway_redis() as address:
-            yield open_store(address)
