@@ -10,9 +10,12 @@ from onbeat.core.clock import DAY, SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid
 from onbeat.core.home import database_fingerprint, default_home
+from onbeat.engine.leases import LEASE_MS
 from onbeat.engine.state import DEFAULT_CAPABILITY
 
 DATABASE_FILE = "onbeat.db"
+_DURATIONS = {"ONBEAT_RETENTION": "retention_ms", "ONBEAT_LEASE": "lease_ms"}
+_SHORTEST_LEASE_MS = 2 * SECOND
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Config:
     public_url: str | None = None
     retention_ms: int = 30 * DAY
     grace_ms: int = 30 * SECOND
+    lease_ms: int = LEASE_MS
     ticking: bool = False
     # Which steps this process executes: none, any that it provides for, or those of the runs that it starts.
     work: Literal["none", "any", "own"] = "none"
@@ -32,11 +36,23 @@ class Config:
     provides: tuple[str, ...] = (DEFAULT_CAPABILITY,)
     executor: Literal["local", "celery"] = "local"
 
+    def __post_init__(self) -> None:
+        if self.lease_ms < _SHORTEST_LEASE_MS:
+            raise Invalid("ONBEAT_LEASE must be at least 2s, or busy workers would be taken for dead")
+        if self.executor == "celery" and not self.broker:
+            raise Invalid("--executor celery needs ONBEAT_BROKER, such as redis://host:6379/0 or amqp://user:pw@host")
+        if self.executor == "celery" and self.ticking:
+            object.__setattr__(self, "work", "none")  # a server leaves every step to the fleet
+
     @classmethod
     def from_environment(cls, **settings: Any) -> Self:
         env = os.environ
-        if env.get("ONBEAT_RETENTION"):
-            settings.setdefault("retention_ms", parse_duration(env["ONBEAT_RETENTION"]))
+        for variable, name in _DURATIONS.items():
+            if env.get(variable) and name not in settings:
+                try:
+                    settings[name] = parse_duration(env[variable])
+                except Invalid as error:
+                    raise Invalid(f"{variable}: {error.message}") from None
         return cls(
             home=default_home(),
             database=env.get("ONBEAT_DB") or None,

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from onbeat.engine.claims import Family, Provided
 from onbeat.engine.continuity import Continuity
@@ -18,7 +19,13 @@ from onbeat.nodes.ledger import Ledger
 from onbeat.nodes.registry import Nodes
 from onbeat.nodes.signals import SignalSource
 from onbeat.server.config import Config
+from onbeat.storage.address import Address, require_extra
 from onbeat.storage.transaction import Tx
+
+if TYPE_CHECKING:  # Celery is an extra, and slow to import
+    from onbeat.engine.fleet.broker import Broker
+    from onbeat.engine.fleet.consumer import Consumer
+    from onbeat.engine.fleet.dispatcher import Dispatcher
 
 
 class Crew:
@@ -34,10 +41,17 @@ class Crew:
         self._scratch = Scratch(config.work_folder / "runs")
         self._nodes = Nodes(Ledger(loop.instance.folder / "processes"))
         self._source = (Family if config.work == "own" else Provided)(config.provides)
+        self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
+        self._consumer: Consumer | None = None
         if config.work != "none":
             inbox = Inbox(loop.wake)
             executor = LocalExecutor(inbox, self._nodes, self._scratch)
-            loop.worker = Worker(loop.instance.id, config.slots, self._source, executor, inbox, engine.database.clock)
+            if config.executor == "celery":
+                self._join_fleet(executor, inbox)
+            else:
+                loop.worker = Worker(
+                    loop.instance.id, config.slots, self._source, executor, inbox, engine.database.clock
+                )
             loop.announce(config.provides)
             loop.stages.append(self)
         if config.work == "any":
@@ -53,7 +67,9 @@ class Crew:
         await self._scratch.sweep(self._engine.database)
 
     async def close(self) -> None:
-        await self._nodes.close()
+        for part in (self._dispatcher, self._consumer, self._nodes):
+            if part:
+                await part.close()
 
     def advance(self, tx: Tx, continuity: Continuity) -> None:
         signals = known_signals(tx)
@@ -70,6 +86,33 @@ class Crew:
     def next_due(self, tx: Tx) -> int:
         return NEVER
 
+    def _join_fleet(self, executor: LocalExecutor, inbox: Inbox) -> None:
+        broker = _broker(self._config)
+        from onbeat.engine.fleet.consumer import Consumer
+        from onbeat.engine.fleet.offers import OfferedWorker, Offers
+
+        config, loop = self._config, self._loop
+        self._source = offers = Offers(config.provides, loop.wake)
+        loop.worker = OfferedWorker(
+            loop.instance.id, config.slots, offers, executor, inbox, self._engine.database.clock
+        )
+        for_signals = (f"{own} {CAPABILITY_PREFIX}{name}" for own in config.provides for name in self._signal_files)
+        self._consumer = Consumer(broker, [*config.provides, *for_signals], loop.worker)
+
     def _load(self, files: dict[str, str]) -> None:
         self._nodes.load_signals({name: SignalSource(path) for name, path in files.items()})
         self._loop.announce(self._source.capabilities)
+
+
+def _broker(config: Config) -> "Broker":
+    require_extra("celery", "celery", "redis")
+    from onbeat.engine.fleet.broker import Broker
+
+    return Broker(Address("ONBEAT_BROKER", config.broker or ""))
+
+
+def _dispatcher(config: Config, engine: Engine) -> "Dispatcher":
+    broker = _broker(config)
+    from onbeat.engine.fleet.dispatcher import Dispatcher
+
+    return Dispatcher(broker, engine.database)

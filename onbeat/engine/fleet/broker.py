@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import ssl
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -52,6 +53,7 @@ class Broker:
         )
         for library in ("celery", "kombu", "amqp"):  # an outage is logged once, by onbeat
             logging.getLogger(library).setLevel(logging.CRITICAL)
+        logging.getLogger("celery.app.trace").setLevel(logging.ERROR)  # a task that raises is a fault
         with self._connected():
             self.disconnect()
 
@@ -94,10 +96,8 @@ class Broker:
 
 def _verified_tls(address: Address) -> Any:
     """Left alone, Celery encrypts the connection but trusts any certificate."""
-    import ssl
-
     if address.scheme == "rediss":
         address.options.setdefault("ssl_cert_reqs", "required")
     if address.scheme == "amqps":
-        return {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": address.host}
+        return {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None}  # None stands for the URL's host
     return False

@@ -96,14 +96,15 @@ class Dispatcher:
             if not self._broker_is_away:
                 log.error("%s; steps stay queued until it is back", error)
             self._broker_is_away = True
+        else:
+            if self._broker_is_away and ready:
+                log.warning("the broker is back")
+                self._broker_is_away = False
 
     def _offer(self, lane: str, line: Line, ready: list[Ready]) -> None:
         if self._broker_is_away or time.monotonic() - line.measured_at >= PATIENCE_SECONDS:
             line.forget_lost(self._broker.depth(lane))
             line.measured_at = time.monotonic()
-            if self._broker_is_away:
-                log.warning("the broker is back")
-                self._broker_is_away = False
         if fresh := line.to_offer(ready):
             self._broker.send(lane, (offer for offer, _ in fresh))
             line.note_sent(fresh)
