@@ -13,13 +13,12 @@ from starlette.types import Message
 
 from onbeat import __version__
 from onbeat.core.errors import OnbeatError, Unauthorized
-from onbeat.engine.leases import LEASE_MS
+from onbeat.schedules.desk import Desk
 from onbeat.schedules.ticker import in_maintenance
 from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, system_of
 from onbeat.server.console import wording
 from onbeat.storage.sql import DatabaseNow
 from onbeat.storage.tables import instances
-from onbeat.storage.transaction import Tx
 
 PAGE_SIZE = 50
 HEADERS = {
@@ -31,7 +30,6 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_TICKING = select(instances.c.id).where(instances.c.ticking, instances.c.seen_at > DatabaseNow() - LEASE_MS)
 
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -66,7 +64,7 @@ def page(build: Callable[[Request], Awaitable[View]]) -> Callable[[Request], Awa
         viewer = standstill = None
         try:
             viewer = request.state.principal = await authenticate(request)
-            standstill = await system_of(request).database.read(_standstill)
+            standstill = await system_of(request).read(_standstill)
             view, status = await build(request), 200
         except Unauthorized:
             if not is_browsing(request):
@@ -82,11 +80,12 @@ def page(build: Callable[[Request], Awaitable[View]]) -> Callable[[Request], Awa
     return endpoint
 
 
-def _standstill(tx: Tx) -> str | None:
+def _standstill(desk: Desk) -> str | None:
     """Why no schedule can fire, if none can."""
-    if in_maintenance(tx):
+    if in_maintenance(desk.tx):
         return "maintenance"
-    return None if tx.first(_TICKING.limit(1)) else "no ticker"
+    is_alive = instances.c.seen_at > DatabaseNow() - desk.engine.lease_ms
+    return None if desk.tx.first(select(instances.c.id).where(instances.c.ticking, is_alive)) else "no ticker"
 
 
 async def api(request: Request, path: str, **query: Any) -> Any:

@@ -96,7 +96,11 @@ async def edit(request: Request) -> View:
 async def _form(request: Request, schedule: dict[str, Any] | None) -> View:
     def read(desk: Desk) -> dict[str, Any]:
         schemas = {name: kind.schema for name, kind in known_kinds(desk.tx).items()}
-        return {"schemas": schemas, "signals": sorted(known_signals(desk.tx))}
+        signals = sorted(known_signals(desk.tx))
+        choices = {"signal": signals, "node": [name for name in schemas if name not in signals]}
+        if schedule and schedule["kind"] in choices and schedule["target"] not in schemas:
+            choices[schedule["kind"]].append(schedule["target"])  # it is gone, but the form shows what is stored
+        return {"schemas": schemas, "signals": signals, "nodes": choices["node"]}
 
     workflows = (await api(request, "/workflows", limit=1000))["items"]
     values = await system_of(request).read(read)

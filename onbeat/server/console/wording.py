@@ -94,7 +94,6 @@ def linked(text: str | None, most: int = 2000) -> Markup:
 
 
 def short_id(run_id: str) -> str:
-    """A prefix, which commands take in place of the id."""
     return f"{run_id[:16]}…"
 
 

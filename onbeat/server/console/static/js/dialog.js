@@ -15,7 +15,14 @@ export function ask({ title, content, confirm, danger = false, decline = "Cancel
     h("div", { "data-field": "form" }),
     h("footer", {}, h("button", { class: "button", type: "button", click: () => dialog.close() }, decline), button),
   );
-  const dialog = h("dialog", { "aria-labelledby": "dialog-title", close: () => dialog.remove() }, form);
+  const dialog = h("dialog", { "aria-labelledby": "dialog-title", close }, form);
+  const opener = document.activeElement;
+
+  function close() {
+    dialog.remove();
+    // The browser returns the focus to the opener, unless a refresh has replaced it.
+    if (!opener.isConnected) (document.getElementById(opener.id) ?? $("main")).focus({ preventScroll: true });
+  }
 
   async function submit(event) {
     event.preventDefault();

@@ -8,7 +8,7 @@ const WIDTH = 160, HEIGHT = 48, MARGIN = 24;
 const ACROSS = { along: WIDTH + 44, cross: HEIGHT + 16 };
 const DOWN = { along: HEIGHT + 36, cross: WIDTH + 16 };
 const DRAWN_WHOLE = 300, MOST_EDGES = 1500;
-const SMALLEST = 0.15, SMALLEST_LEGIBLE = 0.7, LARGEST = 1.6;
+const SMALLEST = 0.15, SMALLEST_LEGIBLE = 0.6, COMFORTABLE = 0.75, LARGEST = 1.6;
 
 export class Graph {
   #edges = svg("path", { class: "edges" });
@@ -47,11 +47,13 @@ export class Graph {
     const across = { width: (ranks - 1) * ACROSS.along + WIDTH + 2 * MARGIN, height: breadth * ACROSS.cross + 2 * MARGIN };
     const down = { width: breadth * DOWN.cross + 2 * MARGIN, height: (ranks - 1) * DOWN.along + HEIGHT + 2 * MARGIN };
     const isWide = this.view.clientWidth > 1.5 * this.view.clientHeight;
-    this.#isDown = this.#fitting(down) - this.#fitting(across) > (isWide ? 0.1 : -0.001);
+    // Many steps side by side read better as a column, so a graph runs down only if its breadth fits.
+    const fitsDown = down.width * SMALLEST_LEGIBLE <= this.view.offsetWidth;
+    this.#isDown = fitsDown && this.#fitting(down) - this.#fitting(across) > (isWide ? 0.1 : -0.001);
     this.#size = this.#isDown ? down : across;
     this.#drawn.clear();
     put(this.#boxes);
-    const scale = Math.max(SMALLEST_LEGIBLE, this.#fitting(this.#size));
+    const fitting = this.#fitting(this.#size), scale = fitting >= SMALLEST_LEGIBLE ? fitting : COMFORTABLE;
     if (shrink) this.view.style.maxHeight = `${Math.max(140, Math.ceil(this.#size.height * scale) + 16)}px`;
     this.#zoom(scale);
     if (isFirst && nodes.length) this.reveal(nodes[0].step.id);

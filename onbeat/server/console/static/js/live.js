@@ -83,5 +83,6 @@ export function keepLive() {
     addEventListener(type, () => (isPressing = type === "pointerdown"));
   }
   document.addEventListener("visibilitychange", () => refreshIn(0));
+  addEventListener("pageshow", ({ persisted }) => persisted && location.reload()); // after Back
   refreshIn($("[data-refresh=now]") ? 0 : PERIOD_MS);
 }

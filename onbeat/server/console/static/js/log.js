@@ -48,7 +48,7 @@ export class Log {
       const oldest = this.#blocks.shift();
       oldest.element?.remove();
       this.#characters -= oldest.text.length;
-      this.#notice.textContent = "Earlier output is left out. Choose a step to see its own, or use `onbeat logs`.";
+      this.#notice.textContent = "Earlier output is left out. Choose a step to see its own, or use the command onbeat logs.";
     }
     this.#draw();
   }
@@ -64,7 +64,8 @@ export class Log {
       );
       block.element.lastChild.append(block.text.slice(block.written));
       block.written = block.text.length;
-      // The browser lays out only the blocks in view, and takes this height for the others.
+      // The browser lays out a large block only when it is in view, and until then takes its lines for its height.
+      block.element.classList.toggle("large", block.written > BLOCK / 4);
       block.element.style.setProperty("--lines", block.text.trimEnd().split("\n").length);
     }
     if (this.#isFollowing) this.view.scrollTop = this.view.scrollHeight;

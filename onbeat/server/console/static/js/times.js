@@ -7,7 +7,6 @@ export const viewerZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const FULL = { month: "short", day: "numeric", ...CLOCK, second: "2-digit" };
 const PARTS = {
-  clock: CLOCK,
   day: { weekday: "short", ...CLOCK },
   full: FULL,
   fire: { weekday: "short", ...FULL },
@@ -40,22 +39,26 @@ export function inOwnZone(at, zone, style = "full") {
   }
 }
 
-export function formatDuration(ms, parts = 2) {
+export function formatDuration(ms) {
   if (ms < 1000) return `${Math.max(0, Math.round(ms))}ms`;
-  if (ms < 60_000 && parts > 1) return `${Math.round(ms / 100) / 10}s`;
+  if (ms < 60_000) return `${Math.round(ms / 100) / 10}s`;
   const first = UNITS.findIndex(([, size]) => ms >= size);
-  return UNITS.slice(first, first + parts)
+  return UNITS.slice(first, first + 2)
     .map(([unit, size], index) => [Math.floor((index ? ms % UNITS[first][1] : ms) / size), unit])
     .flatMap(([count, unit]) => (count ? [count + unit] : []))
     .join(" ");
 }
 
-const seconds = (ms, parts) => (ms < 1000 ? "0s" : formatDuration(ms - (ms % 1000), parts));
+/** In one unit, to the nearest. */
+function roughly(ms) {
+  const [unit, size] = UNITS.find(([unit, size]) => ms >= (unit === "d" ? 2 : 0.99) * size) ?? UNITS.at(-1);
+  return `${Math.max(0, Math.round(ms / size))}${unit}`;
+}
 
 const MOVING = {
-  relative: (away) => (Math.abs(away) < 1000 ? "now" : away > 0 ? `in ${seconds(away, 1)}` : `${seconds(-away, 1)} ago`),
-  age: (away) => seconds(-away, 1),
-  elapsed: (away) => seconds(-away, 2),
+  relative: (away) => (Math.abs(away) < 1000 ? "now" : away > 0 ? `in ${roughly(away)}` : `${roughly(-away)} ago`),
+  age: (away) => roughly(-away),
+  elapsed: (away) => formatDuration(Math.max(1000, Math.floor(-away / 1000) * 1000)),
 };
 
 function write(element) {

@@ -23,10 +23,10 @@ const SUBJECTS = [
   [/misfire ?grace/i, "grace"],
   [/failures to pause|pauseAfter/, "pauseAfterFailures"],
   [/has no version|`version`/, "version"],
-  [/\bretries\b/, "retries"],
-  [/\benv\b|variable/, "env"],
-  [/\bcwd\b/, "cwd"],
-  [/`python`/, "python"],
+  [/^`?retries\b/, "retries"],
+  [/^`?env\b|valid variable name/, "env"],
+  [/^`?cwd\b/, "cwd"],
+  [/^`?python\b/, "python"],
 ];
 
 const form = $("#schedule-form"), fields = form.elements;
@@ -62,9 +62,16 @@ function readBody() {
   return { target: typed("signal"), ...options };
 }
 
+/** A stored tag may hold a comma, and stays whole. */
+function readTags() {
+  const whole = (schedule?.tags ?? []).filter((tag) => tag.includes(",") && fields.tags.value.includes(tag));
+  const rest = whole.reduce((text, tag) => text.replace(tag, ""), fields.tags.value);
+  return [...whole, ...rest.split(",").map((tag) => tag.trim()).filter(Boolean)];
+}
+
 const readForm = () => ({
   name: typed("name"),
-  tags: fields.tags.value.split(",").map((tag) => tag.trim()).filter(Boolean),
+  tags: readTags(),
   kind: kind(),
   ...readBody(),
   input: input.read(),
@@ -93,13 +100,14 @@ function report({ message, field }) {
     editor.goTo(Number(line) || 1);
     return editor.area.closest(".editor").scrollIntoView({ block: "center" });
   }
-  showError(form, subjectOf(message), message);
+  showError(form, subjectOf(message), message.replace(/^bad config: /, ""));
 }
 
 function subjectOf(message) {
   if (message.startsWith("input")) return inputPath(message);
   if (typed("timeout") && message.includes(`'${typed("timeout")}' is not a duration`)) return "timeout";
-  if (kind() === "node" && message.startsWith(`${typed("node")}.`)) return `config.${message.slice(typed("node").length + 1).match(/^\w*/)[0]}`;
+  const [, key] = message.split(`bad config: ${typed("node")}.`);
+  if (key) return `config.${key.match(/^\w*/)[0]}`;
   const named = SUBJECTS.find(([words]) => words.test(message))?.[1];
   const isAboutServer = /signed out|not answer|cannot use the database|needs a key|no schedule/.test(message);
   const body = { script: "body", pipeline: "body", node: "config", signal: "signal" }[kind()] ?? "workflow";

@@ -90,7 +90,7 @@ function addStep() {
 }
 
 function run() {
-  const input = new SchemaForm(h("div"), "input", "Input", "A JSON object, which steps see as `input`.");
+  const input = new SchemaForm(h("div"), "input", "Input", "A JSON object, which steps see as their input.");
   input.show(shown.inputSchema);
   ask({
     title: `Run ${shown.name}, version ${shown.version}`,

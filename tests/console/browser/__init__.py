@@ -1,0 +1,1 @@
+"""A package, so that Playwright and the event loop that it keeps running end with these tests."""

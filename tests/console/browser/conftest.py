@@ -1,0 +1,93 @@
+"""One real server and one headless Chromium for all the console's tests."""
+
+import shutil
+from pathlib import Path
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from onbeat.server.config import Config
+from onbeat.server.embedded import Embedded
+from tests.console.support import Served
+from tests.support.backends import missing
+
+FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+PATIENCE_MS = 30_000
+APP = """
+from onbeat import App
+
+app = App()
+
+@app.signal()
+def fetch_rates(currency: str = "EUR") -> dict:
+    return {"currency": currency}
+
+app.broadcast("pricing", {fetch_rates: []})
+"""
+REPORT = """
+name: report
+schedules:
+  - {name: monthly-report, cron: "0 0 1 * *"}
+steps:
+  - run: echo report
+"""
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory):
+    root = tmp_path_factory.mktemp("console")
+    folder = root / "work"
+    folder.mkdir()
+    Path(folder, "rates.py").write_text(APP)
+    Path(folder, "report.yaml").write_text(REPORT)
+    with Embedded(Config(home=root / "home", ticking=True, work="any")) as embedded, Served(embedded) as served:
+        served.folder = folder
+        served.client.apply(folder)
+        yield served
+        embedded.system.hurry.set()
+
+
+@pytest.fixture
+def client(server):
+    return server.client
+
+
+@pytest.fixture
+def http(server):
+    """A browser's requests, without the browser."""
+    with httpx.Client(base_url=server.url, headers={"Accept": "text/html"}, trust_env=False, timeout=30) as made:
+        yield made
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if chromium is None:
+        missing("no chromium on PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture(scope="package")
+def _tab(browser, server):
+    context = browser.new_context(base_url=server.url, timezone_id="America/New_York", locale="en-GB")
+    context.set_default_timeout(PATIENCE_MS)
+    tab = context.new_page()
+    tab.faults = []
+    tab.on("console", lambda message: message.type in ("error", "warning") and tab.faults.append(message.text))
+    tab.on("pageerror", lambda error: tab.faults.append(error.stack))
+    tab.on("request", lambda request: "//127.0.0.1:" in request.url or tab.faults.append(f"loaded {request.url}"))
+    tab.on("dialog", lambda dialog: dialog.accept())
+    return tab
+
+
+@pytest.fixture
+def page(_tab, server):
+    """Signed in as the owner. Any error in the browser's console fails the test."""
+    _tab.faults.clear()
+    _tab.set_viewport_size({"width": 1280, "height": 800})
+    _tab.context.request.get(server.link(), max_redirects=0)
+    yield _tab
+    assert _tab.faults == []

@@ -1,0 +1,47 @@
+from itertools import count
+
+from onbeat.server.console import sign_in_link
+from onbeat.server.listeners import Listeners
+
+FROM_CONSOLE = {"X-Onbeat-Console": "1"}
+YEARLY = {"cron": "0 0 1 1 *"}
+_numbers = count()
+
+
+class Served:
+    """An embedded onbeat that also listens on a port of this machine."""
+
+    def __init__(self, embedded):
+        self.embedded = embedded
+        self.client = embedded.client
+        self._listeners = Listeners()
+        self.url = f"http://127.0.0.1:{self._listeners.bind_port('127.0.0.1', 0)}"
+        embedded.call(self._listeners.serve(embedded.app))
+
+    def link(self):
+        return sign_in_link(self.embedded.app, self.url)
+
+    def key(self, scope):
+        return self.client.keys.create(f"{scope}-{next(_numbers)}", scope)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_details):
+        self.embedded.call(self._listeners.close())
+
+
+def shell(command, **fields):
+    return {"kind": "node", "target": "shell", "config": {"run": command}, **fields}
+
+
+def sign_in(http, key):
+    return http.post("/sign-in", headers={**FROM_CONSOLE, "Authorization": f"Bearer {key['key']}"})
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def heading(page):
+    return page.locator("h1")

@@ -1,0 +1,115 @@
+"""The overview's figures, on a clock that the test moves."""
+
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from onbeat.core.clock import to_iso
+from onbeat.server.console.survey import Limits, take_survey
+from tests.console.support import FROM_CONSOLE, Served, shell
+from tests.support.backends import throwaway_redis
+
+
+def nap(duration, **fields):
+    return {"kind": "node", "target": "sleep", "config": {"duration": duration}, "misfirePolicy": "skip", **fields}
+
+
+def survey_of(rig, **limits):
+    return rig.embedded.call(take_survey(rig.system, Limits(**limits)))
+
+
+def texts_of(rig, *paths):
+    with Served(rig.embedded) as served, httpx.Client(base_url=served.url, trust_env=False, timeout=30) as http:
+        http.get(served.link())
+        pages = [http.get(path, headers=FROM_CONSOLE).raise_for_status().text for path in paths]
+    return [" ".join(re.sub(r"<[^>]*>", " ", page).split()) for page in pages]
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mysql", "redis"])
+def any_rig(request):
+    with ExitStack() as stack:
+        make_rig = request.getfixturevalue("make_rig")
+        if request.param == "redis":
+            yield make_rig(schedule_store=stack.enter_context(throwaway_redis()))
+        else:
+            yield make_rig(request.param)
+
+
+def test_it_tells_what_ran_what_did_not_and_why_and_what_comes(any_rig):
+    rig, create = any_rig, any_rig.client.schedules.create
+    create(name="slow", **nap("90m", cron="0 * * * *"))
+    create(name="broken", **shell("exit 3", cron="30 1 * * *"))
+    create(name="resting", **nap("1s", interval="1m", enabled=False))
+    for number in range(3):
+        create(name=f"noon-{number}", **nap("1s", cron="0 12 * * *"))
+    rig.advance("4h10m")
+
+    survey = survey_of(rig)
+    totals = {series: survey.total(series) for series in ("ran", "failed", "missed", "planned")}
+    assert totals == {"ran": 2, "failed": 1, "missed": 2, "planned": 24 + 1 + 3}
+    assert survey.slots[48] == {"missed": 1}
+    assert [(to_iso(pile_up.at), pile_up.schedules) for pile_up in survey.pile_ups] == [("2027-01-04T12:00:00Z", 4)]
+
+    overview, missed, failing, listed, one = texts_of(
+        rig, "/", "/missed", "/schedules?state=failing", "/schedules", "/schedules/slow"
+    )
+    assert "Failing 1 schedule Did not run 2 in 24 hours Paused 1 schedule Running 1 run" in overview
+    assert "lower bounds" not in overview
+    assert re.search(r"slow Overlap 2 run-\w+… had not finished", missed)
+    assert "broken" in failing and "slow" not in failing
+    assert "1 succeeded, 2 overlap, 1 running" in listed
+    assert "Median 1h 30m over the last 1 run" in one
+
+
+def test_downtime_that_began_before_the_day_is_still_shown(sqlite_rig):
+    sqlite_rig.client.schedules.create(name="hourly", **nap("1s", cron="0 * * * *"))
+    sqlite_rig.restart(down="3d10m")
+    sqlite_rig.settle()
+    assert [(miss.outcome, miss.count) for miss in survey_of(sqlite_rig).misses] == [("skipped:misfire", 72)]
+    sqlite_rig.advance("25h")
+    assert survey_of(sqlite_rig).misses == []
+
+
+def test_planned_fires_are_counted_exactly_and_a_steady_load_is_no_pile_up(sqlite_rig):
+    for cadence in ({"interval": "7s"}, {"cron": "*/20 * * * * *"}, {"interval": "1m", "jitter": "1m"}):
+        sqlite_rig.client.schedules.create(**nap("1s", **cadence))
+    survey = survey_of(sqlite_rig)
+    assert survey.total("planned") == 86_400 // 7 + 86_400 // 20 + 1440
+    assert survey.pile_ups == []
+
+
+def test_a_figure_that_hit_a_limit_says_so(sqlite_rig, monkeypatch):
+    for minutes in (10, 20, 30):
+        sqlite_rig.client.schedules.create(**nap("1s", interval=f"{minutes}m"))
+    sqlite_rig.advance("1h")
+
+    def flags(**limits):
+        survey = survey_of(sqlite_rig, **limits)
+        return survey.more_schedules, survey.more_ticks, survey.more_fires
+
+    assert flags(schedules=3, ticks=11) == (False, False, False)
+    assert flags(schedules=2) == (True, False, False)
+    assert flags(ticks=10) == (False, True, False)
+    assert flags(steps=1) == (False, False, True)
+    monkeypatch.setattr("onbeat.server.console.survey.Limits", lambda: Limits(schedules=2))
+    for text in texts_of(sqlite_rig, "/", "/missed"):
+        assert "lower bounds. They cover the newest 2 schedules" in text
+
+
+def test_empty_pages_say_what_to_do(make_rig):
+    pages = texts_of(
+        make_rig(ticking=False, work="none"), "/", "/schedules", "/runs", "/workflows", "/handlers", "/workers"
+    )
+    hints = ["schedule import", "first schedule", "onbeat run", "workflow set", "handler set", "onbeat worker"]
+    for text, hint in zip(pages, hints, strict=True):
+        assert hint in text and "Nothing is ticking" in text
+
+
+def test_building_the_app_loads_none_of_the_console():
+    code = "import sys, onbeat.server.api.app as a; a.make_app(None); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert [name for name in loaded if "server.console" in name] == ["onbeat.server.console"]
