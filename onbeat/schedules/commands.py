@@ -183,7 +183,6 @@ def _timing(cadence: Cadence) -> Cadence:
 
 def _not_yet_decided(schedule: Schedule, cadence: Cadence, deadline: int | None, now: int) -> int | None:
     """New jitter can make a deadline due that has already been decided without it."""
-    decided = min(schedule.decided_through, now)
-    if deadline is None or deadline > decided:
-        return deadline
-    return cadence.resume(deadline, decided + cadence.offset_ms)
+    if deadline is not None and deadline <= schedule.decided_through <= now:
+        return cadence.resume(deadline, schedule.decided_through + cadence.offset_ms)
+    return deadline

@@ -80,8 +80,8 @@ def _is_workflow(path: str) -> bool:
 
 def _skim(path: str) -> str:
     """The ASCII in a file of any encoding, which is enough to see what kind of file it is."""
-    with open(path, "rb") as file:
-        return file.read(MAX_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+    with open(path, encoding="ascii", errors="ignore") as file:
+        return file.read(MAX_BYTES).replace("\0", "")
 
 
 def _reraise(error: OSError) -> NoReturn:

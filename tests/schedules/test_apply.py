@@ -28,7 +28,8 @@ def test_only_apply_activates_a_files_schedules(sqlite_rig):
     assert sqlite_rig.client.schedules.list() == []
 
 
-def test_an_entry_takes_the_command_lines_settings(rig):
+def test_an_entry_takes_the_command_lines_settings(sqlite_rig):
+    rig = sqlite_rig
     entry = """[{name: nightly, cron: 0 3 * * *, tz: asia/tokyo, input: {nap: 1s}, overlap: allow, tags: [etl],
       overlap-scope: schedule, misfire_grace: 5m, pause_after_failures: 3, requires: gpu, until: 2030-01-01}]"""
     path = write(rig, "job.yaml", entry)

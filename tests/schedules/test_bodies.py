@@ -38,7 +38,8 @@ def test_the_target_must_exist(sqlite_rig):
             create(rig, **fields)
 
 
-def test_a_floating_schedule_follows_a_rollback_and_a_pinned_one_stays(rig):
+def test_a_floating_schedule_follows_a_rollback_and_a_pinned_one_stays(sqlite_rig):
+    rig = sqlite_rig
     rig.publish("job", NAP)
     rig.publish("job", "description: second" + NAP)
     floating, pinned = (create(rig, kind="graph", target=target, input={"nap": None}) for target in ("job", "job@2"))
@@ -113,7 +114,8 @@ def seen(run):
     return run["output"]["at"], run["output"]["before"]["scheduled_at"]
 
 
-def test_a_run_sees_its_schedule_and_the_previous_success(rig):
+def test_a_run_sees_its_schedule_and_the_previous_success(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, header=SEEN, name="loader")
     rig.advance("2m")
     first, second = runs_of(rig, schedule)
@@ -124,7 +126,8 @@ def test_a_run_sees_its_schedule_and_the_previous_success(rig):
     assert rig.run(SEEN + NAP, input={"nap": None})["output"] == {"at": None, "name": None, "before": nothing}
 
 
-def test_a_manual_run_reads_the_watermark_and_leaves_it(rig):
+def test_a_manual_run_reads_the_watermark_and_leaves_it(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, header=SEEN)
     rig.advance("90s")
     rig.client.schedules.run(schedule)

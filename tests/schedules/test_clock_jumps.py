@@ -34,7 +34,8 @@ def test_ten_years_forward_prunes_no_history(sqlite_rig, swept):
     assert (len(runs_of(sqlite_rig, schedule)), len(sqlite_rig.ticks(schedule))) == (4, 5)
 
 
-def test_after_a_jump_back_a_cron_repeats_nothing(rig):
+def test_after_a_jump_back_a_cron_repeats_nothing(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, cron="*/20 * * * *")
     rig.advance("1h")
     jump(rig, "30m", back=True)
@@ -63,7 +64,8 @@ def test_a_small_step_back_makes_no_interval_fire_early(sqlite_rig):
 
 
 @CADENCES
-def test_deadlines_that_only_a_wrong_clock_missed_are_still_to_come(rig, cadence):
+def test_deadlines_that_only_a_wrong_clock_missed_are_still_to_come(sqlite_rig, cadence):
+    rig = sqlite_rig
     schedule = create(rig, **cadence, until=at("1d"))
     rig.advance("90s")
     jump(rig, "3650d")
@@ -107,3 +109,12 @@ def test_a_shifted_interval_backfills_nothing_that_succeeded(sqlite_rig):
     sqlite_rig.advance("10m")
     jump(sqlite_rig, "150s", back=True)
     assert sqlite_rig.client.schedules.backfill(schedule, at("1m"), at("7m"), dry_run=True)["total"] == 0
+
+
+def test_resuming_after_a_jump_back_keeps_a_deadline_whose_jitter_is_still_running(sqlite_rig):
+    schedule = create(sqlite_rig, cron="@daily", jitter="24h")
+    first = sqlite_rig.client.schedules.get(schedule)["nextRunAt"]
+    jump(sqlite_rig, "10d")
+    sqlite_rig.client.schedules.pause(schedule)
+    jump(sqlite_rig, "10d", back=True)
+    assert sqlite_rig.client.schedules.resume(schedule)[0]["nextRunAt"] == first

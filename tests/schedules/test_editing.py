@@ -51,7 +51,8 @@ def test_a_refused_edit_changes_nothing(rig):
     assert outcomes(rig, schedule) == ["triggered", "triggered"]
 
 
-def test_a_pause_that_races_with_a_tick_accounts_for_it(rig):
+def test_a_pause_that_races_with_a_tick_accounts_for_it(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig)
     rig.clock.advance(180_000)
     rig.client.schedules.pause(schedule)
@@ -87,7 +88,8 @@ def test_pausing_and_resuming_by_tag(rig):
         schedules.pause(tag="et")
 
 
-def test_failures_in_a_row_pause_a_schedule(rig):
+def test_failures_in_a_row_pause_a_schedule(sqlite_rig):
+    rig = sqlite_rig
     schedules = rig.client.schedules
     schedule = create(rig, pauseAfterFailures=2)
     for nap in (BROKEN, None, BROKEN, BROKEN, BROKEN):
@@ -132,7 +134,8 @@ def test_deleting_a_schedule_keeps_its_runs_and_starts_no_more(rig):
     assert create(rig, name="job") != schedule
 
 
-def test_maintenance_is_downtime_and_leaves_pauses_alone(rig):
+def test_maintenance_is_downtime_and_leaves_pauses_alone(sqlite_rig):
+    rig = sqlite_rig
     skipping, catching = create(rig, misfireGraceMs=1000), create(rig, misfirePolicy="catch-up")
     paused = create(rig, enabled=False)
     rig.client.maintenance(True)

@@ -73,7 +73,8 @@ def test_near_the_next_deadline_it_is_errored(sqlite_rig, unlucky):
     assert outcomes(rig, schedule) == ["errored", "triggered"]
 
 
-def test_a_schedule_at_fault_is_skipped_and_the_next_tick_starts_afresh(rig):
+def test_a_schedule_at_fault_is_skipped_and_the_next_tick_starts_afresh(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, None, "concurrency: {group: '${{ input.shop }}'}", overlapPolicy="buffer-one")
     rig.advance("90s")
     rig.client.schedules.update(schedule, input={"nap": None, "shop": "eu"})

@@ -20,7 +20,8 @@ from tests.schedules.helpers import (
 )
 
 
-def test_an_event_describes_the_schedule_and_the_failed_run(rig):
+def test_an_event_describes_the_schedule_and_the_failed_run(sqlite_rig):
+    rig = sqlite_rig
     events = listen(rig, "run.failed")
     body = rig.pipeline("steps: [{id: load, run: 'echo disk full; exit 3'}]")
     schedule = create(rig, **body, name="nightly", tags=["etl"], input={"day": 1})
@@ -71,7 +72,8 @@ def test_filters_and_conditions_choose_the_events(sqlite_rig):
     assert names == [["-", "a", "b"], ["a", "b"], ["b"], ["a"], ["-"]]
 
 
-def test_skips_misses_pauses_and_cancels_raise_events(rig):
+def test_skips_misses_pauses_and_cancels_raise_events(sqlite_rig):
+    rig = sqlite_rig
     types = ("schedule.skipped", "schedule.missed", "schedule.paused", "run.cancelled")
     listeners = [listen(rig, event) for event in types]
     schedule = create(rig, "1d", interval="1h", name="job")
@@ -90,7 +92,8 @@ def test_skips_misses_pauses_and_cancels_raise_events(rig):
     assert cancelled["run"]["status"] == "cancelled"
 
 
-def test_failing_and_recovered_come_once_a_streak(rig):
+def test_failing_and_recovered_come_once_a_streak(sqlite_rig):
+    rig = sqlite_rig
     failing, recovered = listen(rig, "schedule.failing"), listen(rig, "schedule.recovered")
     schedule = create(rig)
     for nap in (None, BROKEN, BROKEN, None, None, BROKEN):
@@ -155,7 +158,8 @@ def test_a_tick_handler_must_say_which_schedules_it_takes(sqlite_rig):
         own(sqlite_rig, "h", allSchedules=False)
 
 
-def test_every_matching_tick_handler_runs_instead_of_the_body(rig):
+def test_every_matching_tick_handler_runs_instead_of_the_body(sqlite_rig):
+    rig = sqlite_rig
     taken, free = create(rig, BROKEN, tags=["etl"]), create(rig)
     first = listen(rig, "schedule.tick", "first", scheduleTag="etl", condition=f"event.scheduled_at < '{at('3m')}'")
     listen(rig, "schedule.tick", "second", schedule=taken, condition=f"event.scheduled_at == '{at('1m')}'")

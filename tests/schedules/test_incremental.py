@@ -68,7 +68,7 @@ def test_a_backfill_behind_a_later_success_reads_the_success_before_it(sqlite_ri
     assert [windows[at(time)] for time in ("2h", "3h", "5h")] == [[2, 3], [4, 5], [8, 9]]
 
 
-def test_windows_join_up_across_a_killed_server(site):
+def test_windows_join_up_across_a_killed_server(site, request):
     shutil.copytree(EXAMPLE, site.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("out"))
     workflow, orders = site.folder / "export.yaml", site.folder / "orders.csv"
     workflow.write_text(workflow.read_text().replace('cron: "@hourly"', "every: 200ms"))
@@ -78,13 +78,11 @@ def test_windows_join_up_across_a_killed_server(site):
     def windows(client):
         return [run["output"]["stdout"].split(" from ")[1] for run in client.runs.list(status="succeeded")][::-1]
 
-    def is_stuck(client):
-        return column(client.schedules.history("export", limit=5), "outcome") == ["skipped:overlap"] * 5
-
     with site.client() as client:
         eventually(lambda: windows(client))
-        (site.folder / "pipe").replace(orders)  # a run that opens it hangs
-        eventually(lambda: is_stuck(client) and client.runs.list(status="running"))
+    (site.folder / "pipe").replace(orders)
+    pipe = orders.open("w")  # it opens when a run starts to read, and that run then hangs
+    request.addfinalizer(pipe.close)
     server.kill()
     shutil.copy(EXAMPLE / "orders.csv", site.folder / "restored")
     (site.folder / "restored").replace(orders)

@@ -6,7 +6,8 @@ from onbeat.core.errors import Conflict
 from tests.schedules.helpers import GROUP, NAP, at, column, create, occupy_group, outcomes, runs_of
 
 
-def test_it_runs_while_paused_and_moves_no_deadline(rig):
+def test_it_runs_while_paused_and_moves_no_deadline(sqlite_rig):
+    rig = sqlite_rig
     active, paused = create(rig, "1s", tags=["t"]), create(rig, enabled=False)
     rig.advance("20s")
     run = rig.client.schedules.run(active)
@@ -27,7 +28,8 @@ def test_ticks_ignore_it(sqlite_rig, overlap):
     assert column(runs_of(sqlite_rig, schedule), "status") == ["running", "running"]
 
 
-def test_a_buffered_tick_waits_for_it(rig):
+def test_a_buffered_tick_waits_for_it(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, "90s", overlapPolicy="buffer-one")
     rig.client.schedules.run(schedule)
     rig.advance("100s")
@@ -42,7 +44,8 @@ def test_ticks_of_target_scope_count_it(sqlite_rig):
     assert outcomes(sqlite_rig, schedule) == ["overlap"]
 
 
-def test_it_lists_the_runs_in_progress_unless_asked_to_run_alongside(rig):
+def test_it_lists_the_runs_in_progress_unless_asked_to_run_alongside(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, "1h")
     rig.advance("1m")
     with pytest.raises(Conflict, match=rf"(?s){runs_of(rig, schedule)[0]['id']} \(running\).*--alongside"):

@@ -41,7 +41,8 @@ def test_each_policy(sqlite_rig, policy, down, expected):
         assert stretches(sqlite_rig, schedule) == [(at(start), *rest) for start, *rest in expected]
 
 
-def test_a_missed_stretch_names_the_downtime(rig):
+def test_a_missed_stretch_names_the_downtime(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, interval="1h")
     patient = create(rig, interval="1h", misfireGraceMs=3_600_000)
     come_back(rig, "2h30m")

@@ -43,7 +43,8 @@ def test_buffer_one_holds_one_tick_across_a_restart_and_fires_it_with_the_curren
     assert second["input"] == {"nap": "1s"}
 
 
-def test_cancel_other_stops_the_run_and_its_children_and_a_newer_tick_replaces_the_held_one(rig):
+def test_cancel_other_stops_the_run_and_its_children_and_a_newer_tick_replaces_the_held_one(sqlite_rig):
+    rig = sqlite_rig
     rig.publish("child", "steps: [{sleep: 1h}, {if: always(), sleep: 90s}]")
     schedule = create(rig, **rig.pipeline("steps: [{workflow: {name: child}}]"), overlapPolicy="cancel-other")
     rig.advance("2m")
@@ -94,7 +95,8 @@ def test_target_scope_sees_every_run_of_the_workflow_with_the_same_input(rig):
     assert outcomes(rig, other_input) == ["triggered", "triggered"]
 
 
-def test_schedules_of_one_target_that_are_due_together_do_not_double_up(rig):
+def test_schedules_of_one_target_that_are_due_together_do_not_double_up(sqlite_rig):
+    rig = sqlite_rig
     rig.publish("job", NAP)
     schedules = [on_job(rig, "10s", overlapScope="target") for _ in range(3)]
     rig.advance("1m")
@@ -108,7 +110,8 @@ def test_held_ticks_of_one_target_take_turns(sqlite_rig):
     assert min(len(runs_of(sqlite_rig, schedule)) for schedule in schedules) >= 3
 
 
-def test_a_tick_does_not_join_the_queue_of_a_full_group(rig):
+def test_a_tick_does_not_join_the_queue_of_a_full_group(sqlite_rig):
+    rig = sqlite_rig
     holder = occupy_group(rig, "90s")
     schedule = create(rig, "1s", GROUP % "queue")
     rig.advance("2m")
@@ -132,7 +135,8 @@ def test_cancel_running_applies_to_ticks(sqlite_rig):
     assert column(runs_of(sqlite_rig, schedule), "status") == ["succeeded"]
 
 
-def test_a_buffered_tick_asks_for_admission_again_every_thirty_seconds(rig):
+def test_a_buffered_tick_asks_for_admission_again_every_thirty_seconds(sqlite_rig):
+    rig = sqlite_rig
     occupy_group(rig, "10m40s")
     schedule = create(rig, None, GROUP % "queue", interval="10m", overlapPolicy="buffer-one")
     rig.advance("10m59s")

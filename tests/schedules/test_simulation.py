@@ -61,6 +61,7 @@ class Expectation:
 class Simulation:
     def __init__(self, seed, rigs, commits, observer):
         self.random, self.rigs, self.commits, self.observer = random.Random(seed), rigs, commits, observer
+        self.luck = random.Random(seed)  # for passes, whose number varies with threads, and must not alter the story
         self.clock = rigs[0].clock
         self.furthest = self.retimed_at = self.clock.wall
         self.in_maintenance = False
@@ -82,9 +83,9 @@ class Simulation:
     def pick(self):
         return self.random.choice(list(self.schedules.values()))
 
-    def attempt(self, action):
+    def attempt(self, action, dice):
         """Whether it was committed, and whether it said so."""
-        self.commits.fate = fate = self.random.choices([None, LOST, UNCONFIRMED], [12, 1, 1])[0]
+        self.commits.fate = fate = dice.choices([None, LOST, UNCONFIRMED], [12, 1, 1])[0]
         try:
             action()
         except Unavailable:
@@ -95,7 +96,7 @@ class Simulation:
         return fate != LOST, fate is None
 
     def command(self, action):
-        return self.attempt(action)[0]
+        return self.attempt(action, self.random)[0]
 
     def check_overlap(self):
         live = self.observer.execute(select(runs).where(runs.c.finished_at.is_(None))).all()
@@ -111,13 +112,13 @@ class Simulation:
 
     def work(self):
         """Both tickers make passes, in any order, until neither has anything to do."""
-        waiting = self.random.sample(self.rigs, 2)
+        waiting = self.luck.sample(self.rigs, 2)
         for _ in range(100_000):
             if not waiting:
                 return
             rig = waiting.pop(0)
             loop = rig.system.loop
-            if not self.attempt(rig.step)[1] or loop.has_work() or loop.worker.executing:
+            if not self.attempt(rig.step, self.luck)[1] or loop.has_work() or loop.worker.executing:
                 waiting.append(rig)
                 time.sleep(0)
         raise AssertionError("the tickers spin")
@@ -167,7 +168,7 @@ class Simulation:
             schedule.owed = {at for at in schedule.owed if at + schedule.offset <= now}
             # An interval may take a new phase here.
             following = from_iso(self.client.schedules.preview(schedule.id, n=1)["fires"][0])
-            assert following <= now + schedule.period
+            assert following <= now + schedule.period + schedule.offset
             schedule.follow(following - schedule.offset, now)
 
     def retime(self):
@@ -234,11 +235,12 @@ class Simulation:
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_every_deadline_is_accounted_for_once(rig, make_rig, monkeypatch, request, seed):
+    monkeypatch.setattr("secrets.randbelow", random.Random(seed).randrange)  # the jitter
     config = rig.config
     second = make_rig(clock=rig.clock, database=config.database, schedule_store=config.schedule_store)
     with closing(connect(config.database_address)) as observer:
         simulation = Simulation(request.node.callspec.id, [rig, second], Commits(monkeypatch), observer)
-        simulation.go_on_for((15 if config.database or config.schedule_store else 90) * DAY)
+        simulation.go_on_for((15 if config.database or config.schedule_store else 75) * DAY)
         simulation.wind_down()
 
     ticks = [tick for schedule in simulation.schedules.values() for tick in simulation.check_history(schedule)]

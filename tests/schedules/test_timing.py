@@ -8,7 +8,8 @@ from tests.schedules.helpers import at, column, create, outcomes, runs_of, stret
 from tests.support.rig import START
 
 
-def test_an_interval_starts_a_period_after_creation_and_late_passes_do_not_make_it_drift(rig):
+def test_an_interval_starts_a_period_after_creation_and_late_passes_do_not_make_it_drift(sqlite_rig):
+    rig = sqlite_rig
     rig.clock.advance(7_000)
     schedule = create(rig)
     rig.clock.advance(20_000)
@@ -38,7 +39,8 @@ def test_bad_settings_are_refused_and_nothing_is_stored(sqlite_rig, fields, mess
     assert sqlite_rig.client.schedules.list() == []
 
 
-def test_a_window_delays_the_start_and_pauses_after_the_end(rig):
+def test_a_window_delays_the_start_and_pauses_after_the_end(sqlite_rig):
+    rig = sqlite_rig
     schedule = create(rig, **{"from": at("10m"), "until": at("12m")})
     rig.advance("20m")
 

@@ -27,9 +27,7 @@ def parse_cadence(
 ) -> Cadence:
     """A cadence with a deadline after `now`. It has the offset of `keep_offset` if their jitter is equal."""
     if (interval is None) == (cron is None):
-        raise Invalid(
-            "give exactly one of an interval (--every 5m) and a cron expression (--cron '0 9 * * *')"
-        )
+        raise Invalid("give exactly one of an interval (--every 5m) and a cron expression (--cron '0 9 * * *')")
     interval_ms = None
     if interval is None:
         timezone = load_zone("UTC" if timezone is None else timezone).key

@@ -52,9 +52,7 @@ def _clock_change(cadence: Cadence, deadline: int) -> ClockChange | None:
         outcome = "merges with the fire" if pattern.next(wall) == wall else "fires"
         note = f"clocks go forward {gap}: {missing} does not exist and {outcome} at {shown}"
         return {"at": at, "effect": "moved", "note": note}
-    again = (
-        int(datetime.fromtimestamp(second, load_zone(cadence.timezone)).replace(fold=1).timestamp()) * SECOND
-    )
+    again = int(datetime.fromtimestamp(second, load_zone(cadence.timezone)).replace(fold=1).timestamp()) * SECOND
     in_window = cadence.until is None or again <= cadence.until
     if again > deadline and in_window and cadence.after(again - 1) != again:
         note = f"clocks go back: {shown} comes twice and fires only the first time"

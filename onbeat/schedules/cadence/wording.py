@@ -86,9 +86,7 @@ def _stepped(values: tuple[int, ...], cycle: int) -> str:
 
 
 def _listed(values: tuple[int, ...]) -> str:
-    return ",".join(
-        f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in _runs(values)
-    )
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in _runs(values))
 
 
 def _runs(values: tuple[int, ...]) -> list[list[int]]:
