@@ -69,7 +69,10 @@ def target(serve, make_rig, request):
     rig.restart(ticking=False, work="none")
     assert rig.system.loop is None
     api = serve(rig)
-    schema = schemathesis.openapi.from_dict(api.http.get("/openapi.json").json())
+    document = api.http.get("/openapi.json").json()
+    for operation in (operation for methods in document["paths"].values() for operation in methods.values()):
+        del operation["security"]  # or else the key is among the things that get spoiled
+    schema = schemathesis.openapi.from_dict(document)
     operations = [found.ok() for found in schema.get_all_operations()]
     operations = [one for one in operations if one.path != "/api/v1/backup"]  # it writes wherever it is told to
     return api, sorted(operations, key=lambda one: one.method == "delete"), stored
@@ -116,10 +119,9 @@ def _generate(api, operation, stored):
             case.body = {**example, **dict(random.sample(list(case.body.items()), min(2, len(case.body))))}
         if "wait" in (case.query or {}):
             case.query["wait"] = 0
-        case.headers = {name: value for name, value in (case.headers or {}).items() if name.lower() != "authorization"}
         response = case.call(base_url=api.url, headers={"Authorization": f"Bearer {api.key}"})
         assert response.status_code < 500, (case.as_curl_command(), response.text)
-        assert response.status_code != 401, case.as_curl_command()
+        assert response.status_code != 401, "the key must stay valid for the search to reach anything"
         case.validate_response(response, checks=CHECKS)
 
     send()
