@@ -11,6 +11,7 @@ from onbeat.core.ids import new_run_id
 from onbeat.core.limits import MAX_CHILD_DEPTH
 from onbeat.core.values import checked_json, to_json
 from onbeat.engine.admission import Refusal
+from onbeat.engine.endings import RARE_ENDS, ending_keys
 from onbeat.engine.gates import OPEN, Gates
 from onbeat.engine.hooks import Hooks
 from onbeat.engine.progress import Progress
@@ -159,6 +160,8 @@ class Batch:
     def _after_ending(self, ended: list[Run]) -> None:
         parents = self.store.load(run.parent_id for run in ended if run.parent_id)
         for run in ended:
+            if run.status in RARE_ENDS:
+                self.store.index(run, ending_keys(run))
             if run.group_name:
                 self.gates.group(run.group_name).remove(run.id)
                 self._open_groups.add(run.group_name)

@@ -9,6 +9,7 @@ from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, NotFound
 from onbeat.core.values import from_json
 from onbeat.engine.batch import Batch
+from onbeat.engine.endings import RARE_ENDS, ending_key
 from onbeat.engine.hooks import Hooks
 from onbeat.engine.secrets import shown
 from onbeat.engine.state import REPLACING, THROTTLED, WAITING, Run, StepState
@@ -58,6 +59,8 @@ def list_runs(
     wanted = sorted(with_tags, key=lambda tag: not tag.startswith(SCHEDULE_TAG))
     # Live runs are few, so their status finds them faster than any tag.
     leading = wanted.pop(0) if wanted and status not in ("queued", "running") else None
+    if status in RARE_ENDS and (leading or workflow):
+        leading = ending_key(status, tag=leading, workflow=workflow)
     filters += map(_has_tag, wanted)
     queries: list[Select[Any] | None] = [select(*LISTED).order_by(runs.c.id.desc())]
     if leading:

@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, select
 from onbeat.core.clock import DAY
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
+from onbeat.engine.endings import ending_keys
 from onbeat.engine.engine import Engine
 from onbeat.engine.handlers import all_handlers
 from onbeat.storage import tables
@@ -21,7 +22,7 @@ from onbeat.storage.transaction import Tx
 BATCH = 250
 _GAP_MS = 2 * DAY
 _OLD_RUNS = (
-    select(runs.c.id, runs.c.tags, runs.c.schedule_id, runs.c.finished_at)
+    select(runs.c.id, runs.c.tags, runs.c.status, runs.c.workflow, runs.c.schedule_id, runs.c.finished_at)
     .where(runs.c.id > bindparam("after"), runs.c.id < bindparam("before"))
     .order_by(runs.c.id)
     .limit(BATCH)
@@ -77,7 +78,9 @@ class Retention:
         old = [row for row in rows if row.finished_at is not None and row.finished_at < cutoff]
         kept = self._engine.hooks.runs_to_keep(tx, old)
         if old := [row for row in old if row.id not in kept]:
-            tx.write_many(_DELETE_TAGS, [(tag, row.id) for row in old for tag in from_json(row.tags)])
+            tx.write_many(
+                _DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))]
+            )
             for statement in _DELETE_BY_RUN:
                 tx.write(statement, ids=[row.id for row in old])
         return rows[-1].id if len(rows) == BATCH else None

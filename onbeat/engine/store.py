@@ -61,7 +61,10 @@ class RunStore:
     def add(self, run: Run, indexed_tags: Iterable[str]) -> None:
         self._runs[run.id] = run
         self.changed_runs[run] = True
-        for tag in indexed_tags:
+        self.index(run, indexed_tags)
+
+    def index(self, run: Run, keys: Iterable[str]) -> None:
+        for tag in keys:
             self._tags.append((tag, run.id))
 
     def touch(self, run: Run) -> None:

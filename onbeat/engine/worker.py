@@ -59,6 +59,7 @@ class Worker:
         self.accepting = True
         self.executing: set[Attempt] = set()  # until the answer is committed
         self.ended: deque[str] = deque()  # runs that this process has ended, filled from the writer's thread
+        self._lost: set[Attempt] = set()  # still executing, but taken over by another process
         self._inbox = inbox
         self._clock = clock
         self._unconfirmed = False
@@ -73,7 +74,8 @@ class Worker:
     def record(self, batch: Batch, shift: Shift) -> None:
         if batch.wakeups.stops_pending or self._in_doubt:
             self._compare_with_store(batch, shift)
-        store_logs(batch.tx, not_yet_stored(batch.tx, shift.logs) if self._in_doubt else shift.logs)
+        logs = [written for written in shift.logs if written.attempt not in self._lost]
+        store_logs(batch.tx, not_yet_stored(batch.tx, logs) if self._in_doubt else logs)
         runs = batch.store.load(attempt.run_id for attempt, _ in shift.answers)
         for attempt, answer in shift.answers:
             run = runs.get(attempt.run_id)
@@ -145,8 +147,9 @@ class Worker:
         """Stop what was cancelled or taken away, and give back claims that never reached the executor."""
         batch.wakeups.stops_pending = False
         owned = {Attempt(*row[:4]): row.stopping for row in owned_steps(batch.tx, self.owner)}
+        self._lost = self.executing - owned.keys()
         for attempt in self.executing:
-            if attempt not in owned:
+            if attempt in self._lost:
                 shift.stops.append((attempt, "interrupted: another process took this step over", True))
             elif owned[attempt]:
                 shift.stops.append((attempt, "stopped", False))

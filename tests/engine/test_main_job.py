@@ -43,3 +43,20 @@ def test_republishing_moves_a_floating_schedule_and_not_a_pinned_one(rig):
     assert outputs(pinned) == [1, 1]
     assert [tick["outcome"] for tick in rig.ticks(floating)] == ["triggered", "triggered"]
     assert rig.client.schedules.get(floating)["lastRunAt"] == "2027-01-04T00:00:02Z"
+
+
+def test_failures_are_listed_by_tag_workflow_and_schedule(rig):
+    rig.publish("picky", "steps: [{code: assert input['fine']}]")
+    body = {"kind": "graph", "target": "picky"}
+    tick = rig.client.schedules.create(**body, input={"fine": False}, interval="1s", tags=["a"])["id"]
+    failed, _ = (rig.client.runs.start(**body, input={"fine": fine}, tags=["a", "b"])["id"] for fine in (False, True))
+    rig.advance("1s")
+    ticked = rig.ticks(tick)[0]["runId"]
+
+    def failures(**filters):
+        return [run["id"] for run in rig.client.runs.list(status="failed", **filters)]
+
+    assert failures(workflow="picky") == failures(tags=["a"]) == [ticked, failed]
+    assert failures(tags=["a", "b"], workflow="picky") == [failed]
+    assert failures(tags=[f"schedule:{tick}"]) == [ticked]
+    assert failures(tags=["a"], workflow="other") == rig.client.runs.list(status="cancelled", tags=["a"]) == []
