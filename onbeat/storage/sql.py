@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Dialect, TypeDecorator, bindparam
+from sqlalchemy import BigInteger, ColumnElement, Dialect, Select, TypeDecorator, bindparam, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -37,6 +37,11 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
         "sqlite": "{} IN (SELECT value FROM json_each({}))",
         "postgresql": "{} = ANY(ARRAY(SELECT jsonb_array_elements_text(CAST({} AS jsonb))))",
     }[compiler.dialect.name].format(compiler.process(column, **options), compiler.process(json_list, **options))
+
+
+def earliest(column: ColumnElement[Any]) -> Select[Any]:
+    """The least value of a sparse index. MariaDB would answer `MIN ... IS NOT NULL` by reading all of it."""
+    return select(column).where(column.is_not(None)).order_by(column).limit(1)
 
 
 class DatabaseNow(FunctionElement[int]):

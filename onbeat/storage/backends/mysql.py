@@ -23,7 +23,7 @@ from onbeat.storage.bulk import Bulk, Delete, Insert, Rows
 from onbeat.storage.columns import LongText
 
 _DRIVER_OPTIONS = {"charset": "utf8mb4", "connect_timeout": 5}
-_MIGRATIONS = "CONCAT('onbeat.', MD5(DATABASE()))"  # named locks are server-wide and short
+_MIGRATIONS = "CONCAT('onbeat.', SHA2(DATABASE(), 224))"  # named locks are server-wide, and 64 long at most
 _SMALLEST_PACKET = 16 << 20
 _LARGEST_ARRAY = 2 << 20  # characters, of up to four bytes each
 _JSON_TABLE_PROBE = """SELECT * FROM JSON_TABLE(%s, '$' COLUMNS (
