@@ -35,7 +35,7 @@ async function runNow({ id, label }) {
     const runs = [...error.message.matchAll(/(run-\w{26}) \((\w+)\)/g)].map(([, run, status]) =>
       h("li", {}, h("a", { class: "mono", href: `/runs/${run}` }, run), ` is ${status}`),
     );
-    const content = [h("p", {}, `${label} has work in progress. Wait for it, or start another run beside it.`), h("ul", {}, runs)];
+    const content = [h("p", {}, `${label} has work in progress. You can wait for it to end, or start another run alongside.`), h("ul", {}, runs)];
     ask({ title: "Already running", content, confirm: "Run alongside", act: () => start(true) });
   }
 }

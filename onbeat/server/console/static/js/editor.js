@@ -2,7 +2,7 @@
 
 import { h, icon, put, sentence } from "./dom.js";
 
-const LARGEST_COLOURED = 60_000;
+const LARGEST_COLOURED = 60_000, BLOCK = 100;
 const TOKENS = /(?<comment>(?:^|\s)#.*)|(?<=^ *(?:- +)?)(?<key>[\w.-]+)(?=:(?: |$))|(?<expression>\$\{\{.*?\}\})/gm;
 
 function coloured(text) {
@@ -24,6 +24,7 @@ export class Editor {
   #fault = h("button", { class: "fault", type: "button", hidden: true, click: () => this.goTo(this.#faultLine) });
   #scroller = h("div", { class: "editor-scroller" });
   #faultLine = null;
+  #lineCount = 0;
 
   constructor(area) {
     this.area = area;
@@ -79,10 +80,18 @@ export class Editor {
     this.#band.style.setProperty("--line-number", line || 0);
   }
 
+  /** In blocks, so that a keystroke in a long text lays out only one of them again. */
   #paint() {
-    const text = `${this.value}\n`, lines = text.split("\n").length - 1;
-    put(this.#painted, this.isYaml && text.length < LARGEST_COLOURED ? coloured(text) : text);
-    this.#numbers.textContent = Array.from({ length: lines }, (_, index) => index + 1).join("\n");
+    const lines = this.value.split("\n"), isColoured = this.isYaml && this.value.length < LARGEST_COLOURED;
+    const blocks = this.#painted.children, count = Math.ceil(lines.length / BLOCK);
+    for (let index = 0; index < count; index++) {
+      const text = `${lines.slice(index * BLOCK, (index + 1) * BLOCK).join("\n")}\n`;
+      const block = blocks[index] ?? this.#painted.appendChild(h("div"));
+      if (block.textContent !== text) put(block, isColoured ? coloured(text) : text);
+    }
+    while (blocks.length > count) this.#painted.lastChild.remove();
+    if (lines.length !== this.#lineCount) this.#numbers.textContent = lines.map((_, index) => index + 1).join("\n");
+    this.#lineCount = lines.length;
   }
 
   #keepIndent(event) {

@@ -152,8 +152,12 @@ export class Graph {
       svg("title", {}, label),
       svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
       tone && svg("use", { href: `#i-${tone}`, x: 11, y: 16, width: 16, height: 16 }),
-      svg("text", { x, y: 21 }, clipped(labelOf(step), tone ? 17 : 20)),
-      svg("text", { x, y: 37, class: "note" }, clipped(note, 22)),
+      svg(
+        "svg", // cuts off wide letters
+        { width: WIDTH - 6, height: HEIGHT },
+        svg("text", { x, y: 21 }, clipped(labelOf(step), tone ? 17 : 20)),
+        svg("text", { x, y: 37, class: "note" }, clipped(note, 22)),
+      ),
     );
   }
 

@@ -18,7 +18,8 @@ export const endOf = (step) => (step.finishedAt ? Date.parse(step.finishedAt) : 
 export function tookOf(step) {
   if (!step.startedAt) return "";
   const ms = endOf(step) - Date.parse(step.startedAt);
-  return formatDuration(step.finishedAt ? ms : Math.max(1000, ms - (ms % 1000)));
+  if (step.finishedAt) return formatDuration(ms);
+  return ms < 1000 ? "" : formatDuration(ms - (ms % 1000));
 }
 
 /** Arrow keys, Home and End choose a step. */

@@ -14,7 +14,9 @@ import { time } from "../times.js";
 const path = `/runs/${$("#summary").dataset.run}`;
 const graph = new Graph($("#graph"), choose), gantt = new Gantt($("#gantt"), $("#span"), choose), log = new Log($("#log"));
 const steps = new Map();
-let chosen = null, shownStep, stream, cursor, isEnded = false, isStreamDone = false, reloadTimer, reconnectTimer, loads = 0;
+let chosen = null, shownStep;
+let hasBegun = false, isEnded = false, loads = 0, reloadTimer;
+let stream, cursor, isStreamDone = false, reconnectTimer;
 
 const redraw = oncePerFrame(() => {
   graph.redraw();
@@ -61,6 +63,7 @@ function choose(id) {
   graph.choose(chosen);
   gantt.choose(chosen);
   $("#all-steps").hidden = chosen === null;
+  $("#log-title").textContent = chosen === null ? "Log" : "Step and its log";
   log.clear();
   cursor = null;
   isStreamDone = false;
@@ -82,6 +85,8 @@ async function load() {
     isEnded = Boolean(run.finishedAt);
     $("#waiting").hidden = !run.waitingFor;
     put($("#waiting span"), withTimes(`Waiting for ${run.waitingFor}.`));
+    if (!hasBegun) begin([...steps.values()]);
+    hasBegun = true;
     redraw();
   }
   if (!isEnded) reloadLater(Math.max(2000, 30 * (performance.now() - began)));
@@ -97,7 +102,7 @@ function listen() {
   // Browsers allow few connections to one host, so a tab out of sight gives up its own.
   if (document.hidden || isStreamDone) return;
   const query = new URLSearchParams(Object.entries({ step: chosen, cursor }).filter(([, value]) => value !== null));
-  const say = (state) => ($("#log-state").textContent = [chosen !== null && `Only ${chosen}`, state].filter(Boolean).join(" · "));
+  const say = (state) => ($("#log-state").textContent = state || "");
   stream = new EventSource(`/api/v1${path}/logs?${query}`);
   stream.onopen = () => say(!isEnded && "Live");
   stream.onerror = () => {
@@ -125,13 +130,15 @@ function listen() {
   });
 }
 
-await load();
-const all = [...steps.values()];
-graph.show(all, { shrink: true });
-gantt.show(all);
-const notable = ["failed", "running"].map((status) => all.find((step) => step.status === status)).find(Boolean);
-[graph, gantt].forEach((view) => view.reveal(notable?.id));
-choose(all.find(({ id }) => location.hash === `#${encodeURIComponent(id)}`)?.id ?? null);
-$("#all-steps").addEventListener("click", () => choose(null));
-document.addEventListener("visibilitychange", listen);
-setInterval(() => isEnded || redraw(), 1000);
+function begin(all) {
+  graph.show(all, { shrink: true });
+  gantt.show(all);
+  const notable = ["failed", "running"].map((status) => all.find((step) => step.status === status)).find(Boolean);
+  [graph, gantt].forEach((view) => view.reveal(notable?.id));
+  choose(all.find(({ id }) => location.hash === `#${encodeURIComponent(id)}`)?.id ?? null);
+  $("#all-steps").addEventListener("click", () => choose(null));
+  document.addEventListener("visibilitychange", listen);
+  setInterval(() => isEnded || redraw(), 1000);
+}
+
+load();
