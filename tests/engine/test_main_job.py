@@ -46,7 +46,7 @@ def test_republishing_moves_a_floating_schedule_and_not_a_pinned_one(rig):
 
 
 def test_failures_are_listed_by_tag_workflow_and_schedule(rig):
-    rig.publish("picky", "steps: [{code: assert input['fine']}]")
+    rig.publish("picky", "steps:\n- code: assert input['fine']")
     body = {"kind": "graph", "target": "picky"}
     tick = rig.client.schedules.create(**body, input={"fine": False}, interval="1s", tags=["a"])["id"]
     failed, _ = (rig.client.runs.start(**body, input={"fine": fine}, tags=["a", "b"])["id"] for fine in (False, True))

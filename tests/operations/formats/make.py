@@ -66,8 +66,8 @@ def main():
         rig = Rig(Config(Path(folder), ticking=True, work="any"), Path(folder))
         fill(rig)
         rig.system.database.transact(lambda tx: tx.write(instances.delete()))  # it names the machine
+        rig.client.backup(here / f"{FORMAT}.onbeat")  # refused if this format has its fixture already
         (here / f"{FORMAT}.json").write_text(json.dumps(snapshot(rig.client), indent=1) + "\n")
-        rig.client.backup(here / f"{FORMAT}.onbeat")
         rig.close()
 
 
