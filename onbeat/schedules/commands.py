@@ -65,7 +65,7 @@ def update(desk: Desk, schedule: Schedule, patch: ScheduleRequest, author: str) 
         body = old.body
         if patch.keys() & _BODY_FIELDS:
             request = edited_request(desk.tx, body, patch)
-            literal = body.literal and "config" not in patch and "target" not in patch
+            literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
             body = desk.engine.bodies.compile(desk.tx, request, literal=literal)
         merged: Any = {**policy_fields(old), **patch}
         settings = read_settings(merged, body, edited_cadence(old.cadence, patch, desk.tx.now))

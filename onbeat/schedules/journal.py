@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam
 
 from onbeat.core.values import from_json, to_json
 from onbeat.sdk.records import Outcome
 from onbeat.storage.bulk import Insert, Update
-from onbeat.storage.sql import among
+from onbeat.storage.sql import among, earliest
 from onbeat.storage.tables import marks, ticks
 from onbeat.storage.transaction import Tx
 
@@ -21,7 +21,7 @@ _UPDATE_TICKS = Update(ticks, ticks.c.keys()[2:], ticks.c.keys()[:2])
 _MARKS = marks.select().where(among(marks.c.schedule_id, "ids"))
 _WOKEN = marks.select().where(marks.c.wake_at <= bindparam("now")).order_by(marks.c.wake_at).limit(bindparam("most"))
 _WAITING = marks.select().where(marks.c.waiting_on.is_not(None), among(marks.c.waiting_on, "targets"))
-_NEXT_WAKE = select(func.min(marks.c.wake_at)).where(marks.c.wake_at.is_not(None))
+_NEXT_WAKE = earliest(marks.c.wake_at)
 
 
 class Mark(Struct, eq=False, gc=False):

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, bindparam, func, select
+from sqlalchemy import BigInteger, bindparam, select
 
 from onbeat.schedules.decide import Arrivals
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.model import ENDED, Schedule
 from onbeat.schedules.store import Filter
+from onbeat.storage.sql import earliest
 from onbeat.storage.tables import ticks
 from onbeat.storage.transaction import Tx
 
@@ -18,7 +19,7 @@ _MISSED = "skipped:misfire"
 _OWN = ticks.c.schedule_id == bindparam("schedule")
 _AT = bindparam("at", type_=BigInteger)
 _LAST_BEFORE = ticks.select().where(_OWN, ticks.c.scheduled_at < _AT).order_by(ticks.c.scheduled_at.desc()).limit(1)
-_FIRST_FROM = select(func.min(ticks.c.scheduled_at)).where(_OWN, ticks.c.scheduled_at >= _AT)
+_FIRST_FROM = earliest(ticks.c.scheduled_at).where(_OWN, ticks.c.scheduled_at >= _AT)
 _TWO_AHEAD = select(ticks.c.scheduled_at).where(_OWN, ticks.c.scheduled_at > _AT, ticks.c.outcome != _MISSED).limit(2)
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, false, func, select
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter, StaleSchedule
 from onbeat.storage.bulk import Delete, Insert, Rows, Update
-from onbeat.storage.sql import among
+from onbeat.storage.sql import among, earliest
 from onbeat.storage.tables import schedules as table
 from onbeat.storage.transaction import Tx
 
@@ -22,7 +22,7 @@ _DELETE = Delete(table)
 _BY_ID = table.select().where(among(table.c.id, "ids"))
 _BY_NAME = select(table.c.name, table.c.id).where(among(table.c.name, "names"))
 _DUE = table.select().where(table.c.due_at <= bindparam("now")).order_by(table.c.due_at).limit(bindparam("most"))
-_NEXT_DUE = select(func.min(table.c.due_at)).where(table.c.due_at.is_not(None))
+_NEXT_DUE = earliest(table.c.due_at)
 _LAST_CHARACTER = "\U0010ffff"
 
 

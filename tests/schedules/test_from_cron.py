@@ -68,6 +68,14 @@ def test_importing_again_adds_only_new_lines_and_reports_those_that_are_gone(rig
     assert column(rig.client.schedules.list(tag="crontab"), "enabled") == [False, True, False]
 
 
+def test_an_edit_that_sends_the_same_command_back_keeps_it_literal(sqlite_rig):
+    (job,) = import_text(sqlite_rig, "* * * * * echo '${{ text }}'")["jobs"]
+    stored = sqlite_rig.client.schedules.get(job["id"])
+    sqlite_rig.client.schedules.update(job["id"], target=stored["target"], config=stored["config"], enabled=True)
+    sqlite_rig.advance("1m")
+    assert runs_of(sqlite_rig, job["id"])[0]["output"]["stdout"] == "${{ text }}"
+
+
 def test_variables_that_would_be_copied_beyond_reason_are_refused(sqlite_rig):
     crontab = f"BIG={'x' * 60_000}\n" + "@daily job\n" * 5_000
     with pytest.raises(Invalid, match=r"crontab:\d+: .*32 MiB"):

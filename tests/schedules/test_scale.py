@@ -99,7 +99,7 @@ def lines_executed(work):
     return next(lines)
 
 
-def test_applying_ten_times_the_schedules_is_at_most_ten_times_the_work(sqlite_rig):
+def test_each_further_schedule_costs_apply_the_same(sqlite_rig):
     rig, path = sqlite_rig, sqlite_rig.folder / "job.yaml"
 
     def apply_entries(number, every):
@@ -113,6 +113,6 @@ def test_applying_ten_times_the_schedules_is_at_most_ten_times_the_work(sqlite_r
         apply_entries(number, "2m")  # each is due, so its tick is decided first
         apply_entries(0, "2m")
 
-    _warm_up, few, many = (lines_executed(partial(add_retime_and_remove, number)) for number in (1, 40, 400))
-    assert len(rig.client.runs.list(limit=None)) == 441
-    assert many < 10 * few
+    cost = {number: lines_executed(partial(add_retime_and_remove, number)) for number in (1, 10, 40, 400)}
+    assert len(rig.client.runs.list(limit=None)) == sum(cost)
+    assert (cost[400] - cost[40]) / 360 < 1.03 * (cost[40] - cost[10]) / 30
