@@ -92,7 +92,7 @@ class Link:
 
     def ping(self, tx: Tx) -> None:
         if self._checked:
-            self.ask(tx, Redis.ping)
+            tx.wait_for(partial(self._call, Redis.ping))
             return
         info: Any = self.ask(tx, Redis.info)
         require_version("Redis", tuple(map(int, str(info["redis_version"]).split("."))), (6, 2))
