@@ -1,6 +1,10 @@
 import secrets
 import socket
+import ssl
+import subprocess
 import sys
+import threading
+from contextlib import suppress
 
 import pytest
 import redis
@@ -8,7 +12,7 @@ from sqlalchemy import make_url
 
 from onbeat.core.errors import OnbeatError
 from onbeat.storage.address import Address
-from tests.fleet.servers import Redis
+from tests.fleet.servers import Redis, program
 from tests.support.backends import connect
 
 PASSWORD = "Kq7@x/Zw9?v#Tm4:j"
@@ -135,3 +139,21 @@ def test_a_database_that_is_too_old_is_refused(refusal, blank, monkeypatch):
 def test_a_redis_that_is_too_old_is_refused(refusal, monkeypatch, closed_port):
     monkeypatch.setattr(redis.Redis, "info", lambda _self: {"redis_version": "6.0.9"})
     assert refusal(schedule_store=f"redis://127.0.0.1:{closed_port}").startswith("Redis 6.0.9 is too old")
+
+
+@pytest.mark.parametrize(
+    ("setting", "scheme"), [("schedule_store", "rediss"), ("broker", "rediss"), ("broker", "amqps")]
+)
+def test_an_unknown_certificate_is_refused(refusal, tmp_path, setting, scheme):
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key -out certificate -subj /CN=127.0.0.1"
+    subprocess.run([program("openssl"), *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
+    with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as listener:
+
+        def shake_hands():
+            with suppress(OSError):
+                listener.accept()[0].close()
+
+        threading.Thread(target=shake_hands, daemon=True).start()
+        assert "CERTIFICATE_VERIFY_FAILED" in refusal(**{setting: f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"})

@@ -30,13 +30,14 @@ class Broker:
         self.address = address
         self._prefix = address.options.pop("prefix", "onbeat")
         self._connection: Any = None
+        tls = _verified_tls(address)
         self.app = Celery("onbeat", backend="disabled", set_as_current=False, fixups=[])
         self.app.conf.update(
             # These two outrank CELERY_BROKER_URL, which the user's own steps may need.
             broker_read_url=address.for_driver(),
             broker_write_url=address.for_driver(),
             broker_transport_options=_TRANSPORT_OPTIONS[address.scheme],
-            broker_use_ssl=_verified_tls(address),
+            broker_use_ssl=tls,
             broker_connection_timeout=_TIMEOUT_SECONDS,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
@@ -95,7 +96,7 @@ class Broker:
 
 
 def _verified_tls(address: Address) -> Any:
-    """Left alone, Celery encrypts the connection but trusts any certificate."""
+    """Left alone, Celery encrypts the connection but trusts any certificate. Redis takes this from its URL."""
     if address.scheme == "rediss":
         address.options.setdefault("ssl_cert_reqs", "required")
     if address.scheme == "amqps":
