@@ -1,16 +1,15 @@
 """Every method of `onbeat.Client`, over the home's socket and over TCP with a key."""
 
 import sqlite3
-import threading
 from contextlib import closing
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from onbeat import Client
 from onbeat.core.errors import Conflict, Forbidden, Invalid, NotFound, OnbeatError, TooLarge, Unauthorized, Unavailable
 from tests.api.served import GRAPH, HELLO, SHELL
+from tests.support.loopback import loopback_server
 
 
 @pytest.fixture(params=["socket", "tcp"])
@@ -155,13 +154,9 @@ def test_a_server_that_is_away_is_unavailable(api, tmp_path):
 
 @pytest.mark.parametrize("status", [200, 302, 502])
 def test_another_program_at_the_address_is_a_clear_error(status):
-    class Page(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(b"<html>")
-
-    with HTTPServer(("127.0.0.1", 0), Page) as other, Client(f"http://127.0.0.1:{other.server_port}") as client:
-        threading.Thread(target=other.handle_request, daemon=True).start()
-        with pytest.raises(OnbeatError, match="is this onbeat's address"):
-            client.status()
+    with (
+        loopback_server((status, {}, b"<html>")) as other,
+        Client(other.url) as client,
+        pytest.raises(OnbeatError, match="is this onbeat's address"),
+    ):
+        client.status()

@@ -2,24 +2,16 @@ import re
 import signal
 
 import httpx
-import psutil
 import pytest
 
-from tests.support.processes import eventually
+from tests.support.processes import eventually, is_alive
 
 STUBBORN = "trap 'touch got-term' TERM; echo $$ > pid.tmp; mv pid.tmp pid; while :; do sleep 0.05 || true; done"
 
 
 def started_step(site):
     eventually((site.folder / "pid").exists)
-    return psutil.Process(int((site.folder / "pid").read_text()))
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+    return int((site.folder / "pid").read_text())
 
 
 def test_without_a_server_run_executes_its_own_run_and_nothing_else(alone, site):
@@ -57,7 +49,7 @@ def test_a_signal_cancels_the_run_and_waits_for_it(site, served, number, with_se
     command.popen.send_signal(number)
     assert command.popen.wait(30) == 1
     assert re.search(r"run-\w+ cancelled after", command.log())
-    assert is_gone(step)
+    assert not is_alive(step)
 
 
 def test_a_second_signal_kills_the_commands_own_steps(alone, site):
@@ -68,7 +60,7 @@ def test_a_second_signal_kills_the_commands_own_steps(alone, site):
     eventually((site.folder / "got-term").exists)
     command.popen.send_signal(signal.SIGINT)
     assert command.popen.wait(30) == 130
-    assert is_gone(step)
+    assert not is_alive(step)
     assert "Traceback" not in command.log() and "Error" not in command.log()
     assert alone.json("runs list")[0]["status"] == "cancelled"
 
@@ -83,10 +75,10 @@ def test_serve_waits_for_steps_until_a_second_signal(alone, site):
     step = started_step(site)
     server.popen.terminate()
     eventually(lambda: "signal again" in server.log())
-    assert not is_gone(step)
+    assert is_alive(step)
     server.popen.terminate()
     assert server.popen.wait(30) == 0
-    assert is_gone(step)
+    assert not is_alive(step)
     assert "interrupted" in alone.json(f"runs get {run_id}")["error"]
 
 

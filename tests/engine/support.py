@@ -1,7 +1,5 @@
 """Shorthand for the engine's tests."""
 
-import psutil
-
 from tests.support.rig import steps_of
 
 
@@ -22,13 +20,6 @@ def begun(rig, name):
 
 def release(rig, name):
     (rig.folder / name).touch()
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def ended(rig, run_id):

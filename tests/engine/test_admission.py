@@ -10,8 +10,8 @@ import pytest
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict, OnbeatError
 from onbeat.server.embedded import Embedded
-from tests.engine.support import begun, blocked, ended, is_alive, start, status
-from tests.support.processes import eventually
+from tests.engine.support import begun, blocked, ended, start, status
+from tests.support.processes import eventually, is_alive
 
 
 def gated(rule, nap="1m"):

@@ -1,6 +1,7 @@
 """Steps that run another workflow."""
 
-from tests.engine.support import begun, blocked, ended, is_alive, start, status, statuses, step
+from tests.engine.support import begun, blocked, ended, start, status, statuses, step
+from tests.support.processes import is_alive
 
 
 def test_a_child_gives_its_output_and_waiting_for_it_holds_no_slot_across_a_restart(rig):

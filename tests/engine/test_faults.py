@@ -7,9 +7,9 @@ from sqlalchemy.exc import OperationalError
 from onbeat.core.errors import Unavailable
 from onbeat.engine.variables import Variables
 from onbeat.storage.tables import instances
-from tests.engine.support import begun, blocked, ended, is_alive, lines, pid_of, release, status, step
+from tests.engine.support import begun, blocked, ended, lines, pid_of, release, status, step
 from tests.support import backends
-from tests.support.processes import eventually
+from tests.support.processes import eventually, is_alive
 
 
 def fail_a_pass(rig, *, committed):

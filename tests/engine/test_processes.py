@@ -2,8 +2,8 @@
 
 import signal
 
-from tests.engine.support import blocked, is_alive, pid_of, statuses
-from tests.support.processes import eventually
+from tests.engine.support import blocked, pid_of, statuses
+from tests.support.processes import eventually, is_alive
 from tests.support.rig import FakeClock
 
 

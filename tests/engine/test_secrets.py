@@ -1,9 +1,8 @@
 """Secrets reach steps, and nothing else."""
 
+import html
 import json
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -11,6 +10,7 @@ from onbeat.core.errors import Conflict
 from onbeat.storage.tables import metadata
 from tests.engine.support import begun, blocked, ended, release
 from tests.support import backends
+from tests.support.loopback import loopback_server
 
 SECRET = 'opening-words of/a "long" secret & closing-words'
 TELLING = ("opening", "closing")  # every spelling and every cut of the secret has one of these
@@ -20,17 +20,9 @@ ENV = "env: {TOKEN: '${{ secrets.TOKEN }}'}"
 
 @pytest.fixture
 def refusing_url():
-    class Refuse(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(403, explain=self.path)
-
-        def log_message(self, *_details):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Refuse) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    """Its error page quotes what was asked for."""
+    with loopback_server(lambda request: (403, {}, html.escape(request.path, quote=False).encode())) as server:
+        yield server.url
 
 
 def assert_hidden(rig):

@@ -3,8 +3,8 @@
 import pytest
 
 from onbeat.core.errors import Conflict
-from tests.engine.support import begun, blocked, ended, is_alive, lines, status, statuses, step
-from tests.support.processes import eventually
+from tests.engine.support import begun, blocked, ended, lines, status, statuses, step
+from tests.support.processes import eventually, is_alive
 
 WITH_CLEAN_UP = """
 steps:

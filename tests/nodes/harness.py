@@ -2,10 +2,8 @@
 
 import asyncio
 import itertools
-import time
 from dataclasses import dataclass, field
 
-import psutil
 import uvloop
 
 from onbeat.nodes.ledger import Ledger
@@ -124,17 +122,3 @@ class Rig:
         self.loop.run_until_complete(self.nodes.close())
         self.loop.close()
         assert not self.faults
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)

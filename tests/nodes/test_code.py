@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from onbeat.nodes.protocol import CUT_OFF
-from tests.nodes.harness import is_alive
+from tests.support.processes import is_alive
 
 PID = "import os; return os.getpid()"
 

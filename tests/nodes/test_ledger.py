@@ -9,7 +9,7 @@ import pytest
 
 from onbeat.nodes import ledger as ledger_module
 from onbeat.nodes.ledger import OWNER_VARIABLE, Ledger, kill_survivors
-from tests.nodes.harness import eventually, is_alive
+from tests.support.processes import eventually, is_alive
 
 ENGINE = """
 import pathlib, sys

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from onbeat.nodes import pool, processes
-from tests.nodes.harness import is_alive
+from tests.support.processes import is_alive
 
 PID = "import os; return os.getpid()"
 HOLD = "import os, time\nprint(os.getpid())\ntime.sleep(600)"

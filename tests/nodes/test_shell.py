@@ -8,7 +8,7 @@ from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import checked_json
 from onbeat.nodes import command, processes
 from onbeat.nodes.protocol import CUT_OFF
-from tests.nodes.harness import is_alive
+from tests.support.processes import is_alive
 
 
 def environment(rig, **settings):

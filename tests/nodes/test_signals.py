@@ -8,7 +8,7 @@ from onbeat import App
 from onbeat.core.errors import InvalidFile
 from onbeat.nodes.signals import SignalSource
 from onbeat.sdk.declarations import describe_file
-from tests.nodes.harness import is_alive
+from tests.support.processes import is_alive
 
 HEAD = "from onbeat import App\napp = App()\n"
 PRICING = f'''{HEAD}

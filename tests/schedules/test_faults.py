@@ -3,7 +3,6 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from onbeat.core.clock import from_iso
@@ -13,7 +12,7 @@ from onbeat.engine.batch import Batch
 from onbeat.schedules.cadence import Cadence
 from tests.schedules.faults import LOST, UNCONFIRMED, Commits
 from tests.schedules.helpers import BROKEN, at, column, create, listen, napping, outcomes, runs_of
-from tests.support.processes import eventually
+from tests.support.processes import eventually, is_alive
 
 
 @pytest.mark.parametrize("fate", [LOST, UNCONFIRMED])
@@ -121,13 +120,6 @@ def test_a_locked_database_makes_ticks_late_and_loses_none(sqlite_rig):
     assert {(run["scheduledAt"], run["createdAt"], run["status"]) for run in runs} == {
         (at("1m"), at("63s"), "succeeded")
     }
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_run_that_died_with_its_server_blocks_no_later_tick(site):

@@ -1,13 +1,12 @@
 """Importing a crontab, and living with the result."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from onbeat.core.errors import Invalid
 from tests.schedules.helpers import at, column, create, runs_of
+from tests.support.loopback import loopback_server
 from tests.support.processes import eventually
 
 
@@ -84,17 +83,12 @@ def test_variables_that_would_be_copied_beyond_reason_are_refused(sqlite_rig):
 
 @pytest.fixture
 def webhook():
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.messages = []
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    with loopback_server() as server:
         yield server
-        server.shutdown()
+
+
+def messages(webhook):
+    return [json.loads(request.body)["text"] for request in webhook.requests]
 
 
 def test_a_new_user_moves_two_hundred_jobs_gets_an_alert_and_learns_why_one_did_not_run(site, webhook):
@@ -114,7 +108,7 @@ def test_a_new_user_moves_two_hundred_jobs_gets_an_alert_and_learns_why_one_did_
     assert "onbeat schedule resume --tag crontab" in imported.stderr
     assert "200 schedules" in onbeat("schedule", "resume", "--tag", "crontab").stderr
 
-    onbeat("secret", "set", "SLACK_WEBHOOK", stdin=f"http://127.0.0.1:{webhook.server_port}/hook")
+    onbeat("secret", "set", "SLACK_WEBHOOK", stdin=f"{webhook.url}/hook")
     config = {"webhook": "${{ secrets.SLACK_WEBHOOK }}", "text": "${{ event.summary }}"}
     onbeat(
         "handler", "set", "alert", "--on", "schedule.failing", "--node", "slack.post", "--config", json.dumps(config)
@@ -122,13 +116,13 @@ def test_a_new_user_moves_two_hundred_jobs_gets_an_alert_and_learns_why_one_did_
 
     # Nights are too long to wait for.
     onbeat("schedule", "update", "backup", "--every", "200ms")
-    (alert,) = eventually(lambda: webhook.messages)
+    (alert,) = eventually(lambda: messages(webhook))
     assert alert.startswith("backup is failing: ")
     assert "3" in alert.rpartition("failed")[2]
 
     onbeat("schedule", "update", "sync", "--every", "200ms", "--overlap", "skip")
-    eventually(lambda: len(webhook.messages) > 1)
-    assert [message.split()[0] for message in webhook.messages] == ["backup", "sync"]
+    eventually(lambda: len(messages(webhook)) > 1)
+    assert [message.split()[0] for message in messages(webhook)] == ["backup", "sync"]
     with site.client() as client:
         blocking = client.schedules.history("sync", limit=None)[-1]["runId"]
     answer = onbeat("schedule", "history", "sync").stdout

@@ -1,9 +1,9 @@
 """200 schedules of mixed bodies and policies. Every step tells a witness outside onbeat that it began."""
 
 import random
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback import loopback_server
 
 SCHEDULES = 200
 WITNESS = "witness.txt"
@@ -53,24 +53,11 @@ def failing_target(folder):
     """A loopback server that answers, refuses or hangs up by turns. It is a witness too."""
     choose = random.Random(0).choice
 
-    class Target(BaseHTTPRequestHandler):
-        def do_GET(self):
-            with open(folder / WITNESS, "a") as file:
-                file.write(self.path.replace("/", " ").strip() + "\n")
-            if status := choose([200, 200, 500, 503, None]):
-                self.send_response(status)
-                self.end_headers()
+    def answer(request):
+        with open(folder / WITNESS, "a") as file:
+            file.write(request.path.replace("/", " ").strip() + "\n")
+        status = choose([200, 200, 500, 503, None])
+        return (status, {}, b"") if status else None
 
-        def log_message(self, *_arguments):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 512
-
-        def handle_error(self, *_arguments):
-            """Its client is killed all the time."""
-
-    with Server(("127.0.0.1", 0), Target) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with loopback_server(answer) as server:
+        yield server.url

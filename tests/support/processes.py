@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import psutil
+
 from onbeat import Client
 
 ONBEAT = [sys.executable, "-m", "onbeat"]
@@ -17,6 +19,14 @@ def eventually(condition, seconds=40):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return found
+
+
+def is_alive(pid):
+    """A zombie is not: nobody may be there to reap it."""
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Process:
