@@ -9,7 +9,8 @@ from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import output_option, print_table, show
 from onbeat.cli.schedule_flags import schedule_argument
 from onbeat.cli.terminal import tell, warn
-from onbeat.cli.wording import counted, relative, wall_time
+from onbeat.cli.wording import relative, wall_time
+from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
 from onbeat.sdk.records import Backfill
 

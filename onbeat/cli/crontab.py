@@ -9,7 +9,8 @@ from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import output_option, print_table, show
 from onbeat.cli.parameters import PATH, STDIN, read_file
 from onbeat.cli.terminal import tell, warn
-from onbeat.cli.wording import clipped, counted
+from onbeat.cli.wording import clipped
+from onbeat.core.wording import counted
 from onbeat.sdk.records import CrontabImport
 
 

@@ -9,8 +9,9 @@ from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import joined, output_option, print_fields, print_table, show
 from onbeat.cli.parameters import PATH
 from onbeat.cli.terminal import tell
-from onbeat.cli.wording import clipped, counted, relative
+from onbeat.cli.wording import clipped, relative
 from onbeat.core.errors import Conflict
+from onbeat.core.wording import counted
 from onbeat.sdk.records import Status
 
 
@@ -104,7 +105,9 @@ def _print_status(found: Status) -> None:
                 "INSTANCE": lambda each: each["id"],
                 "HOST": lambda each: each["host"],
                 "PID": lambda each: each["pid"],
-                "ROLE": lambda each: joined([each["ticking"] and "ticker", each["slots"] and "worker"]),
+                "ROLE": lambda each: joined(
+                    ["ticker" if each["ticking"] else None, "worker" if each["slots"] else None]
+                ),
                 "BUSY": lambda each: f"{each['busy']}/{each['slots']}" if each["slots"] else None,
                 "STARTED": lambda each: relative(each["startedAt"]),
                 "PROVIDES": lambda each: clipped(", ".join(each["provides"])),

@@ -8,7 +8,7 @@ from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import run_ids, schedule_names, workflow_names
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.log_lines import LogPrinter
-from onbeat.cli.output import joined, output_option, print_fields, print_table, show, show_list
+from onbeat.cli.output import output_option, print_fields, print_table, show, show_list
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.watching import conclude, minding, run_in_foreground, tell_outcome
 from onbeat.cli.wording import as_json, clipped, relative, took, versioned
@@ -226,7 +226,7 @@ def _print_run(found: RunDetail) -> None:
     print_table(
         found["steps"],
         {
-            "STEP": lambda step: joined([step["id"], step["name"] and f"({step['name']})"], " "),
+            "STEP": lambda step: f"{step['id']} ({step['name']})" if step["name"] else step["id"],
             "KIND": lambda step: step["kind"],
             "STATUS": lambda step: step["status"],
             "ATTEMPTS": lambda step: step["attempts"],

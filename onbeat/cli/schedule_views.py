@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 from onbeat.cli.output import joined, print_fields, print_table
 from onbeat.cli.terminal import say, tell, warn
-from onbeat.cli.wording import body_fields, clipped, counted, file_of, reference, relative, versioned, wall_time
+from onbeat.cli.wording import body_fields, clipped, file_of, reference, relative, versioned, wall_time
 from onbeat.core.clock import from_iso
 from onbeat.core.durations import format_duration
+from onbeat.core.wording import counted
 from onbeat.sdk.records import Preview, Schedule, Tick
 
 _MOST_WARNINGS = 5
@@ -56,8 +57,8 @@ def print_schedule(schedule: Schedule, coming: Preview) -> None:
             "Cadence": _cadence(schedule),
             "Meaning": coming["description"] if schedule["cron"] else None,
             "Jitter": schedule["jitter"],
-            "From": schedule["from"] and wall_time(schedule["from"], zone),
-            "Until": schedule["until"] and wall_time(schedule["until"], zone),
+            "From": wall_time(schedule["from"], zone) if schedule["from"] else None,
+            "Until": wall_time(schedule["until"], zone) if schedule["until"] else None,
             "Next": f"{_next(schedule)} ({wall_time(next_at, zone)})" if next_at and schedule["enabled"] else None,
             "Last tick": joined([_last_tick(schedule), schedule["lastRunReason"]], ": "),
             "Last run": schedule["lastRunId"],
@@ -65,7 +66,7 @@ def print_schedule(schedule: Schedule, coming: Preview) -> None:
             "Owned by": joined(f"handler {name}" for name in schedule["owners"]),
             "Overlap": f"{schedule['overlapPolicy']} (scope: {schedule['overlapScope']})",
             "Misfire": f"{schedule['misfirePolicy']} (grace: {format_duration(schedule['misfireGraceMs'])})",
-            "Pauses after": failures and counted(failures, "failure"),
+            "Pauses after": counted(failures, "failure") if failures else None,
             "Defined in": schedule["source"],
             "Created": f"{relative(schedule['createdAt'])} by {schedule['createdBy']}",
         }

@@ -15,7 +15,8 @@ from onbeat.cli.parameters import given, together
 from onbeat.cli.runs import leave_running
 from onbeat.cli.schedule_flags import check_one_cadence, schedule_argument
 from onbeat.cli.terminal import complain, say, tell, warn, write_verbatim
-from onbeat.cli.wording import counted, reference, relative, stored_text
+from onbeat.cli.wording import reference, relative, stored_text
+from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
 from onbeat.sdk.records import Kind, Schedule
 

@@ -15,8 +15,8 @@ from onbeat.cli.connection import connect
 from onbeat.cli.output import output_option, show
 from onbeat.cli.parameters import PATH, read_file
 from onbeat.cli.terminal import say, tell
-from onbeat.cli.wording import counted
 from onbeat.core.errors import Conflict, Invalid, InvalidFile, NotFound
+from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
 from onbeat.sdk.collect import is_app
 

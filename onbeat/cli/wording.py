@@ -39,10 +39,6 @@ def took(work: Mapping[str, Any]) -> str | None:
     return f"{elapsed / SECOND:.1f}s" if SECOND <= elapsed < 60 * SECOND else format_duration(elapsed, parts=2)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def clipped(text: str | None, length: int = 200) -> str | None:
     return text if text is None or len(text) <= length else text[: length - 3] + "..."
 

@@ -1,6 +1,7 @@
-"""JSON values: the one encoder, and the limits on what users pass in."""
+"""JSON values: how they are written, and the limits on what users pass in."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -19,6 +20,21 @@ def to_json(value: Any) -> str:
 def canonical_json(value: Any) -> bytes:
     """Equal values give equal bytes, whatever the order of their keys."""
     return msgspec.json.encode(value, order="sorted")
+
+
+def _plain(value: Any) -> Any:
+    """The encoder's hook for mappings that are not dicts. An expression's undefined value raises as it is read."""
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+lenient_json = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def as_text(value: Any) -> str:
+    """A value inside text: null is empty, and whatever else is not text is JSON."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else lenient_json(value).decode()
 
 
 def checked_json(value: Any, what: str) -> str:

@@ -54,10 +54,11 @@ class Group:
     def has_room(self, limit: int) -> bool:
         return self._held_limits.total() < self.limit_for(limit)
 
-    def next_in_line(self) -> tuple[str, int] | None:
-        """The waiter that may start now. Nobody overtakes one that may not."""
-        head = next(iter((self.places[REPLACING] or self.places[WAITING]).items()), None)
-        return head if head and self.has_room(head[1]) else None
+    def next_in_line(self) -> str | None:
+        """The id of the waiter that may start now. Nobody overtakes one that may not."""
+        line = self.places[REPLACING] or self.places[WAITING]
+        head = next(iter(line), None)
+        return head if head and self.has_room(line[head]) else None
 
 
 def enter_group(

@@ -52,25 +52,26 @@ class Batch:
         launch, now = submission.launch, self.tx.now
         program, context = launch.program, submission.context or launch.context
         graph = program.graph
-        terms = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
-        if isinstance(terms, Refusal):
-            return terms
+        granted = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
+        if isinstance(granted, Refusal):
+            return granted
+        # By position: this many keywords make the call seven times slower, and every tick comes through here.
         run = Run(
             submission.id or new_run_id(now), self.tx.serial(), program.graph_id, launch.title, program.workflow,
             program.version, submission.origin, to_json(submission.tags), self.vault.protect(launch.input),
             submission.schedule_id, submission.scheduled_at, context.lineage[-1] if context.lineage else None,
-            launch.target, terms.group_name, terms.group_limit, now, "queued", terms.place, context,
-            None, None, terms.wake_at, None, None, graph, len(graph.steps),
+            launch.target, granted.group_name, granted.group_limit, now, "queued", granted.place, context,
+            None, None, granted.wake_at, None, None, graph, len(graph.steps),
         )  # fmt: skip
         self.store.add(run, submission.tags[submission.indexed_from :])
         for state in submission.reused_steps:
             self.store.add_step(run, replace(state, run_id=run.id))
         if run.group_name:
-            self.gates.place(run, terms.place)
+            self.gates.place(run, granted.place)
             self._open_groups.add(run.group_name)
-        if terms.place == HOLDING:
+        if granted.place == HOLDING:
             self._admitted.append(run)
-        for victim in terms.victims:
+        for victim in granted.victims:
             self.cancel(victim, f"replaced by {run.id} in concurrency group {run.group_name!r}")
         return run
 
@@ -137,12 +138,13 @@ class Batch:
                 self._after_ending(ended)
             while self._open_groups:
                 group = self.gates.group(self._open_groups.pop())
-                while head := group.next_in_line():
-                    self._let_in(self.store.load([head[0]])[head[0]])
+                while run_id := group.next_in_line():
+                    self._let_in(self.store.load([run_id])[run_id])
             admitted = [run for run in self._admitted if run.finished_at is None]
             self._admitted = []
-            for hook in self._hooks.on_admitted if admitted else ():
-                hook(self.tx, admitted)
+            if admitted:
+                for hook in self._hooks.on_admitted:
+                    hook(self.tx, admitted)
             for run in admitted:
                 self.guarded(run, progress.open, run)
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from onbeat.core.durations import format_duration, parse_duration
+from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid, NotFound
 from onbeat.core.names import check_label, check_name, did_you_mean
-from onbeat.core.text import read_text
 from onbeat.core.values import canonical_json, checked_json, from_json
 from onbeat.engine.signals import known_kinds, known_signals
 from onbeat.engine.state import DEFAULT_CAPABILITY
@@ -17,7 +16,7 @@ from onbeat.sdk import records
 from onbeat.sdk.requests import RunRequest
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.bodies import load_graph, load_graphs, store_graph
+from onbeat.workflows.bodies import load_graph, store_graph
 from onbeat.workflows.compile import StepOptions, load_workflow, node_graph, script_graph
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.inputs import check_input, defaults_of
@@ -25,14 +24,14 @@ from onbeat.workflows.versions import Program, Workflows, split_reference
 
 WORKFLOW_KINDS = ("graph", "broadcast-static", "broadcast-dynamic")
 STEP_OPTIONS = ("env", "cwd", "python", "timeout", "retries")
-_FIELDS_OF_KIND = {
+FIELDS_OF_KIND = {
     "script": ("body", "folder", *STEP_OPTIONS),
     "pipeline": ("body", "folder"),
     "node": ("config", "folder", *STEP_OPTIONS),
     "signal": ("config", "folder", *STEP_OPTIONS),
     **dict.fromkeys(WORKFLOW_KINDS, ("version",)),
 }
-_KIND_FIELDS = ("body", "config", "version", "folder", *STEP_OPTIONS)
+KIND_FIELDS = ("body", "config", "version", "folder", *STEP_OPTIONS)
 _NO_OPTIONS = StepOptions()
 _MAX_TAGS = 32
 
@@ -72,11 +71,11 @@ class Bodies:
         """Check a request against what is stored, and store its graph. Only a one-off may be a graph file."""
         kind = request.get("kind")
         if kind is None:
-            raise Invalid(f"`kind` is missing; it is one of {', '.join(_FIELDS_OF_KIND)}")
+            raise Invalid(f"`kind` is missing; it is one of {', '.join(FIELDS_OF_KIND)}")
         if kind == "graph" and request.get("body") is not None:
             kind = "pipeline"
-        for field in _KIND_FIELDS:
-            if request.get(field) not in (None, {}) and field not in _FIELDS_OF_KIND[kind]:
+        for field in KIND_FIELDS:
+            if request.get(field) not in (None, {}) and field not in FIELDS_OF_KIND[kind]:
                 fix = "set it in the file" if field in STEP_OPTIONS else "leave it out"
                 raise Invalid(f"`{field}` does not apply to a {kind}; {fix}")
         requires = request.get("requires")
@@ -166,53 +165,6 @@ def check_folder(folder: str | None) -> str | None:
     if folder is not None and not (os.path.isabs(folder) and folder.isprintable() and len(folder) < 4096):
         raise Invalid(f"`folder` must be an absolute path, not {folder[:200]!r}")
     return folder
-
-
-def edited_request(tx: Tx, body: Body, patch: RunRequest) -> RunRequest:
-    """The request that made `body`, with `patch` laid over it. A new target sheds what no longer applies."""
-    record: dict[str, Any] = dict(body_records(tx, [body], check_files=False)[0])
-    kind = patch.get("kind") or body.kind
-    for field in _KIND_FIELDS:
-        is_for_old_target = field in ("version", "config") and patch.get("target", body.target) != body.target
-        if field not in _FIELDS_OF_KIND[kind] or is_for_old_target:
-            record[field] = None
-    if _FIELDS_OF_KIND[kind][0] != _FIELDS_OF_KIND[body.kind][0]:
-        record["target"] = None
-    return {**record, **patch, "kind": kind}  # type: ignore[typeddict-item]
-
-
-def body_records(tx: Tx, bodies: list[Body], *, check_files: bool = True) -> list[records.Body]:
-    files = [body for body in bodies if body.graph_id and body.kind in ("script", "pipeline")]
-    graphs = load_graphs(tx, (body.graph_id or "" for body in files))
-    changed = {graph_id for graph_id, graph in graphs.items() if check_files and _differs_on_disk(graph)}
-    return [
-        {
-            "kind": body.kind,
-            "target": body.target,
-            "version": body.version,
-            "body": graphs[body.graph_id].source if body.graph_id in graphs else None,
-            "folder": body.folder,
-            "config": body.config,
-            "input": from_json(body.input),
-            "tags": list(body.tags),
-            "requires": body.requires or DEFAULT_CAPABILITY,
-            "env": body.options.env,
-            "cwd": body.options.cwd,
-            "python": body.options.python,
-            "timeout": format_duration(body.options.timeout_ms) if body.options.timeout_ms else None,
-            "retries": body.options.retries,
-            "fileChanged": body.graph_id in changed,
-        }
-        for body in bodies
-    ]
-
-
-def _differs_on_disk(graph: Graph) -> bool:
-    path = os.path.join(graph.folder or "", graph.filename or "")
-    try:
-        return bool(graph.folder) and os.path.isfile(path) and read_text(path) != graph.source
-    except Invalid:
-        return True
 
 
 def _target(request: RunRequest, meaning: str) -> str:

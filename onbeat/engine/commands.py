@@ -1,9 +1,8 @@
 """What people ask of runs: start one, cancel one, retry one."""
 
-from hashlib import blake2b
-
 from msgspec.structs import replace
 
+from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, OnbeatError
 from onbeat.core.values import canonical_json, from_json, to_json
 from onbeat.engine.admission import Refusal
@@ -15,6 +14,7 @@ from onbeat.engine.submission import Launch, Submission
 from onbeat.sdk.requests import RunRequest
 from onbeat.storage.tables import idempotency
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import with_upstream
 from onbeat.workflows.versions import Program
 
 
@@ -46,7 +46,7 @@ def start_runs(engine: Engine, tx: Tx, requests: list[RunRequest]) -> list[Run |
 
 def start_run(engine: Engine, tx: Tx, request: RunRequest, idempotency_key: str | None = None) -> Run:
     if idempotency_key is not None:
-        key, request_hash = _digest(idempotency_key), _digest(request)
+        key, request_hash = digest(idempotency_key, size=16), digest(request, size=16)
         if earlier := tx.first(idempotency.select().where(idempotency.c.id == key)):
             if earlier.request_hash != request_hash:
                 raise Conflict("this Idempotency-Key was already used for a different request", code="key_reused")
@@ -80,9 +80,13 @@ def retry_run(batch: Batch, old: Run) -> Run:
     context = Context(old.context.variables, old.context.requires, old.context.quiet)
     launch = Launch(program, old.title, to_json(batch.vault.reveal(old.input)), old.target, context)
     submission = Submission(
-        launch, old.origin, old.schedule_id, old.scheduled_at, tuple(from_json(old.tags)),
+        launch,
+        old.origin,
+        schedule_id=old.schedule_id,
+        scheduled_at=old.scheduled_at,
+        tags=tuple(from_json(old.tags)),
         reused_steps=_reusable(batch, old),
-    )  # fmt: skip
+    )
     run = accepted(*batch.submit([submission]))
     batch.settle()
     return run
@@ -95,11 +99,7 @@ def _reusable(batch: Batch, old: Run) -> tuple[StepState, ...]:
     for step_id, fanout in (old.fanouts or {}).items():
         if not graph.by_id[step_id].cleanup and any(item.status == "succeeded" for item in fanout.states.values()):
             kept.update(graph.by_id[step_id].needs)
-    frontier = list(kept)
-    while frontier:
-        needs = set(graph.by_id[frontier.pop()].needs) - kept
-        kept |= needs
-        frontier += needs
+    kept = with_upstream(kept, graph.needs)
     states: list[StepState] = []
     for step_id, whole in old.steps.items():
         step = graph.by_id[step_id]
@@ -115,7 +115,3 @@ def _reusable(batch: Batch, old: Run) -> tuple[StepState, ...]:
             outputs = batch.store.outputs(group)
             states += [replace(state, output=output) for state, output in zip(group, outputs, strict=True)]
     return tuple(states)
-
-
-def _digest(value: object) -> str:
-    return blake2b(canonical_json(value), digest_size=16).hexdigest()

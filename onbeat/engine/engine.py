@@ -1,11 +1,9 @@
-"""The engine's parts, and the one way to submit a run."""
+"""The engine's parts. Runs are submitted and changed through a transaction's `batch`."""
 
 import asyncio
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from onbeat.engine.admission import Refusal
 from onbeat.engine.batch import Batch
 from onbeat.engine.body import Bodies
 from onbeat.engine.events import make_event
@@ -14,7 +12,6 @@ from onbeat.engine.hooks import Hooks
 from onbeat.engine.leases import dead_neighbours, has_dead_neighbours, retire
 from onbeat.engine.secrets import Secrets
 from onbeat.engine.state import Run
-from onbeat.engine.submission import Submission
 from onbeat.storage.database import Database
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Workflows
@@ -39,10 +36,6 @@ class Engine:
     def _new_batch(self, tx: Tx) -> Batch:
         return Batch(tx, self.hooks, self.workflows, self.secrets.vault(tx))
 
-    def submit(self, tx: Tx, submissions: Iterable[Submission]) -> list[Run | Refusal]:
-        """Create runs in the caller's transaction. One that is refused leaves no trace."""
-        return self.batch(tx).submit(submissions)
-
     def raise_event(self, tx: Tx, event: Event) -> None:
         raise_event(self.batch(tx), self.bodies, event)
 
@@ -51,7 +44,7 @@ class Engine:
         runs = [run for run in ended if run.status in observed and not run.context.quiet] if observed else []
         schedules = self.hooks.describe_schedules(tx, {run.schedule_id for run in runs if run.schedule_id})
         for run in runs:
-            schedule = schedules.get(run.schedule_id or "")
+            schedule = schedules.get(run.schedule_id) if run.schedule_id else None
             event = make_event(
                 tx, f"run.{run.status}", _ENDINGS[run.status], schedule=schedule, run=run, reason=run.error
             )
@@ -60,14 +53,14 @@ class Engine:
     async def recover(self) -> bool:
         """Deal with what dead processes of this home left behind. True if there were any."""
 
-        def recover() -> None:
+        def retire_dead() -> None:
             with dead_neighbours(self.work_folder) as dead:
                 for instance_id in dead:
                     self.database.transact(partial(self._retire, instance_id))
 
         found = has_dead_neighbours(self.work_folder)
         if found:
-            await asyncio.to_thread(recover)
+            await asyncio.to_thread(retire_dead)
         return found
 
     def _retire(self, instance_id: str, tx: Tx) -> None:

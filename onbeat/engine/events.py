@@ -27,8 +27,7 @@ def make_event(
     input: Any = None,
 ) -> Event:
     """`happened` follows the name of the schedule or run in the summary."""
-    subject = (schedule["name"] or schedule["id"]) if schedule else f"{run.title} ({run.id})" if run else "onbeat"
-    summary = " ".join(f"{subject} {happened}{': ' + reason if reason else ''}".split())
+    summary = " ".join(f"{_subject(schedule, run)} {happened}{': ' + reason if reason else ''}".split())
     return {
         "type": event_type,
         "summary": summary if len(summary) <= _LONGEST_SUMMARY else summary[: _LONGEST_SUMMARY - 1] + "…",
@@ -36,20 +35,27 @@ def make_event(
         "scheduled_at": to_iso(run.scheduled_at if run else scheduled_at),
         "input": shown(run.input) if run else input,
         "reason": reason,
-        "run": run and _run_facts(tx, run),
+        "run": _run_facts(tx, run) if run else None,
     }
+
+
+def _subject(schedule: dict[str, Any] | None, run: Run | None) -> str:
+    if schedule:
+        return str(schedule["name"] or schedule["id"])
+    return f"{run.title} ({run.id})" if run else "onbeat"
 
 
 def _run_facts(tx: Tx, run: Run) -> dict[str, Any]:
     failed = first_failure(run)
+    failed_step = failed.step if failed else None
     console = get_setting(tx, CONSOLE_URL)
     return {
         "id": run.id,
         "status": run.status,
         "error": run.error,
-        "failed_step": failed and failed.step,
-        "log_tail": log_tail(tx, run.id, failed.step if failed else None),
-        "url": console and f"{console}/runs/{run.id}",
+        "failed_step": failed_step,
+        "log_tail": log_tail(tx, run.id, failed_step),
+        "url": f"{console}/runs/{run.id}" if console else None,
     }
 
 

@@ -68,18 +68,18 @@ class Gates:
     def admit(self, submission: Submission, context: Context) -> Pass | Refusal:
         graph = submission.launch.program.graph
         concurrency, throttle = graph.concurrency, graph.throttle
-        terms = Pass()
+        granted = Pass()
         try:
             if concurrency:
-                terms.group_name = self._key(submission, concurrency.group, "concurrency group")
-            key = throttle and self._key(submission, throttle.key, "throttle key")
+                granted.group_name = self._key(submission, concurrency.group, "concurrency group")
+            key = self._key(submission, throttle.key, "throttle key") if throttle else None
         except OnbeatError as error:
             return Refusal("invalid", error.message)
-        if concurrency and terms.group_name:
-            entry = enter_group(self.group(terms.group_name), concurrency, submission.patience, context.lineage)
+        if concurrency and granted.group_name:
+            entry = enter_group(self.group(granted.group_name), concurrency, submission.patience, context.lineage)
             if isinstance(entry, Refusal):
                 return entry
-            terms.group_limit, terms.place, terms.victims = concurrency.limit, entry.place, entry.victims
+            granted.group_limit, granted.place, granted.victims = concurrency.limit, entry.place, entry.victims
         if throttle and key:
             admitted = self._admitted(key)
             at = room_at(admitted, throttle, self._tx.now)
@@ -90,10 +90,10 @@ class Gates:
                         f"throttle {key!r} allows {throttle.limit} per {format_duration(throttle.period_ms)}; "
                         f"there is room again at {to_iso(at)} (in {format_duration(at - self._tx.now, parts=2)})",
                     )
-                terms.place, terms.wake_at = THROTTLED, at
+                granted.place, granted.wake_at = THROTTLED, at
             insort(admitted, at)
             self._spent.append((key, self._tx.serial(), at, at + throttle.period_ms))
-        return terms
+        return granted
 
     def group(self, name: str) -> Group:
         if name not in self._groups:

@@ -80,7 +80,7 @@ class Progress:
 
     def await_child(self, run: Run, state: StepState, child_id: str) -> None:
         timeout = terms.timeout_of(self._tx, run, run.graph.by_id[state.step])
-        self._park(state, "running", timeout and self._now + timeout)
+        self._park(state, "running", self._now + timeout if timeout else None)
         state.child_id, state.error = child_id, None
 
     def wake(self, run: Run, state: StepState) -> None:
@@ -169,7 +169,7 @@ class Progress:
         elif step.condition is None and step.for_each is None:
             self.make_ready(run, step, state)
         else:
-            failed = stop.status == "failed" or tainted if stop else tainted
+            failed = tainted or (stop is not None and stop.status == "failed")
             try:
                 self._evaluate(run, step, state, failed)
             except OnbeatError as error:

@@ -1,11 +1,11 @@
 """A request for a run. Manual runs, ticks, handlers, backfills and children differ only in these fields."""
 
-from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct
 
-from onbeat.core.values import canonical_json, from_json, to_json
+from onbeat.core.digests import digest
+from onbeat.core.values import from_json, to_json
 from onbeat.engine.admission import Patience
 from onbeat.engine.state import NO_CONTEXT, Context, StepState
 from onbeat.workflows.inputs import defaults_of
@@ -57,4 +57,4 @@ def make_launch(
 
 
 def _target(name: str, arguments: dict[str, Any]) -> str:
-    return blake2b(canonical_json([name, arguments]), digest_size=12).hexdigest()
+    return digest([name, arguments], size=12)

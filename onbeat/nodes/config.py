@@ -3,20 +3,12 @@
 from typing import Any
 
 from onbeat.core.errors import Invalid
-from onbeat.core.values import to_json
 
 _TYPE_NAMES = {type(None): "null", bool: "a boolean", str: "text", list: "a list", dict: "a map"}
 
 
 def wrong_type(key: str, wanted: str, value: Any) -> Invalid:
     return Invalid(f"`{key}` must be {wanted}, but it is {_TYPE_NAMES.get(type(value), 'a number')}")
-
-
-def as_text(value: Any) -> str:
-    """The way expressions show a value inside text."""
-    if isinstance(value, str):
-        return value
-    return "" if value is None else to_json(value)
 
 
 def text_of(config: dict[str, Any], key: str, default: str | None = None) -> str:

@@ -6,8 +6,7 @@ from typing import Any
 
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_ENV_VALUE
-from onbeat.core.values import to_json
-from onbeat.nodes.config import as_text
+from onbeat.core.values import as_text, to_json
 from onbeat.nodes.ledger import OWNER_VARIABLE, Ledger
 from onbeat.nodes.protocol import Call
 from onbeat.sdk.declarations import CREDENTIALS

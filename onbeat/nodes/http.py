@@ -11,7 +11,7 @@ import aiohttp
 from onbeat import __version__
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_BYTES
-from onbeat.nodes.config import as_text
+from onbeat.core.values import as_text
 from onbeat.nodes.http_request import Request
 from onbeat.nodes.output import NOT_JSON, brief, fits, parsed, too_long
 from onbeat.nodes.protocol import CUT_OFF, Answer, AsyncNode, Call, Failed, Succeeded

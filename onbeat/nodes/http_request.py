@@ -9,8 +9,8 @@ from msgspec import Struct
 from yarl import URL
 
 from onbeat.core.errors import Invalid
-from onbeat.core.values import to_json
-from onbeat.nodes.config import as_text, map_of, text_of
+from onbeat.core.values import as_text, to_json
+from onbeat.nodes.config import map_of, text_of
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -86,5 +86,5 @@ def _url(text: str, more_query: str) -> URL:
     except ValueError:
         raise Invalid("the URL's host or port is not valid") from None
     query = "&".join(filter(None, [parts.query, more_query]))
-    target = quote(parts.path + (query and f"?{query}"), _ALREADY_ENCODED, errors="surrogateescape")
+    target = quote(f"{parts.path}?{query}" if query else parts.path, _ALREADY_ENCODED, errors="surrogateescape")
     return URL(f"{origin}{target}", encoded=True)

@@ -44,6 +44,7 @@ _code_body = lru_cache(maxsize=1024)(_Body)
 
 @lru_cache(maxsize=1024)
 def _signal_body(path: str, name: str, modified: int) -> _Body:
+    """`name` and `modified` are for the cache: each signal has its own pace, until its file changes."""
     with open(path, errors="replace") as file:
         return _Body(file.read())
 
@@ -67,7 +68,7 @@ class PythonNode(Node):
             except Exception as error:
                 call.finish(failure(error))
                 continue
-            pool = self._pool(_interpreter(call) if call.python else sys.executable)
+            pool = self._pool(_interpreter(call.python, call.cwd) if call.python else sys.executable)
             pool.add(call, body, line)
             used.add(pool)
         for pool in used:
@@ -103,10 +104,10 @@ class PythonNode(Node):
         return body, _line(call, body, path, call.kind, values, call.cwd or os.path.dirname(path))
 
 
-def _interpreter(call: Call) -> str:
+def _interpreter(python: str, cwd: str | None) -> str:
     """A path is relative to the step's folder, as it is for a script. A bare name is looked up on PATH."""
-    python = os.path.expanduser(call.python or "")
-    return os.path.join(call.cwd or "", python) if os.sep in python else python
+    python = os.path.expanduser(python)
+    return os.path.join(cwd, python) if cwd and os.sep in python else python
 
 
 def _line(call: Call, body: _Body, file: str | None, what: str, values: list[Any], cwd: str | None) -> bytes:

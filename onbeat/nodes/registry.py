@@ -73,13 +73,14 @@ class Nodes:
 
     def start(self, calls: list[Call]) -> None:
         batches: dict[str, list[Call]] = {}
-        folders: set[str | None] = {None}
+        folders: set[str] = set()  # those known to exist
         for call in calls:
-            if call.cwd in folders or os.path.isdir(call.cwd or ""):
+            if call.cwd is not None and call.cwd not in folders:
+                if not os.path.isdir(call.cwd):
+                    call.finish(Failed(f"the folder {call.cwd} does not exist; restore it, or set `cwd`"))
+                    continue
                 folders.add(call.cwd)
-                batches.setdefault(call.kind, []).append(call)
-            else:
-                call.finish(Failed(f"the folder {call.cwd} does not exist; restore it, or set `cwd`"))
+            batches.setdefault(call.kind, []).append(call)
         for kind, batch in batches.items():
             if node := self._node(kind):
                 node.start(batch)

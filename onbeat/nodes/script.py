@@ -38,7 +38,7 @@ def script_argv(call: Call, scratch: Callable[[], str]) -> list[str]:
     source = clean_text(text_of(call.config, "source"))
     name = os.path.basename(text_of(call.config, "filename", "")) or "script"
     folder = text_of(call.config, "folder", "")
-    python = call.python and os.path.expanduser(call.python)
+    python = os.path.expanduser(call.python) if call.python else None
     interpreter = _interpreter(source, name, python)
     program = _program(interpreter)
     is_python = interpreter in ([python], [sys.executable]) or _PYTHON.fullmatch(program)
@@ -86,7 +86,9 @@ def _interpreter(source: str, name: str, python: str | None) -> list[str]:
         return shebang
     if suffix == ".py":
         return [sys.executable]
-    return [(suffix == ".sh" and shutil.which("bash")) or "/bin/sh"]
+    if suffix == ".sh" and (bash := shutil.which("bash")):
+        return [bash]
+    return ["/bin/sh"]
 
 
 def _program(interpreter: list[str]) -> str:

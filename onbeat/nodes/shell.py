@@ -9,8 +9,9 @@ from collections import deque
 from pathlib import Path
 
 from onbeat.core.errors import Invalid
+from onbeat.core.values import as_text
 from onbeat.nodes.command import Command
-from onbeat.nodes.config import as_text, text_of, wrong_type
+from onbeat.nodes.config import text_of, wrong_type
 from onbeat.nodes.environment import base_environment, run_variables, usable
 from onbeat.nodes.ledger import Ledger
 from onbeat.nodes.output import STOPPED, failure

@@ -2,8 +2,8 @@
 
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid
-from onbeat.core.values import checked_json
-from onbeat.nodes.config import as_text, map_of, text_of
+from onbeat.core.values import as_text, checked_json
+from onbeat.nodes.config import map_of, text_of
 from onbeat.nodes.output import failure
 from onbeat.nodes.protocol import Answer, Call, Node, RunChild, Wait
 

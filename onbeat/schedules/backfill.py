@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -62,18 +63,19 @@ def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> 
 
 
 def get_backfill(tx: Tx, backfill_id: str) -> Backfill:
-    row = backfill_id.isprintable() and tx.first(backfills.select().where(backfills.c.id == backfill_id))
+    row = tx.first(backfills.select().where(backfills.c.id == backfill_id)) if backfill_id.isprintable() else None
     if not row:
         raise NotFound(f"there is no backfill {backfill_id[:60]!r}")
     return _record(row.id, row.schedule_id, row._mapping, [])
 
 
-def continue_backfills(desk: Desk, ended: list[Run]) -> None:
+def continue_backfills(desk: Desk, ended: Iterable[Run]) -> None:
     tallies: dict[str, Counter[str]] = {}
     for run in ended:
-        tally = tallies.setdefault(run.context.ticket or "", Counter())
-        tally["running"] -= 1
-        tally["succeeded" if run.status == "succeeded" else "failed"] += 1
+        if backfill_id := run.context.ticket:
+            tally = tallies.setdefault(backfill_id, Counter())
+            tally["running"] -= 1
+            tally["succeeded" if run.status == "succeeded" else "failed"] += 1
     for backfill_id, tally in tallies.items():
         _advance(desk, backfill_id, tally)
 

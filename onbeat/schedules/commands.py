@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from onbeat.core.errors import Conflict, OnbeatError
 from onbeat.core.ids import random_id
-from onbeat.engine.body import edited_request
+from onbeat.core.wording import first_few
+from onbeat.engine.body_records import edited_request
 from onbeat.engine.commands import accepted
 from onbeat.engine.live import live_runs
 from onbeat.engine.state import Run
@@ -32,11 +33,27 @@ def create(desk: Desk, request: ScheduleRequest, author: str, *, literal: bool =
 def add(desk: Desk, name: str | None, settings: Settings, author: str, *, enabled: bool = True) -> Schedule:
     now, cadence = desk.tx.now, settings.cadence
     schedule = Schedule(
-        id=random_id("sch"), serial=desk.tx.serial(), name=None, kind="", target=None, tags="", search="",
-        settings_json="", source=None, source_key=None, created_at=now, created_by=author, updated_at=now,
-        revision=0, enabled=enabled, paused_reason=None, deadline=None, due_at=None,
-        decided_through=0, planned_at=now,
-    )  # fmt: skip
+        id=random_id("sch"),
+        serial=desk.tx.serial(),
+        name=None,
+        kind="",
+        target=None,
+        tags="",
+        search="",
+        settings_json="",
+        source=None,
+        source_key=None,
+        created_at=now,
+        created_by=author,
+        updated_at=now,
+        revision=0,
+        enabled=enabled,
+        paused_reason=None,
+        deadline=None,
+        due_at=None,
+        decided_through=0,
+        planned_at=now,
+    )
     desk.roster.take_name(schedule, name)
     schedule.configure(name, settings)
     schedule.plan(cadence.first(now), cadence.offset_ms, now)
@@ -106,7 +123,7 @@ def decide_before_edit(desk: Desk, schedules: list[Schedule]) -> None:
 
 def pause(desk: Desk, schedule: Schedule, reason: str | None) -> None:
     close_arrivals(desk, schedule, downtime(desk.tx), "the schedule was paused")
-    desk.pause(schedule, reason and reason.replace("\0", "")[:1000])
+    desk.pause(schedule, None if reason is None else reason.replace("\0", "")[:1000])
 
 
 def resume(desk: Desk, schedule: Schedule) -> None:
@@ -145,7 +162,7 @@ def run_now(desk: Desk, schedule: Schedule, *, alongside: bool) -> list[Run]:
     replaces = all(group and group.policy == "cancel-running" for group in groups)
     live = live_runs(desk.batch, "schedule_id", {schedule.id})[schedule.id]
     if live and not (alongside or replaces):
-        listed = ", ".join(f"{run.id} ({run.status})" for run in live[:10]) + ", …" * (len(live) > 10)
+        listed = first_few([f"{run.id} ({run.status})" for run in live], 10)
         raise Conflict(
             f"schedule {schedule.label} has runs in progress: {listed}\n"
             "Wait for them, cancel them, or pass --alongside.",

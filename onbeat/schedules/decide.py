@@ -37,42 +37,32 @@ def arrivals(settings: Settings, deadline: int, now: int) -> Arrivals:
 
 class Decision(Struct, frozen=True):
     outcome: Outcome
-    reason: str | None = None
+    reason: str
     cancel: Sequence[str] = ()
     ask_again_ms: int | None = None  # for a held tick; None waits for a run to end
 
 
-FIRE = Decision("triggered")
+FIRE = Decision("triggered", "nothing is in its way")
 
 
-def decide(
-    overlap: OverlapPolicy,
-    *,
-    blockers: Sequence[str],
-    held_ahead: int | None,
-    catching_up: bool,
-    next_in_ms: int | None,
-    refusal: Refusal | None = None,
-) -> Decision:
-    """The fate of one tick. It is asked again with `refusal` if it was to fire and no run was made.
+def decide(overlap: OverlapPolicy, *, blockers: Sequence[str], held_ahead: int | None, catching_up: bool) -> Decision:
+    """The overlap policy. `blockers` are the live runs in a tick's way; `held_ahead` is an earlier, held tick."""
+    if overlap == "buffer-one" and held_ahead is not None:
+        return Decision("skipped:overlap", f"the tick of {to_iso(held_ahead)} is already held")
+    if overlap == "allow" or not blockers:
+        return FIRE
+    runs = ", ".join(blockers[:3])
+    if catching_up:
+        return Decision("held", f"catching up, after {runs}")
+    if overlap == "skip":
+        return Decision("skipped:overlap", f"{runs} had not finished")
+    if overlap == "buffer-one":
+        return Decision("held", f"waiting for {runs} to finish")
+    return Decision("held", f"waiting for {runs} to stop", cancel=blockers)
 
-    `blockers` are the live runs that overlap it, `held_ahead` is an earlier tick that is still held, and
-    `next_in_ms` is the time until the schedule's next deadline.
-    """
-    if refusal is None:
-        if overlap == "buffer-one" and held_ahead is not None:
-            return Decision("skipped:overlap", f"the tick of {to_iso(held_ahead)} is already held")
-        if overlap == "allow" or not blockers:
-            return FIRE
-        runs = ", ".join(blockers[:3])
-        if catching_up:
-            return Decision("held", f"catching up, after {runs}")
-        if overlap == "skip":
-            return Decision("skipped:overlap", f"{runs} had not finished")
-        if overlap == "buffer-one":
-            return Decision("held", f"waiting for {runs} to finish")
-        return Decision("held", f"waiting for {runs} to stop", cancel=blockers)
 
+def decide_refused(overlap: OverlapPolicy, refusal: Refusal, *, next_in_ms: int | None) -> Decision:
+    """A tick was to fire, and no run was made. `next_in_ms` is the time until the schedule's next deadline."""
     if refusal.gate == "invalid":
         return Decision("skipped:invalid", refusal.reason)
     if refusal.gate == "fault":

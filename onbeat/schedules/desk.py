@@ -2,6 +2,7 @@
 
 from onbeat.core.clock import to_iso
 from onbeat.core.values import from_json
+from onbeat.core.wording import counted
 from onbeat.engine.engine import Engine
 from onbeat.engine.events import make_event
 from onbeat.engine.handlers import handlers_on
@@ -46,7 +47,7 @@ class Desk:
 
     def _note_skip(self, schedule: Schedule, deadline: int, outcome: Outcome, reason: str, count: int) -> None:
         if outcome == "skipped:misfire":
-            self.tell(schedule, "schedule.missed", f"missed {count:,} deadline{'s' * (count > 1)}", reason, deadline)
+            self.tell(schedule, "schedule.missed", f"missed {counted(count, 'deadline')}", reason, deadline)
         elif outcome != "errored":
             self.tell(schedule, "schedule.skipped", f"skipped its tick of {to_iso(deadline)}", reason, deadline)
         mark = self.journal.mark(schedule.id)
@@ -101,7 +102,13 @@ class Desk:
     ) -> None:
         if handlers_on(self.tx, event_type):
             event = make_event(
-                self.tx, event_type, happened, schedule=schedule.for_event(), run=run, reason=reason,
-                scheduled_at=deadline, input=from_json(schedule.settings.body.input),
-            )  # fmt: skip
+                self.tx,
+                event_type,
+                happened,
+                schedule=schedule.for_event(),
+                run=run,
+                reason=reason,
+                scheduled_at=deadline,
+                input=from_json(schedule.settings.body.input),
+            )
             self.engine.raise_event(self.tx, event)

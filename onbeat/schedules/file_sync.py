@@ -1,10 +1,10 @@
 """Keeps file-defined schedules in step with their files. Ids, deadlines and pauses survive."""
 
 from collections.abc import Callable
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from onbeat.core.values import canonical_json, from_json, to_json
+from onbeat.core.digests import digest
+from onbeat.core.values import from_json, to_json
 from onbeat.schedules import commands
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.model import Schedule, Settings
@@ -44,7 +44,7 @@ class FileSchedules:
             request: Any = {**fields, **body}
             name = fields.get("name")
             identity = (body["kind"], target, name)
-            key = to_json([*identity, blake2b(canonical_json(request), digest_size=12).hexdigest()])
+            key = to_json([*identity, digest(request, size=12)])
             schedule = self._unclaimed.pop(identity, None)
             if schedule and (schedule.source, schedule.source_key) == (path, key):
                 self._note(schedule, "unchanged")

@@ -34,9 +34,13 @@ def plan_runs(desk: Desk, schedule: Schedule, deadline: int, origin: str, patien
     planned = []
     if handlers := owners(tx, schedule):
         event = make_event(
-            tx, "schedule.tick", f"is due for {to_iso(deadline)}", schedule=schedule.for_event(),
-            scheduled_at=deadline, input=from_json(body.input),
-        )  # fmt: skip
+            tx,
+            "schedule.tick",
+            f"is due for {to_iso(deadline)}",
+            schedule=schedule.for_event(),
+            scheduled_at=deadline,
+            input=from_json(body.input),
+        )
         for handler in (handler for handler in handlers if handler.wants(event)):
             launch = bodies.launch(tx, handler.body)
             all_tags = tuple(dict.fromkeys((*tags, f"handler:{handler.name}", *handler.body.tags)))

@@ -24,9 +24,12 @@ def import_crontab(desk: Desk, request: ImportRequest, author: str) -> CrontabIm
         raise Invalid("the crontab's file name holds control characters")
     source = CRONTAB_SOURCE + file[-600:]
     crontab = parse_crontab(
-        request["text"], "stdin" if file == "-" else file, system=request.get("system", False),
-        user=request["user"], timezone=request["timezone"],
-    )  # fmt: skip
+        request["text"],
+        "stdin" if file == "-" else file,
+        system=request.get("system", False),
+        user=request["user"],
+        timezone=request["timezone"],
+    )
     sizes = accumulate(len(to_json(job.env)) for job in crontab.jobs)
     for job, size in zip(crontab.jobs, sizes, strict=True):
         if size > _MAX_VARIABLE_TEXT:

@@ -16,7 +16,7 @@ def note_endings(desk: Desk, ended: list[Run]) -> None:
         journal.wake(mark)
     scheduled = {run: run.schedule_id for run in ended if run.schedule_id}
     marks = journal.marks(scheduled.values())
-    desk.roster.get(
+    desk.roster.get(  # in one query, for `_count`
         schedule_id
         for run, schedule_id in scheduled.items()
         if run.status == "failed" or marks[schedule_id].failing_since
@@ -28,7 +28,7 @@ def note_endings(desk: Desk, ended: list[Run]) -> None:
             note_success(desk, mark, run)
         if run.origin != BACKFILL and (run.status == "failed" or mark.failures or mark.failing_since):
             _count(desk, mark, run)
-    continue_backfills(desk, [run for run in scheduled if run.context.ticket])
+    continue_backfills(desk, scheduled)
 
 
 def _count(desk: Desk, mark: Mark, run: Run) -> None:

@@ -44,7 +44,8 @@ class Overlap:
     def blockers(self, schedule: Schedule, settings: Settings) -> list[str]:
         own = self._by_schedule.get(schedule.id, ())
         if schedule.id in self.targets:
-            runs = (*own, *self._by_target.get(self.targets[schedule.id] or "", ()))
+            target = self.targets[schedule.id]
+            runs = (*own, *self._by_target.get(target, ())) if target else own
             return list(dict.fromkeys(run.id for run in runs if run.origin != BACKFILL))
         buffers = settings.overlap == "buffer-one"
         return [
@@ -53,9 +54,9 @@ class Overlap:
             if run.origin == TICK or (buffers and run.origin == MANUAL and run.status == "running")
         ]
 
-    def note(self, run: Run) -> None:
+    def note(self, schedule: Schedule, run: Run) -> None:
         live = LiveRun(run.id, run.origin, run.status, run.scheduled_at)
-        self._by_schedule[run.schedule_id or ""].append(live)
+        self._by_schedule[schedule.id].append(live)
         if run.target:
             self._by_target[run.target].append(live)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.core.values import from_json
+from onbeat.core.wording import first_few
 from onbeat.engine.body import WORKFLOW_KINDS
 from onbeat.engine.engine import Engine
 from onbeat.engine.retention import Retention
@@ -51,7 +52,7 @@ class Schedules:
         return desk
 
     def _on_admitted(self, tx: Tx, admitted: list[Run]) -> None:
-        if readers := [run for run in admitted if run.schedule_id and "schedule" in run.graph.uses]:
+        if readers := {run: run.schedule_id for run in admitted if run.schedule_id and "schedule" in run.graph.uses}:
             give_watermarks(self.desk(tx), readers)
 
     def _describe(self, tx: Tx, ids: set[str]) -> dict[str, dict[str, Any]]:
@@ -69,7 +70,7 @@ class Schedules:
                 except Invalid as error:
                     faults.append((f"{schedule.name} ({schedule.id})" if schedule.name else schedule.id, error.message))
         if faults:
-            names = ", ".join(name for name, _ in faults[:20]) + ", …" * (len(faults) > 20)
+            names = first_few([name for name, _ in faults], 20)
             raise Conflict(
                 f"this version of {program.workflow} would reject the input of schedule {names}: {faults[0][1]}\n"
                 "Update the input first, or publish anyway with --force.",

@@ -44,7 +44,7 @@ def runs_to_keep(desk: Desk, old: Sequence[Any]) -> set[str]:
     """Each schedule's latest run and latest success."""
     ids = {row.schedule_id for row in old if row.schedule_id}
     existing, found = desk.roster.get(ids), desk.journal.marks(ids)
-    kept = {found[schedule_id].success_run_id or "" for schedule_id in existing}
+    kept = {run_id for schedule_id in existing if (run_id := found[schedule_id].success_run_id)}
     # A run that is older than the latest success is not the latest run, which spares most a look.
     unsure = {
         row.schedule_id

@@ -7,7 +7,7 @@ from sqlalchemy import Select, bindparam, func, select
 
 from onbeat.core.clock import to_iso
 from onbeat.core.ids import run_id_time
-from onbeat.engine.body import body_records
+from onbeat.engine.body_records import body_records
 from onbeat.engine.history import LISTED, SCHEDULE_TAG
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.firing import owners

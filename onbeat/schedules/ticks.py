@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from onbeat.core.clock import to_iso
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
-from onbeat.schedules.decide import FIRE, MAX_BACKLOG, Arrivals, Decision, arrivals, decide
+from onbeat.schedules.decide import FIRE, MAX_BACKLOG, Arrivals, Decision, arrivals, decide, decide_refused
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.firing import fire
 from onbeat.schedules.journal import Mark
@@ -63,12 +63,12 @@ class Ticks:
     def decide_all(self) -> None:
         for schedule in self._schedules:
             arrived = take_arrivals(self._desk, schedule, self._downtime)
-            self._decide(schedule, self._marks[schedule.id], arrived)
+            self._decide_schedule(schedule, self._marks[schedule.id], arrived)
             if arrived and arrived.following is None:
                 reason = f"{ENDED}, {to_iso(arrived.latest)}, has passed"
                 self._desk.pause(schedule, reason, keep_held=True)
 
-    def _decide(self, schedule: Schedule, mark: Mark, arrived: Arrivals | None) -> None:
+    def _decide_schedule(self, schedule: Schedule, mark: Mark, arrived: Arrivals | None) -> None:
         settings, held = schedule.settings, mark.held
         new, late = (arrived.ticks, arrived.late) if arrived else ([], False)
         had_held = bool(held)
@@ -78,12 +78,12 @@ class Ticks:
         elif held and new and settings.overlap == "cancel-other":
             reason = f"replaced by the tick of {to_iso(new[0])}"
             self._desk.skip_held(schedule, [held.pop()], "skipped:overlap", reason)
-        if held and self._ask(schedule, settings, mark, held[0], was_held=True, overtaken=bool(new)):
+        if held and self._decide_tick(schedule, settings, mark, held[0], was_held=True, overtaken=bool(new)):
             held.pop(0)
             mark.wake_at = 0  # a backlog moves by one tick a pass
         for deadline in new:
             ahead = held[0] if held else None
-            if not self._ask(schedule, settings, mark, deadline, held_ahead=ahead, late=late):
+            if not self._decide_tick(schedule, settings, mark, deadline, held_ahead=ahead, late=late):
                 held.append(deadline)
         if held or had_held or mark.catching_up:
             mark.hold(held)
@@ -99,7 +99,7 @@ class Ticks:
             reason = f"catch-up keeps only the latest {MAX_BACKLOG:,} deadlines"
             self._desk.skip_held(schedule, overflow, "skipped:misfire", reason)
 
-    def _ask(
+    def _decide_tick(
         self,
         schedule: Schedule,
         settings: Settings,
@@ -111,43 +111,33 @@ class Ticks:
         held_ahead: int | None = None,
         late: bool = False,
     ) -> bool:
-        """Decide one tick and record it. False if it is held."""
-        desk, now = self._desk, self._desk.tx.now
+        """Decide one tick and record it. False if it is held. It is `overtaken` if a later one has arrived."""
+        desk, catching_up = self._desk, mark.catching_up
         blockers = self._overlap.blockers(schedule, settings)
-        next_in = 0 if overtaken else schedule.due_at and schedule.due_at - now
-        catching_up = mark.catching_up
-        decision = decide(
-            settings.overlap,
-            blockers=blockers,
-            held_ahead=held_ahead,
-            catching_up=catching_up,
-            next_in_ms=next_in,
-        )
+        decision = decide(settings.overlap, blockers=blockers, held_ahead=held_ahead, catching_up=catching_up)
         if decision is FIRE:
             runs, refusal = fire(desk, schedule, deadline, TICK, "endless" if catching_up else "none")
-            if runs:
+            if runs or refusal is None:
                 for run in runs:
-                    self._overlap.note(run)
+                    self._overlap.note(schedule, run)
                 reason = refusal.reason if refusal else _why_now(was_held, catching_up, late)
                 desk.journal.record(schedule.id, deadline, "triggered", reason, run_id=runs[0].id, was_held=was_held)
                 if mark.skips:
                     mark.skips = 0
                     desk.journal.touch(mark)
                 return True
-            decision = decide(
-                settings.overlap, blockers=blockers, held_ahead=held_ahead, catching_up=catching_up,
-                next_in_ms=next_in, refusal=refusal,
-            )  # fmt: skip
+            next_in_ms = None if schedule.due_at is None else schedule.due_at - desk.tx.now
+            decision = decide_refused(settings.overlap, refusal, next_in_ms=0 if overtaken else next_in_ms)
         if decision.outcome == "held":
             self._hold(schedule, mark, deadline, decision, was_held)
             return False
-        desk.skip(schedule, deadline, decision.outcome, decision.reason or "", was_held=was_held)
+        desk.skip(schedule, deadline, decision.outcome, decision.reason, was_held=was_held)
         return True
 
     def _hold(self, schedule: Schedule, mark: Mark, deadline: int, decision: Decision, was_held: bool) -> None:
         desk = self._desk
         desk.journal.record(schedule.id, deadline, "held", decision.reason, was_held=was_held)
-        mark.wake_at = decision.ask_again_ms and desk.tx.now + decision.ask_again_ms
+        mark.wake_at = None if decision.ask_again_ms is None else desk.tx.now + decision.ask_again_ms
         mark.waiting_on = self._overlap.targets.get(schedule.id)
         for run_id in decision.cancel:
             desk.batch.cancel(run_id, f"replaced by the tick of {to_iso(deadline)} of schedule {schedule.label}")

@@ -1,5 +1,7 @@
 """`schedule.previous`: the successful run with the greatest deadline before a run's own."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 from sqlalchemy import select
 
@@ -24,8 +26,13 @@ SUCCESSFUL_TICKS = (
 LATE_SUCCESSES = select(late_successes.c.scheduled_at, late_successes.c.run_id)
 
 
+class _Success(NamedTuple):
+    scheduled_at: int
+    run_id: str
+
+
 def note_success(desk: Desk, mark: Mark, run: Run) -> None:
-    deadline = run.scheduled_at or 0
+    deadline = _deadline(run)
     is_latest = mark.success_at is None or deadline >= mark.success_at
     if is_latest:
         mark.success_at, mark.success_run_id = deadline, run.id
@@ -34,26 +41,26 @@ def note_success(desk: Desk, mark: Mark, run: Run) -> None:
         desk.tx.write(late_successes.insert(), schedule_id=mark.schedule_id, scheduled_at=deadline, run_id=run.id)
 
 
-def give_watermarks(desk: Desk, readers: list[Run]) -> None:
-    ids = {run.schedule_id or "" for run in readers}
+def give_watermarks(desk: Desk, readers: dict[Run, str]) -> None:
+    """`readers` are the runs that use the variable `schedule`, each with its schedule's id."""
+    ids = set(readers.values())
     schedules, marks, vault = desk.roster.get(ids), desk.journal.marks(ids), desk.batch.vault
-    previous = [_previous(desk.tx, marks[run.schedule_id or ""], run.scheduled_at or 0) for run in readers]
+    previous = {run: _previous(desk.tx, marks[schedule_id], _deadline(run)) for run, schedule_id in readers.items()}
     earlier_runs = desk.batch.store.load(
-        found[1] for run, found in zip(readers, previous, strict=True) if found and _may_read_output(run.graph)
+        success.run_id for run, success in previous.items() if success and _may_read_output(run.graph)
     )
-    for run, found in zip(readers, previous, strict=True):
+    for run, schedule_id in readers.items():
         watermark: object = NO_PREVIOUS
-        if found:
-            stored = earlier_runs[found[1]].output if found[1] in earlier_runs else None
+        if success := previous[run]:
+            stored = earlier_runs[success.run_id].output if success.run_id in earlier_runs else None
             try:
                 output = vault.reveal(stored)
             except OnbeatError:
                 output = shown(stored)
-            watermark = {"run_id": found[1], "scheduled_at": to_iso(found[0]), "output": output}
-        schedule = schedules.get(run.schedule_id or "")
+            watermark = {"run_id": success.run_id, "scheduled_at": to_iso(success.scheduled_at), "output": output}
         seen = {
-            "id": run.schedule_id,
-            "name": schedule and schedule.name,
+            "id": schedule_id,
+            "name": schedules[schedule_id].name if schedule_id in schedules else None,
             "scheduled_at": to_iso(run.scheduled_at),
             "previous": watermark,
         }
@@ -62,11 +69,16 @@ def give_watermarks(desk: Desk, readers: list[Run]) -> None:
         )
 
 
-def _previous(tx: Tx, mark: Mark, deadline: int) -> tuple[int, str] | None:
+def _deadline(run: Run) -> int:
+    assert run.scheduled_at is not None, "every run of a schedule has a deadline"
+    return run.scheduled_at
+
+
+def _previous(tx: Tx, mark: Mark, deadline: int) -> _Success | None:
     if mark.success_at is None or mark.success_run_id is None:
         return None
     if mark.success_at < deadline:
-        return mark.success_at, mark.success_run_id
+        return _Success(mark.success_at, mark.success_run_id)
     found = [
         tx.first(
             query.where(table.c.schedule_id == mark.schedule_id, table.c.scheduled_at < deadline)
@@ -75,7 +87,7 @@ def _previous(tx: Tx, mark: Mark, deadline: int) -> tuple[int, str] | None:
         )
         for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes))
     ]
-    return max(((row[0], row[1]) for row in found if row), default=None)
+    return max((_Success(*row) for row in found if row), default=None)
 
 
 def _may_read_output(graph: Graph) -> bool:

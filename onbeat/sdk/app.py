@@ -227,4 +227,4 @@ def locate(error: BaseException, path: str) -> tuple[str, int | None]:
     text = ""
     with suppress(Exception):  # the user's own __str__ may fail
         text = str(error)
-    return type(error).__name__ + (text and f": {text}"), line
+    return type(error).__name__ + (f": {text}" if text else ""), line

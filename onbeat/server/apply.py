@@ -9,9 +9,10 @@ from onbeat.core.errors import Conflict, Invalid, InvalidFile, OnbeatError
 from onbeat.core.names import check_name
 from onbeat.core.places import Place
 from onbeat.core.values import to_json
-from onbeat.engine.body import check_folder, edited_request
+from onbeat.engine.body import check_folder
+from onbeat.engine.body_records import edited_request
 from onbeat.engine.handlers import all_handlers
-from onbeat.engine.signals import known_kinds, known_signals, signals_changed
+from onbeat.engine.signals import known_kinds, signals_changed
 from onbeat.nodes.registry import installed_kinds
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.file_entries import check_entries
@@ -20,6 +21,7 @@ from onbeat.schedules.overlap import workflows_with_file_schedules
 from onbeat.schedules.store import Filter
 from onbeat.sdk.records import Applied, Change
 from onbeat.sdk.requests import AppliedFile, ApplyRequest, BroadcastDeclaration, RunRequest, ScheduleRequest
+from onbeat.server.broadcasts import broadcast_text
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.bodies import store_graph
@@ -47,10 +49,12 @@ class _Apply:
         self._tx = desk.tx
         self._workflows = desk.engine.workflows
         self._request = request
+        self._force = request.get("force", False)
         self._author = author
         self._paths = {file["path"] for file in request["files"]}
         for path in (*self._paths, *request["roots"]):
-            if len(check_folder(path) or "") > _LONGEST_PATH:
+            check_folder(path)
+            if len(path) > _LONGEST_PATH:
                 raise Invalid(f"the path {path[:80]}… is longer than the limit of {_LONGEST_PATH} characters")
         self._before = {(row.subject, row.name): row for row in desk.tx.rows(applied.select())}
         self._defined: dict[tuple[str, str], str] = {}
@@ -73,10 +77,11 @@ class _Apply:
         self._remove("workflow")
         # Checked last, because a file may change its schema and its schedules' input together.
         for program in self._published:
-            self._workflows.check_publishing(self._tx, program, force=self._request.get("force", False))
-        for path, name in () if self._request.get("force") else self._changed_signals:
-            with _in_file(path):
-                self._check_signal_inputs(name)
+            self._workflows.check_publishing(self._tx, program, force=self._force)
+        if not self._force:
+            for path, name in self._changed_signals:
+                with _in_file(path):
+                    self._check_signal_inputs(name)
         self._tx.forget(workflows_with_file_schedules)
         return self._changes
 
@@ -111,7 +116,7 @@ class _Apply:
         if "body" in file:
             self._apply_workflow(path, file["body"], folder, None)
         for broadcast in file.get("broadcasts", ()):
-            self._apply_workflow(path, _broadcast_text(self._tx, broadcast), folder, broadcast)
+            self._apply_workflow(path, broadcast_text(self._tx, broadcast), folder, broadcast)
 
     def _apply_workflow(self, path: str, text: str, folder: str | None, broadcast: BroadcastDeclaration | None) -> None:
         tx, filename = self._tx, os.path.basename(path)
@@ -130,8 +135,7 @@ class _Apply:
             raise Conflict(f"the {subject} {name!r} is also defined in {other}; rename one")
         self._defined[subject, name] = path
         before = self._before.get((subject, name))
-        is_elsewhere = before and before.source not in self._paths and os.path.exists(before.source)
-        if before and is_elsewhere and not self._request.get("force"):
+        if before and not self._force and before.source not in self._paths and os.path.exists(before.source):
             raise Conflict(
                 f"the {subject} {name!r} belongs to {before.source}; rename one, or take it over with --force"
             )
@@ -154,11 +158,12 @@ class _Apply:
         for (kind, name), row in self._before.items():
             if kind != subject or (kind, name) in self._defined:
                 continue
-            if self._is_covered(row.source) if subject == "signal" else self._is_pruned(row.source):
+            is_gone = self._is_covered(row.source) if subject == "signal" else self._is_pruned(row.source)
+            if is_gone:
                 self._tx.write(applied.delete().where(applied.c.subject == subject, applied.c.name == name))
-                if subject == "workflow" and self._is_in_use(name):
-                    continue  # it stays, as a workflow that no file defines
                 if subject == "workflow":
+                    if self._is_in_use(name):
+                        continue  # it stays, as a workflow that no file defines
                     self._workflows.delete(self._tx, name)
                 self._changes.append({"subject": subject, "name": name, "action": "removed", "source": row.source})
             elif row.scheduled and self._is_covered(row.source):
@@ -181,38 +186,3 @@ def _in_file(path: str) -> Iterator[None]:
 
 def _entries(declared: list[dict[str, Any]], path: str) -> list[ScheduleRequest]:
     return check_entries(declared, Place.of(declared, path))
-
-
-def _broadcast_text(tx: Tx, broadcast: BroadcastDeclaration) -> str:
-    """The graph as YAML, so that it is stored, shown and compared like any other workflow."""
-    import yaml
-
-    nodes: dict[str, Any] = {}
-    schema: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
-    for name, needs in broadcast["needs"].items():
-        if name not in known_signals(tx):
-            raise Invalid(
-                f"the broadcast {broadcast['name']!r} uses {name!r}, which no applied file declares as a signal"
-            )
-        declaration = known_signals(tx)[name].declaration
-        upstream = _upstream(broadcast["needs"], name)
-        given = {key: f"${{{{ steps['{key}'].output }}}}" for key in declaration["parameters"] if key in upstream}
-        nodes[name] = {"uses": name} | ({"needs": needs} if needs else {}) | ({"with": given} if given else {})
-        if not needs:
-            own = declaration["inputSchema"]
-            # Each signal keeps its own default for a parameter that several share.
-            for key, rule in own.get("properties", {}).items():
-                schema["properties"][key] = {word: value for word, value in rule.items() if word != "default"}
-            schema["required"] += [key for key in own.get("required", ()) if key not in schema["required"]]
-    document = {"name": broadcast["name"], "input_schema": schema, "nodes": nodes}
-    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
-
-
-def _upstream(needs: dict[str, list[str]], name: str) -> set[str]:
-    found: set[str] = set()
-    frontier = list(needs[name])
-    while frontier:
-        if (need := frontier.pop()) not in found:
-            found.add(need)
-            frontier += needs.get(need, ())
-    return found

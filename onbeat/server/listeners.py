@@ -77,9 +77,15 @@ class Listeners:
                 _ending_politely(_as_owner(app) if is_local else app),
                 http="httptools" if is_local else "h11",  # httptools is quicker, but takes headers of any size
                 h11_max_incomplete_event_size=_LONGEST_HEAD,
-                lifespan="off", ws="none", log_config=None, access_log=False, server_header=False,
-                date_header=False, timeout_keep_alive=75, interface="asgi3",
-            )  # fmt: skip
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                date_header=False,
+                timeout_keep_alive=75,
+                interface="asgi3",
+            )
             config.load()
             # Started by hand, because uvicorn's own main loop wakes ten times a second and takes the signals.
             server = uvicorn.Server(config)

@@ -32,9 +32,12 @@ class Metrics:
             registry=registry,
         )
         durations = Histogram(
-            "onbeat_run_duration_seconds", "From a run's start to its end", ["status"],
-            buckets=_DURATION_BUCKETS, registry=registry,
-        )  # fmt: skip
+            "onbeat_run_duration_seconds",
+            "From a run's start to its end",
+            ["status"],
+            buckets=_DURATION_BUCKETS,
+            registry=registry,
+        )
         self._durations = {status: durations.labels(status) for status in ("succeeded", "failed", "cancelled")}
         self._runs = Gauge("onbeat_live_runs", "Runs that are queued or running", ["status"], registry=registry)
         self._depth = Gauge("onbeat_queue_depth", "Steps that wait for a slot", ["requires"], registry=registry)

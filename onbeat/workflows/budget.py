@@ -12,21 +12,8 @@ MAX_DATA = 32 * 1024 * 1024
 MAX_CPU_SECONDS = 1.0
 ITEM = 64  # roughly what one more object in a list costs, in bytes
 
-
-def _plain(value: Any) -> Any:
-    """The encoder's hook for mappings that are not dicts. An undefined value raises as it is read."""
-    return dict(value) if isinstance(value, Mapping) else str(value)
-
-
-encode = msgspec.json.Encoder(enc_hook=_plain).encode
-_encode_loosely = msgspec.json.Encoder(enc_hook=lambda v: dict(v) if isinstance(v, Mapping) else None).encode
-
-
-def as_text(value: Any) -> str:
-    """Null is empty, and whatever else is not text is JSON."""
-    if isinstance(value, str):
-        return value
-    return "" if value is None else encode(value).decode()
+# Unlike `lenient_json`, it lets an undefined value pass: that may yet be given a default.
+_encode_for_weighing = msgspec.json.Encoder(enc_hook=lambda v: dict(v) if isinstance(v, Mapping) else None).encode
 
 
 def weight(value: Any) -> int:
@@ -34,7 +21,7 @@ def weight(value: Any) -> int:
 
     Measuring is itself bounded, because every value was weighed before it could be put in another.
     """
-    encoded = _encode_loosely(value)
+    encoded = _encode_for_weighing(value)
     return len(encoded) + (0 if isinstance(value, str) else 8 * encoded.count(b","))
 
 

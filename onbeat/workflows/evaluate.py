@@ -8,8 +8,8 @@ from jinja2 import TemplateError, nodes
 
 from onbeat.core.errors import Invalid
 from onbeat.core.schemas import spell_path
-from onbeat.core.values import from_json
-from onbeat.workflows.budget import ITEM, Budget, as_text, encode
+from onbeat.core.values import as_text, from_json, lenient_json
+from onbeat.workflows.budget import ITEM, Budget
 from onbeat.workflows.jinja_syntax import syntax_tree
 from onbeat.workflows.sandbox import Sandbox, defined, refuse_if_cut_off
 from onbeat.workflows.syntax import Expression, shown
@@ -50,7 +50,7 @@ def evaluate(expression: Expression, variables: Mapping[str, Any], budget: Budge
     try:
         with budget:
             value = _Walk(variables, budget, failed).need(tree)
-            return from_json(encode(value))
+            return from_json(lenient_json(value))
     except Invalid as error:
         raise Invalid(f"in {shown(expression.source)}: {error.message}") from None
     except _FAULTS_OF_DATA as error:
@@ -79,7 +79,7 @@ class _Walk:
             case nodes.Getattr():
                 return self.sandbox.read(self.visit(node.node), node.attr, _spell(node.node))
             case nodes.Getitem(arg=nodes.Slice() as cut):
-                bounds = (part and self.need(part) for part in (cut.start, cut.stop, cut.step))
+                bounds = (None if part is None else self.need(part) for part in (cut.start, cut.stop, cut.step))
                 return self.sandbox.made(self.need(node.node)[slice(*bounds)])
             case nodes.Getitem():
                 return self.sandbox.read(self.visit(node.node), self.need(node.arg), _spell(node.node))
@@ -99,7 +99,7 @@ class _Walk:
                 return +self.need(node.node)
             case nodes.CondExpr():
                 chosen = node.expr1 if self.need(node.test) else node.expr2
-                return chosen and self.visit(chosen)
+                return None if chosen is None else self.visit(chosen)
             case nodes.Concat():
                 return "".join(map(as_text, self._members(node.nodes)))
             case nodes.List():

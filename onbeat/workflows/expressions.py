@@ -6,8 +6,9 @@ from typing import Any
 from urllib.parse import quote
 
 from onbeat.core.errors import Invalid
+from onbeat.core.values import as_text
 from onbeat.nodes.kinds import BUILTIN_KINDS, check_config
-from onbeat.workflows.budget import Budget, as_text, weight
+from onbeat.workflows.budget import Budget, weight
 from onbeat.workflows.graph import Step
 from onbeat.workflows.syntax import OPEN, BadExpression, Expression, parse, sole_expression, split
 

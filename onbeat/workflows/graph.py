@@ -1,5 +1,6 @@
 """The graph of steps that every body compiles to. Its JSON is what the store keeps."""
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -91,12 +92,21 @@ class Graph(Struct, frozen=True, omit_defaults=True, dict=True):
                 found[need].append(step)
         return found
 
+    @cached_property
+    def needs(self) -> dict[str, tuple[str, ...]]:
+        return {step.id: step.needs for step in self.steps}
+
     def upstream(self, step: Step) -> set[str]:
-        seen = set(step.needs)
-        frontier = list(seen)
-        while frontier:
-            for need in self.by_id[frontier.pop()].needs:
-                if need not in seen:
-                    seen.add(need)
-                    frontier.append(need)
-        return seen
+        return with_upstream(step.needs, self.needs)
+
+
+def with_upstream(step_ids: Iterable[str], needs: Mapping[str, Iterable[str]]) -> set[str]:
+    """These steps, and all that they need, however indirectly."""
+    found = set(step_ids)
+    frontier = list(found)
+    while frontier:
+        for need in needs.get(frontier.pop(), ()):
+            if need not in found:
+                found.add(need)
+                frontier.append(need)
+    return found

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 
 from onbeat.core.names import did_you_mean
+from onbeat.core.wording import first_few
 from onbeat.workflows.steps import ReadStep
 from onbeat.workflows.usage import Usage
 
@@ -34,7 +35,7 @@ def check_steps_exist(usage: Usage, steps: Collection[str]) -> None:
 
 
 def _hint(name: str, steps: Collection[str]) -> str:
-    return did_you_mean(name[:100], steps) or f" The ids are {', '.join(list(steps)[:10])}{', …' * (len(steps) > 10)}."
+    return did_you_mean(name[:100], steps) or f" The ids are {first_few(list(steps), 10)}."
 
 
 def _check_upstream(steps: dict[str, ReadStep], order: list[str]) -> None:

@@ -16,9 +16,9 @@ from jinja2.runtime import Context
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.core.schemas import spell_path
-from onbeat.core.values import from_json
+from onbeat.core.values import as_text, from_json, lenient_json
 from onbeat.nodes.protocol import CUT_OFF
-from onbeat.workflows.budget import ITEM, Budget, as_text, encode, weight
+from onbeat.workflows.budget import ITEM, Budget, weight
 from onbeat.workflows.operations import (
     FILTERS,
     MAX_INTEGER_BITS,
@@ -199,10 +199,10 @@ class Sandbox(Environment):
     def _tojson(self, value: Any, indent: int | None = None) -> str:
         """Plain JSON. Jinja's own filter sorts keys and escapes for HTML."""
         if indent is None:
-            return encode(value).decode()
+            return lenient_json(value).decode()
         if indent not in range(17):
             raise Invalid("tojson takes an indent from 0 to 16")
-        chunks = json.JSONEncoder(indent=indent, ensure_ascii=False).iterencode(from_json(encode(value)))
+        chunks = json.JSONEncoder(indent=indent, ensure_ascii=False).iterencode(from_json(lenient_json(value)))
         return "".join(self.made(chunks))
 
 

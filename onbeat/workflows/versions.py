@@ -98,7 +98,7 @@ class Workflows:
             name=name,
             version=number,
             graph_id=store_graph(tx, graph),
-            description=graph.description and graph.description.replace("\0", ""),
+            description=None if graph.description is None else graph.description.replace("\0", ""),
             folder=graph.folder,
             created_at=tx.now,
             created_by=author,

@@ -3,7 +3,7 @@
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from onbeat.nodes.config import as_text
+from onbeat.core.values import as_text
 from onbeat.nodes.connector import ActionError, Connector
 
 if TYPE_CHECKING:

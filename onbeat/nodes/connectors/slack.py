@@ -6,7 +6,7 @@ from functools import cache
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from onbeat.nodes.config import as_text
+from onbeat.core.values import as_text
 from onbeat.nodes.connector import ActionError, Connector
 
 if TYPE_CHECKING:

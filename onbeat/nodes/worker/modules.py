@@ -107,7 +107,7 @@ class LocalModules:
 
     def enter(self, folder: str | None, signal_file: str | None, env: dict[str, str] | None) -> None:
         # A module may read the environment as it loads, so steps with different ones share nothing.
-        key = folder, signal_file, env and tuple(env.items())
+        key = folder, signal_file, tuple(env.items()) if env else None
         if key != self._key:
             self.active.deactivate()
             self._key = key
@@ -151,6 +151,6 @@ class LocalModules:
 
 
 def _roots(folder: str | None, signal_file: str | None, env: dict[str, str] | None) -> list[str]:
-    wanted = [signal_file and os.path.dirname(signal_file), folder]
+    wanted = [os.path.dirname(signal_file) if signal_file else None, folder]
     wanted += (env or {}).get("PYTHONPATH", "").split(os.pathsep)
     return [os.path.abspath(root) for root in wanted if root]

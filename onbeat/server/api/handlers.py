@@ -5,7 +5,7 @@ from fastapi import Request, Response
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_label
-from onbeat.engine.body import body_records
+from onbeat.engine.body_records import body_records
 from onbeat.engine.events import sample_event
 from onbeat.engine.handlers import (
     Handler,
@@ -104,7 +104,7 @@ async def test_handler(request: Request, name: str) -> Response:
 
     def test(desk: Desk) -> records.RunDetail:
         handler = get_handler(desk.tx, name)
-        schedule = desk.roster.get(filter(None, [handler.schedule_id])).get(handler.schedule_id or "")
+        schedule = desk.roster.get([handler.schedule_id]).get(handler.schedule_id) if handler.schedule_id else None
         event = sample_event(desk.tx, handler.on, schedule.for_event() if schedule else None)
         run = start_handler(desk.batch, desk.engine.bodies, handler, event, test=True)
         assert run is not None

@@ -154,9 +154,12 @@ async def retry_run(request: Request, run: str) -> Response:
 
 
 @routes.add(
-    "GET", "/runs/{run}/logs", "read", records.Page[records.LogChunk],
+    "GET",
+    "/runs/{run}/logs",
+    "read",
+    records.Page[records.LogChunk],
     responses={200: {"content": {"text/event-stream": {}}}},
-)  # fmt: skip
+)
 async def get_logs(
     request: Request,
     run: str,

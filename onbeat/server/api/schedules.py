@@ -8,7 +8,7 @@ from pydantic import SkipValidation
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
 from onbeat.core.times import parse_time
-from onbeat.engine.body import edited_request
+from onbeat.engine.body_records import edited_request
 from onbeat.engine.history import run_detail
 from onbeat.schedules import commands
 from onbeat.schedules.backfill import get_backfill, start_backfill

@@ -149,9 +149,12 @@ async def diff_versions(request: Request, name: str, old: _Number = None, new: _
 
     older, newer = await system_of(request).read(read)
     lines = difflib.unified_diff(
-        older["body"].splitlines(), newer["body"].splitlines(),
-        f"{name}@{older['version']}", f"{name}@{newer['version']}", lineterm="",
-    )  # fmt: skip
+        older["body"].splitlines(),
+        newer["body"].splitlines(),
+        fromfile=f"{name}@{older['version']}",
+        tofile=f"{name}@{newer['version']}",
+        lineterm="",
+    )
     return reply({"old": older["version"], "new": newer["version"], "diff": await asyncio.to_thread("\n".join, lines)})
 
 
