@@ -1,5 +1,6 @@
 """What the end of a run means for schedules: held ticks, the watermark, and streaks of failure."""
 
+from onbeat.core.wording import counted
 from onbeat.engine.state import Run
 from onbeat.schedules.backfill import continue_backfills
 from onbeat.schedules.desk import Desk
@@ -46,7 +47,4 @@ def _count(desk: Desk, mark: Mark, run: Run) -> None:
     limit = schedule.settings.pause_after_failures
     if limit and mark.failures >= limit and schedule.enabled:
         close_arrivals(desk, schedule, downtime(desk.tx), "the schedule was paused")
-        desk.pause(
-            schedule,
-            f"{mark.failures} failure{'s' * (limit > 1)} in a row; the last was {run.id}: {run.error}",
-        )
+        desk.pause(schedule, f"{counted(mark.failures, 'failure')} in a row; the last was {run.id}: {run.error}")

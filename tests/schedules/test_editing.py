@@ -105,6 +105,15 @@ def test_failures_in_a_row_pause_a_schedule(sqlite_rig):
     assert schedules.get(schedule)["enabled"]
 
 
+def test_a_limit_set_during_a_streak_reports_the_whole_streak(sqlite_rig):
+    schedules = sqlite_rig.client.schedules
+    schedule = create(sqlite_rig, BROKEN)
+    sqlite_rig.advance("2m")
+    schedules.update(schedule, pauseAfterFailures=1)
+    sqlite_rig.advance("1m")
+    assert schedules.get(schedule)["pausedReason"].startswith("3 failures in a row")
+
+
 def test_deleting_a_workflow_pauses_its_schedules_until_they_have_a_target(rig):
     schedules = rig.client.schedules
     for name in ("old", "new"):
