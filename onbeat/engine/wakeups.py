@@ -5,18 +5,14 @@ from collections.abc import Iterable
 from sqlalchemy import bindparam, func, select
 
 from onbeat.engine.state import Run, StepState
+from onbeat.storage.sql import earliest
 from onbeat.storage.tables import runs, steps
 from onbeat.storage.transaction import Tx
 
 NEVER = 2**62
 
 _NEXT_LANE = select(func.min(steps.c.lane)).where(steps.c.lane > bindparam("after"))
-_NEXT_TIMERS = select(
-    *(
-        select(func.min(table.c.wake_at)).where(table.c.wake_at.is_not(None)).scalar_subquery()
-        for table in (runs, steps)
-    )
-)
+_NEXT_TIMERS = select(*(earliest(table.c.wake_at).scalar_subquery() for table in (runs, steps)))
 
 
 def lanes_with_work(tx: Tx) -> set[str]:

@@ -15,7 +15,7 @@ from onbeat.engine.retention import Retention
 from onbeat.engine.secrets import Secrets
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.plugin import Schedules
-from onbeat.schedules.stores import open_store
+from onbeat.schedules.stores import StoreWatch, open_store
 from onbeat.server.apply import forget_workflow
 from onbeat.server.config import Config
 from onbeat.server.crew import Crew
@@ -64,6 +64,8 @@ class System:
         if config.ticking or config.work != "none":
             instance = Instance(config.work_folder, self.clock.now(), ticking=config.ticking)
             self.loop = Loop(self.engine, instance, [self.schedules.ticker] if config.ticking else [])
+            if config.schedule_store:
+                self.loop.stages.append(StoreWatch(self.schedules.store, self.clock))
             self.crew = Crew(config, self.engine, self.loop, signal_files or {})
 
     def start(self) -> None:

@@ -106,3 +106,12 @@ def test_a_pass_stands_when_redis_fails_just_after_its_commit(server, rig):
         rig.advance("1m")
         assert not client.exists("{onbeat}:note")
     assert [run["status"] for run in rig.client.runs.list()] == ["succeeded"] * 2
+
+
+def test_an_idle_worker_waits_with_the_others_while_redis_is_away(server, make_rig):
+    rig = make_rig(schedule_store=server.address, ticking=False)
+    rig.pump()
+    server.crash()
+    rig.clock.advance(1000)
+    with pytest.raises(Unavailable, match="cannot use the schedule store"):
+        rig.step()
