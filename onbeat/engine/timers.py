@@ -25,7 +25,8 @@ def fire_timers(batch: Batch) -> None:
     run_ids = tx.scalars(_DUE_RUNS, now=tx.now)
     due_steps = tx.rows(_DUE_STEPS, now=tx.now)
     loaded = batch.store.load([*run_ids, *(row.run_id for row in due_steps)])
-    for run in map(loaded.__getitem__, run_ids):
+    for run_id in run_ids:
+        run = loaded[run_id]
         if run.wake_at is None or run.wake_at > tx.now:
             continue
         if run.place == THROTTLED:

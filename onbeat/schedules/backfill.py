@@ -41,7 +41,7 @@ def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> 
     tx, parallel = desk.tx, request.get("maxParallel", 1)
     if not 1 <= parallel <= MAX_PARALLEL:
         raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
-    desk.engine.bodies.launch(tx, schedule.settings.body)
+    desk.engine.bodies.launch(tx, schedule.settings.body)  # a body that cannot run is refused once, not per deadline
     deadlines = _open_deadlines(desk, schedule, _deadlines_in_range(desk, schedule, request))
     planned = [to_iso(deadline) for deadline in deadlines[:MAX_PREVIEW]]
     counts = {"total": len(deadlines), "running": 0, "succeeded": 0, "failed": 0}
@@ -98,7 +98,7 @@ def _rounds(_tx: Tx) -> Counter[str]:
 def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
     tx, queue = desk.tx, backfill_deadlines.c
     row = tx.first(backfills.select().where(backfills.c.id == backfill_id))
-    schedule = desk.roster.get([row.schedule_id]).get(row.schedule_id)
+    schedule = desk.roster.by_id(row.schedule_id)
     mine = queue.backfill_id == backfill_id
     if schedule is None:
         changes["total"] -= tx.write(backfill_deadlines.delete().where(mine))

@@ -49,13 +49,13 @@ class Mark(Struct, eq=False, gc=False):
             self.catching_up, self.wake_at, self.waiting_on = False, None, None
 
 
-class Known(Struct):
-    at: int | None = None
+class NextDue(Struct):
+    at: int | None = None  # None until it has been looked up
 
 
-def next_due_at(_tx: Tx) -> Known:
+def next_due_at(_tx: Tx) -> NextDue:
     """When the ticker next has work. Remembered, and forgotten by whatever changes the answer."""
-    return Known()
+    return NextDue()
 
 
 class Journal:
@@ -89,14 +89,16 @@ class Journal:
 
     def woken(self, limit: int) -> list[Mark]:
         """Including those that this transaction has woken. The longest held go first, so that none starves."""
-        stored = self._adopt(self._tx.rows(_WOKEN, now=self._tx.now, most=limit))
         now = self._tx.now
+        stored = self._adopt(self._tx.rows(_WOKEN, now=now, most=limit))
         awake = [mark for mark in {*stored, *self._changed} if mark.wake_at is not None and mark.wake_at <= now]
         return sorted(awake, key=lambda mark: (mark.held[:1], mark.schedule_id))
 
     def waiting_on(self, targets: set[str]) -> list[Mark]:
-        stored = self._adopt(self._tx.rows(_WAITING, targets=list(targets))) if targets else []
-        return [mark for mark in {*stored, *self._changed} if mark.waiting_on in targets] if targets else []
+        if not targets:
+            return []
+        stored = self._adopt(self._tx.rows(_WAITING, targets=list(targets)))
+        return [mark for mark in {*stored, *self._changed} if mark.waiting_on in targets]
 
     def next_wake_at(self) -> int | None:
         at: int | None = self._tx.scalar(_NEXT_WAKE)

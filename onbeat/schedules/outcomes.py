@@ -17,7 +17,7 @@ def note_endings(desk: Desk, ended: list[Run]) -> None:
         journal.wake(mark)
     scheduled = {run: run.schedule_id for run in ended if run.schedule_id}
     marks = journal.marks(scheduled.values())
-    desk.roster.get(  # in one query, for `_count`
+    desk.roster.get(  # in one query, for `_update_streak`
         schedule_id
         for run, schedule_id in scheduled.items()
         if run.status == "failed" or marks[schedule_id].failing_since
@@ -28,15 +28,15 @@ def note_endings(desk: Desk, ended: list[Run]) -> None:
         if run.status == "succeeded" and run.origin != MANUAL:
             note_success(desk, mark, run)
         if run.origin != BACKFILL and (run.status == "failed" or mark.failures or mark.failing_since):
-            _count(desk, mark, run)
+            _update_streak(desk, mark, run)
     continue_backfills(desk, scheduled)
 
 
-def _count(desk: Desk, mark: Mark, run: Run) -> None:
+def _update_streak(desk: Desk, mark: Mark, run: Run) -> None:
     if run.status == "cancelled":
         return
     desk.journal.touch(mark)
-    schedule = desk.roster.get([mark.schedule_id]).get(mark.schedule_id)
+    schedule = desk.roster.by_id(mark.schedule_id)
     if run.status == "succeeded" or schedule is None:
         if schedule and mark.failing_since is not None:
             desk.tell(schedule, "schedule.recovered", "has recovered", None, run=run)

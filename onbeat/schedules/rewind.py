@@ -30,7 +30,7 @@ def rewind(desk: Desk, tolerance_ms: int) -> None:
     marks = desk.journal.marks([schedule.id for schedule in schedules])
     for schedule in schedules:
         if (deadline := _next_deadline(tx, schedule)) is not None:
-            if schedule.deadline is None and (schedule.paused_reason or "").startswith(ENDED):
+            if schedule.deadline is None and schedule.paused_reason and schedule.paused_reason.startswith(ENDED):
                 schedule.enabled, schedule.paused_reason = True, None  # only a wrong clock had ended it
             schedule.plan(deadline, schedule.settings.cadence.offset_ms, tx.now)
             desk.roster.change(schedule)

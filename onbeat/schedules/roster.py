@@ -32,6 +32,9 @@ class Roster:
             self._adopt(self._store.get(self._tx, missing))
         return {schedule_id: self._known[schedule_id] for schedule_id in wanted if schedule_id in self._known}
 
+    def by_id(self, schedule_id: str) -> Schedule | None:
+        return self.get([schedule_id]).get(schedule_id)
+
     def find(self, reference: str) -> Schedule:
         """By id, by name, or by a unique prefix of the id."""
         ids: list[str] = []

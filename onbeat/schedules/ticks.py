@@ -46,9 +46,9 @@ def take_arrivals(desk: Desk, schedule: Schedule, downtime: Downtime) -> Arrival
 def close_arrivals(desk: Desk, schedule: Schedule, downtime: Downtime, cause: str) -> None:
     """Account for whatever is due or held, without firing it."""
     desk.drop_held(schedule, cause)
-    arrived = take_arrivals(desk, schedule, downtime)
-    for deadline in arrived.ticks if arrived else ():
-        desk.journal.record(schedule.id, deadline, "skipped:dropped", f"{cause} before this tick was decided")
+    if arrived := take_arrivals(desk, schedule, downtime):
+        for deadline in arrived.ticks:
+            desk.journal.record(schedule.id, deadline, "skipped:dropped", f"{cause} before this tick was decided")
 
 
 class Ticks:

@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute, request_response
 from starlette import types as asgi
 
 from onbeat.core.errors import Forbidden, OnbeatError, Unauthorized, Unavailable
-from onbeat.sdk.records import Error, Scope
+from onbeat.sdk.records import Error, RunDetail, Scope
 from onbeat.sdk.requests import Strict
 from onbeat.server.api.reading import LARGEST_REQUEST, ReadRequest, checked, read_body
 from onbeat.server.api.reading import explain as explain
@@ -138,6 +138,12 @@ def reply(value: Any = None, status: int = 200) -> Response:
     if value is None:
         return Response(status_code=204)
     return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def reply_started(request: Request, run: RunDetail) -> Response:
+    if crew := system_of(request).crew:
+        crew.adopt(run["id"])
+    return reply(run, 201)
 
 
 def error_record(error: OnbeatError) -> Error:

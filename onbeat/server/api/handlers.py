@@ -18,7 +18,7 @@ from onbeat.engine.handlers import (
 from onbeat.engine.history import run_detail
 from onbeat.schedules.desk import Desk
 from onbeat.sdk import records, requests
-from onbeat.server.api.base import Routes, reply, system_of
+from onbeat.server.api.base import Routes, reply, reply_started, system_of
 from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.storage.transaction import Tx
@@ -104,18 +104,14 @@ async def test_handler(request: Request, name: str) -> Response:
 
     def test(desk: Desk) -> records.RunDetail:
         handler = get_handler(desk.tx, name)
-        schedule = desk.roster.get([handler.schedule_id]).get(handler.schedule_id) if handler.schedule_id else None
+        schedule = desk.roster.by_id(handler.schedule_id) if handler.schedule_id else None
         event = sample_event(desk.tx, handler.on, schedule.for_event() if schedule else None)
         run = start_handler(desk.batch, desk.engine.bodies, handler, event, test=True)
         assert run is not None
         desk.batch.settle()
         return run_detail(desk.batch, run)
 
-    system = system_of(request)
-    started = await system.write(test)
-    if system.crew:
-        system.crew.adopt(started["id"])
-    return reply(started, 201)
+    return reply_started(request, await system_of(request).write(test))
 
 
 @routes.add("DELETE", "/handlers/{name}", "admin")

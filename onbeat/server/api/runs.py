@@ -17,7 +17,7 @@ from onbeat.engine.logs import LogReader
 from onbeat.engine.state import Run
 from onbeat.schedules.desk import Desk
 from onbeat.sdk import records, requests
-from onbeat.server.api.base import Routes, caller, reply, require, system_of
+from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of
 from onbeat.server.api.batches import each_checked, merge_results
 from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.following import follow, next_change
@@ -42,12 +42,6 @@ def _check_may_start(principal: Principal, fields: requests.RunRequest) -> None:
             require(principal, "admin", f"setting `{min(beyond)}`")
 
 
-def _started(request: Request, run: records.RunDetail) -> Response:
-    if crew := system_of(request).crew:
-        crew.adopt(run["id"])
-    return reply(run, 201)
-
-
 @routes.add("POST", "/runs", "run", records.RunDetail, 201)
 async def start_run(request: Request, fields: requests.RunRequest, idempotency_key: _IdempotencyKey = None) -> Response:
     """A repeat with the same `Idempotency-Key` answers with the first run."""
@@ -56,7 +50,7 @@ async def start_run(request: Request, fields: requests.RunRequest, idempotency_k
     def start(desk: Desk) -> records.RunDetail:
         return run_detail(desk.batch, commands.start_run(desk.engine, desk.tx, fields, idempotency_key or None))
 
-    return _started(request, await write_with_bodies(system_of(request), [fields], start))
+    return reply_started(request, await write_with_bodies(system_of(request), [fields], start))
 
 
 @routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH)
@@ -150,7 +144,7 @@ async def retry_run(request: Request, run: str) -> Response:
     def retry(desk: Desk) -> records.RunDetail:
         return run_detail(desk.batch, commands.retry_run(desk.batch, get_run(desk.batch, run)))
 
-    return _started(request, await system_of(request).write(retry))
+    return reply_started(request, await system_of(request).write(retry))
 
 
 @routes.add(
