@@ -1,3 +1,4 @@
+import re
 from itertools import count
 
 from onbeat.server.console import sign_in_link
@@ -45,3 +46,7 @@ def press(page, name):
 
 def heading(page):
     return page.locator("h1")
+
+
+def words_of(response):
+    return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())

@@ -10,7 +10,7 @@ import pytest
 
 from onbeat.core.clock import to_iso
 from onbeat.server.console.survey import Limits, take_survey
-from tests.console.support import FROM_CONSOLE, Served, shell
+from tests.console.support import FROM_CONSOLE, Served, shell, words_of
 from tests.support.backends import throwaway_redis
 
 
@@ -25,8 +25,7 @@ def survey_of(rig, **limits):
 def texts_of(rig, *paths):
     with Served(rig.embedded) as served, httpx.Client(base_url=served.url, trust_env=False, timeout=30) as http:
         http.get(served.link())
-        pages = [http.get(path, headers=FROM_CONSOLE).raise_for_status().text for path in paths]
-    return [" ".join(re.sub(r"<[^>]*>", " ", page).split()) for page in pages]
+        return [words_of(http.get(path, headers=FROM_CONSOLE).raise_for_status()) for path in paths]
 
 
 @pytest.fixture(params=["sqlite", "postgres", "mysql", "redis"])

@@ -113,6 +113,10 @@ def took(run: Any) -> str:
     return when(run["startedAt"], "elapsed")
 
 
+def handler_of(run: Any) -> str | None:
+    return next((tag.removeprefix("handler:") for tag in run["tags"] if tag.startswith("handler:")), None)
+
+
 def figure(number: int, noun: str = "", most: int | None = None) -> str:
     shown = f"{most:,}+" if most is not None and number > most else f"{number:,}"
     return f"{shown} {noun}{'s' * (number != 1)}" if noun else shown
@@ -132,6 +136,6 @@ def percent(number: float) -> str:
 
 FILTERS = {
     function.__name__: function
-    for function in (when, iso, linked, short_id, clipped, duration, took, figure, pretty, percent)
+    for function in (when, iso, linked, short_id, clipped, duration, took, handler_of, figure, pretty, percent)
 }
 GLOBALS = {"LOOKS": LOOKS, "KINDS": KINDS, "OVERLAP": OVERLAP, "SCOPES": SCOPES, "MISFIRE": MISFIRE}

@@ -8,7 +8,6 @@ import { showTips } from "./tips.js";
 
 localize(document);
 $$("[data-viewer-zone]").forEach((element) => (element.textContent = viewerZone));
-$(".sidebar nav").scrollLeft = ($(".sidebar [aria-current]")?.offsetLeft ?? 0) - innerWidth / 3;
 keepLive();
 handleActions();
 showTips();

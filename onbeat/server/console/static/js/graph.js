@@ -102,7 +102,9 @@ export class Graph {
   #zoom(scale) {
     this.#measure();
     const { left, top, right, bottom } = this.window;
-    this.#scale = Math.max(SMALLEST, Math.min(LARGEST, scale));
+    // A graph that is drawn whole costs no more when it is small, so it may always shrink to fit.
+    const smallest = this.#layout.nodes.length <= DRAWN_WHOLE ? Math.min(SMALLEST, this.#fitting(this.#size)) || SMALLEST : SMALLEST;
+    this.#scale = Math.max(smallest, Math.min(LARGEST, scale));
     this.sheet.style.width = `${this.#size.width * this.#scale}px`;
     this.sheet.style.height = `${this.#size.height * this.#scale}px`;
     // The picture is as large as the view and sticks to it, so its size does not depend on the graph's.

@@ -13,10 +13,12 @@ function swap(fresh) {
   const controls = (root) => $$("a, button, [tabindex]", root);
   const identity = (control) => control.id || `${control.getAttribute("href")} ${control.ariaLabel} ${control.textContent}`;
   const focused = region.contains(document.activeElement) && identity(document.activeElement);
+  const alike = (root) => controls(root).filter((control) => identity(control) === focused); // a tag is on many rows
+  const place = focused && alike(region).indexOf(document.activeElement);
   served.set(fresh.id, fresh.outerHTML);
   region.replaceWith(fresh);
   localize(fresh);
-  if (focused) controls(fresh).find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+  if (focused) (alike(fresh)[place] ?? alike(fresh).at(-1))?.focus({ preventScroll: true });
 }
 
 function isInUse(id) {

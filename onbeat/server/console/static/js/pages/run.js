@@ -26,7 +26,15 @@ const redraw = oncePerFrame(() => {
   const present = Object.keys(TONES).filter((status) => counts[status]);
   put($("#tally"), present.map((status) => h("li", { class: TONES[status] }, icon(TONES[status]), h("b", {}, counts[status].toLocaleString()), status)));
   showStep(steps.get(chosen));
+  $("#failed-step").hidden = steps.size < 2 || !nextFailure();
+  $("#failed-step").textContent = steps.get(chosen)?.status === "failed" ? "Next failed step" : "Show what failed";
 });
+
+function nextFailure() {
+  const failed = [...steps.values()].filter(({ status }) => status === "failed").map(({ id }) => id);
+  const next = failed[(failed.indexOf(chosen) + 1) % failed.length];
+  return next === chosen ? undefined : next;
+}
 
 const withTimes = (text) => text.split(/(\d{4}-\d\d-\d\dT[\d:.]+Z)/).map((part, index) => (index % 2 ? time(part, "full") : part));
 
@@ -136,6 +144,7 @@ function begin(all) {
   const notable = ["failed", "running"].map((status) => all.find((step) => step.status === status)).find(Boolean);
   [graph, gantt].forEach((view) => view.reveal(notable?.id));
   choose(all.find(({ id }) => location.hash === `#${encodeURIComponent(id)}`)?.id ?? null);
+  $("#failed-step").addEventListener("click", () => choose(nextFailure()));
   $("#all-steps").addEventListener("click", () => choose(null));
   document.addEventListener("visibilitychange", listen);
   setInterval(() => isEnded || redraw(), 1000);
