@@ -197,3 +197,17 @@ def test_a_chosen_interpreter(rig, bare_python):
 )
 def test_a_body_sees_all_of_the_input_that_it_may_read(rig, source, output):
     assert rig.python(source, variables={"input": {"a": 1, "b": 2, "ab": 3}}).output == output
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "return [list(range(10_000))] * 20_000",
+        "a = []\nfor _ in range(40): a = [a, a]\nreturn a",
+        "return [{'k' * 100_000: 1}] * 2_000",
+        "import dataclasses\nPair = dataclasses.make_dataclass('Pair', 'ab')\n"
+        "a = 1\nfor _ in range(40): a = Pair(a, a)\nreturn a",
+    ],
+)
+def test_a_huge_value_is_refused_without_being_written_out(rig, source):
+    assert rig.python(source).error == "the returned value is too large; the limit is 1 MiB"

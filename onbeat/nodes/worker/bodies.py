@@ -96,10 +96,41 @@ def _plain(value: Any) -> Any:
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
 
 
+_SCALARS = frozenset({int, float, bool, type(None)})
+
+
+def _refuse_if_huge(value: Any) -> None:
+    """The encoder cannot be stopped, and a value whose parts are shared may be tiny in memory but endless as JSON."""
+    level, room = [value], MAX_BYTES
+    for _ in range(MAX_NESTING + 2):
+        below: list[Any] = []
+        for member in level:
+            kind = type(member)
+            if kind in _SCALARS:
+                continue
+            if kind is str:
+                room -= len(member)
+            elif isinstance(member, dict):
+                below += member
+                below += member.values()
+            elif isinstance(member, (list, tuple)):
+                below += member
+            else:
+                below += [getattr(member, name, None) for name in getattr(kind, "__dataclass_fields__", ())]
+            if len(below) > room:  # each member takes a byte at least
+                raise OnbeatError("the returned value is too large; the limit is 1 MiB")
+        if not below:
+            return
+        level, room = below, room - len(below)
+    raise RecursionError
+
+
 def encode_result(value: Any) -> bytes:
     if value is None:
         return b"null"
     try:
+        if type(value) not in _SCALARS:
+            _refuse_if_huge(value)
         encoded = _encode(value).encode()
     except RecursionError:
         raise OnbeatError(f"the returned value is nested deeper than the limit of {MAX_NESTING} levels") from None
