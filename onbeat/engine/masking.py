@@ -15,6 +15,8 @@ MASK = "********"
 _TELLING_PART = 8  # a line or field of a secret that is at least this long is hidden by itself too
 _TELLING_END = 16  # in an error, so is a start or an end of one that is at least this long
 _LONGEST_ERROR = 4_000
+_ESCAPE_LAYERS = 3  # such as the repr of JSON that holds JSON
+_SHORTEST_IN_BASE64 = 4
 
 
 def storable(text: str) -> str:
@@ -24,13 +26,28 @@ def storable(text: str) -> str:
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
-        spellings = {spelling for secret in secrets for part in _parts(secret) for spelling in _spellings(part)}
-        self._spellings = sorted(spellings - {""}, key=len, reverse=True)
-        self._in_text = _any_of(self._spellings)
-        self._in_json = _any_of([to_json(spelling)[1:-1] for spelling in self._spellings])
+        # Text is searched for a few clues, and for the many spellings only when their clue is there.
+        self._by_clue: dict[str, set[str]] = {}
+        for part in {part for secret in secrets for part in _parts(secret) if part}:
+            for clue, spelling in _with_clues(set(_spellings(part))):
+                self._by_clue.setdefault(clue, set()).add(spelling)
+        self._spellings = _longest_first(set().union(*self._by_clue.values()))
+        self._in_json = {spelling: to_json(spelling)[1:-1] for spelling in self._spellings}
+        self._with_character: dict[str, list[str]] = {}
+        for spelling in self._spellings:
+            for character in set(spelling):
+                self._with_character.setdefault(character, []).append(spelling)
+
+    def _suspects(self, text: str) -> list[str]:
+        return [spelling for clue in self._by_clue if clue in text for spelling in self._by_clue[clue]]
+
+    def _pattern_for(self, text: str) -> re.Pattern[str] | None:
+        found = [spelling for spelling in self._suspects(text) if spelling in text] if self._by_clue else None
+        return re.compile("|".join(map(re.escape, _longest_first(found)))) if found else None
 
     def mask(self, text: str) -> str:
-        return self._in_text.sub(MASK, text) if self._in_text else text
+        pattern = self._pattern_for(text)
+        return pattern.sub(MASK, text) if pattern else text
 
     def mask_error(self, error: str) -> str:
         """An error as it is stored. Whoever worded it may have shortened a secret that it quotes."""
@@ -42,7 +59,7 @@ class Masker:
         return storable(error)
 
     def occurs_in_json(self, document: str) -> bool:
-        return bool(self._in_json and self._in_json.search(document))
+        return any(self._in_json[spelling] in document for spelling in self._suspects(document))
 
     def mask_value(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -56,13 +73,17 @@ class Masker:
 
     def mask_stream(self, text: str) -> tuple[str, str]:
         """The part that is safe to show, masked, and the end that may be the start of a secret."""
-        if self._in_text is None:
+        if not self._spellings:
             return text, ""
-        cut = min(_partial_start(text, spelling) for spelling in self._spellings)
-        for match in self._in_text.finditer(text) if cut < len(text) else ():
+        unfinished = self._with_character.get(text[-1:], ())
+        cut = min((_partial_start(text, spelling) for spelling in unfinished), default=len(text))
+        pattern = self._pattern_for(text)
+        if pattern is None:
+            return text[:cut], text[cut:]
+        for match in pattern.finditer(text) if cut < len(text) else ():
             if match.start() < cut < match.end():
                 cut = match.start()
-        return self.mask(text[:cut]), text[cut:]
+        return pattern.sub(MASK, text[:cut]), text[cut:]
 
 
 def _mask_starts(text: str, spelling: str) -> str:
@@ -80,8 +101,19 @@ def _partial_start(text: str, spelling: str) -> int:
     return len(text) if start == -1 else start
 
 
-def _any_of(texts: list[str]) -> re.Pattern[str] | None:
-    return re.compile("|".join(map(re.escape, texts))) if texts else None
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return sorted(texts, key=len, reverse=True)
+
+
+def _with_clues(spellings: set[str]) -> Iterator[tuple[str, str]]:
+    """A clue is a piece of a spelling that JSON leaves as it is. Spellings share one where they can."""
+    clues: list[str] = []
+    for spelling in sorted(spellings, key=lambda spelling: (len(spelling), spelling)):
+        clue = next((clue for clue in clues if clue in spelling), None)
+        if clue is None:
+            clue = max(re.findall("[A-Za-z0-9]+", spelling), key=len, default="")
+            clues.append(clue)
+        yield clue, spelling
 
 
 def _parts(secret: str) -> Iterator[str]:
@@ -94,11 +126,29 @@ def _parts(secret: str) -> Iterator[str]:
 
 
 def _spellings(text: str) -> Iterator[str]:
-    escaped = json.dumps(text)[1:-1]
-    yield from (text, escaped, escaped.replace("/", "\\/"), to_json(text)[1:-1], repr(text)[1:-1])
-    yield repr(text.encode())[2:-1]
+    escaped = {text}
+    for _ in range(_ESCAPE_LAYERS):
+        escaped |= {again for spelling in escaped for again in _escapes(spelling)}
+    yield from escaped
     for encoded in (quote(text, safe=""), quote(text), quote_plus(text), quote(text, safe="/?:@!$'()*,")):
         yield encoded
         yield re.sub("%[0-9A-F]{2}", lambda code: code[0].lower(), encoded)
-    if len(text) >= _TELLING_PART:
-        yield b64encode(text.encode()).decode().rstrip("=")
+    if len(text) >= _SHORTEST_IN_BASE64:
+        yield from _in_base64(text.encode())
+        with suppress(UnicodeEncodeError):
+            yield from _in_base64(text.encode("latin-1"))  # as in a Basic header
+
+
+def _escapes(text: str) -> Iterator[str]:
+    escaped = json.dumps(text)[1:-1]
+    yield from (escaped, escaped.replace("/", "\\/"), to_json(text)[1:-1])
+    yield from (repr(text)[1:-1], repr(text.encode())[2:-1])
+    # Python escapes ' only in a text that also holds ", which may be outside the secret.
+    yield from (repr(text + '"')[1:-2], repr(text.encode() + b'"')[2:-2])
+
+
+def _in_base64(data: bytes) -> Iterator[str]:
+    """By itself, and at each alignment in a longer text, less the characters that it shares with its neighbours."""
+    yield b64encode(data).decode().rstrip("=")
+    for before, first in enumerate((0, 2, 3)):
+        yield b64encode(bytes(before) + data).decode()[first : (before + len(data)) * 8 // 6]
