@@ -1,6 +1,5 @@
 """Checks values against JSON Schemas, and words the faults. No reference is ever fetched."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -55,17 +54,50 @@ def _validator(schema_json: str) -> "Validator":
     from referencing import Registry
 
     schema = from_json(schema_json)
-    validator: type[Validator] = extend(dialect_of(schema), {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    dialect = dialect_of(schema)
+    schema.pop("$schema", None)  # a $ref to a schema that names its dialect would go back to the stock keywords
+    timed = {"pattern": _pattern, "patternProperties": _pattern_properties, "additionalProperties": _other_properties}
+    validator: type[Validator] = extend(dialect, timed)  # type: ignore[no-untyped-call]
     return validator(schema, registry=Registry())
 
 
-def _pattern(_validator: "Validator", pattern: str, value: Any, _schema: Any) -> "Iterator[ValidationError]":
+def _matches(pattern: str, text: str) -> bool:
     """Input is checked inside the engine, which a pattern that backtracks for ever must not stall."""
     import regex
+
+    try:
+        return bool(regex.search(pattern, text, timeout=_PATTERN_SECONDS))
+    except TimeoutError:
+        raise Invalid("a pattern of the schema took too long on this value; simplify the pattern") from None
+
+
+def _pattern(_validator: "Validator", pattern: str, value: Any, _schema: Any) -> "Iterator[ValidationError]":
     from jsonschema import ValidationError
 
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
+    if isinstance(value, str) and not _matches(pattern, value):
         yield ValidationError("pattern")
+
+
+def _pattern_properties(validator: Any, rules: Any, value: Any, _schema: Any) -> "Iterator[ValidationError]":
+    for pattern, rule in rules.items() if isinstance(value, dict) else ():
+        for key in value:
+            if _matches(pattern, key):
+                yield from validator.descend(value[key], rule, path=key, schema_path=pattern)
+
+
+def _other_properties(validator: Any, rule: Any, value: Any, schema: Any) -> "Iterator[ValidationError]":
+    from jsonschema import ValidationError
+
+    for key in _other_keys(value, schema) if isinstance(value, dict) else ():
+        if rule is False:
+            yield ValidationError("additionalProperties")
+            return
+        yield from validator.descend(value[key], rule, path=key)
+
+
+def _other_keys(value: Any, schema: Any) -> Iterator[str]:
+    known, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
+    return (key for key in value if key not in known and not any(_matches(pattern, key) for pattern in patterns))
 
 
 def faults(schema: dict[str, Any], value: Any) -> "list[ValidationError]":
@@ -75,8 +107,6 @@ def faults(schema: dict[str, Any], value: Any) -> "list[ValidationError]":
         return list(_validator(to_json(schema)).iter_errors(value))
     except Unresolvable as error:
         raise Invalid(f"the schema's $ref {error.ref!r} points outside it, and nothing is fetched") from None
-    except TimeoutError:
-        raise Invalid("a pattern of the schema took too long on this value; simplify the pattern") from None
     except (RecursionError, OverflowError):
         raise Invalid("the value is too deep or too large for its schema to check") from None
 
@@ -99,8 +129,7 @@ def describe(found: "Iterable[ValidationError]", what: str) -> tuple[list[str | 
         path.append(next(key for key in expected if key not in value))
         return path, f"{spell_path(what, path)} is required, but missing"
     if rule == "additionalProperties":
-        known, patterns = fault.schema.get("properties", {}), fault.schema.get("patternProperties", {})
-        key = next(key for key in value if key not in known and not any(re.search(p, key) for p in patterns))
+        known, key = fault.schema.get("properties", {}), next(_other_keys(value, fault.schema))
         hint = did_you_mean(key[:100], known) or f" Known keys: {', '.join(known)[:200] or 'none'}."
         return [*path, key], f"{spell_path(what, path)} has an unknown key {key[:60]!r} ({rule}).{hint}"
     if rule == "type":
