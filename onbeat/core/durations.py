@@ -26,6 +26,15 @@ _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*([a-zA-Z]*)(?:\s*,)?\s*(?:
 
 def parse_duration(text: object) -> int:
     """Milliseconds, always more than zero."""
+    return _parse(text, may_be_zero=False)
+
+
+def parse_wait(text: object) -> int:
+    """Milliseconds to wait, which may be none. Zero needs no unit."""
+    return 0 if str(text).strip() == "0" else _parse(text, may_be_zero=True)
+
+
+def _parse(text: object, *, may_be_zero: bool) -> int:
     typed = str(text).strip()
 
     def refuse(why: str) -> Invalid:
@@ -40,6 +49,8 @@ def parse_duration(text: object) -> int:
         if part is None:
             raise refuse("write a number and a unit, such as 90s or 1h30m")
         number, unit = part.groups()
+        if not unit and not (may_be_zero or total or Fraction(number)):
+            raise refuse("it must be more than zero, with a unit, such as 1s")
         if not unit:
             raise refuse(f"add a unit, such as {number}s or {number}m")
         # After a larger unit (1H30M) or before seconds (5M30S), it can only be minutes.
@@ -51,7 +62,7 @@ def parse_duration(text: object) -> int:
             raise refuse(f"unknown unit {unit!r}; use ms, s, m, h, d or w")
         total += Fraction(number) * _UNITS[unit.lower()]
         rest = rest[part.end() :]
-    if total < 1:
+    if total < 1 and not may_be_zero:
         raise refuse("it must be more than zero, such as 1s")
     if total > _LONGEST:
         raise refuse("it is longer than 100 years")

@@ -1,6 +1,6 @@
 """The `sleep` and `workflow` kinds, which only tell the engine what to wait for."""
 
-from onbeat.core.durations import parse_duration
+from onbeat.core.durations import parse_wait
 from onbeat.core.errors import Invalid
 from onbeat.core.values import as_text, checked_json
 from onbeat.nodes.config import map_of, text_of
@@ -24,7 +24,7 @@ def _sleep(call: Call) -> Wait:
     if (duration is None) == (until is None):
         raise Invalid("`sleep` needs either a duration or `until`, and one that is not null")
     if until is None:
-        return Wait(duration_ms=parse_duration(as_text(duration)))
+        return Wait(duration_ms=parse_wait(as_text(duration)))
     from onbeat.core.times import parse_time
 
     return Wait(until=parse_time(text_of(call.config, "until")))

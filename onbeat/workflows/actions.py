@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from onbeat.core.durations import parse_duration
+from onbeat.core.durations import parse_wait
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place
 from onbeat.core.schemas import describe, faults
@@ -13,6 +13,7 @@ from onbeat.core.values import to_json
 from onbeat.nodes.kinds import BUILTIN_KINDS, Kind
 from onbeat.workflows import fields
 from onbeat.workflows.expressions import check_header
+from onbeat.workflows.interpreters import code_arguments
 from onbeat.workflows.syntax import OPEN, BadExpression, Expression, has_expression, sole_expression, split
 from onbeat.workflows.usage import Usage
 
@@ -36,7 +37,6 @@ _CONFIG_HINTS = {
     "data": " Did you mean 'json' or 'body'?",
     **dict.fromkeys(["timeout", "retries", "env", "cwd"], " It belongs to the step, one level up."),
 }
-_INTERPRETER = re.compile(r"(?:.*/)?(?:(?:ba|da|z|k|a)?sh|python[\d.]*)")
 # Rules that an expression inside the value cannot change the outcome of.
 _STRUCTURAL = {"type", "required", "additionalProperties", "minItems", "maxItems", "dependentRequired"}
 
@@ -144,10 +144,10 @@ def _connector_value(kind: Kind, key: str, place: Place) -> Any:
 def _refuse_expressions_in_source(config: dict[str, Any], place: Place) -> None:
     run = config.get("run")
     if isinstance(run, list):
-        for index, argument in enumerate(run[2:], 2):
-            if OPEN in argument and re.fullmatch("-[a-zA-Z]*c", run[index - 1]) and _INTERPRETER.fullmatch(run[0]):
+        for interpreter, index in code_arguments(run):
+            if OPEN in run[index]:
                 raise place.at("run", index).error(
-                    f"an expression in the text after `{run[0]} {run[index - 1]}` would run data as code; "
+                    f"an expression in the text after `{interpreter} -c` would run data as code; "
                     "pass it in env, or as an argument of its own"
                 )
         return
@@ -254,7 +254,7 @@ def _check_builtin(kind: str, config: dict[str, Any], place: Place, templated: b
         if len(config) != 1:
             raise place.error("sleep takes either a duration (sleep: 5m) or a time (sleep: {until: …})")
         if written("duration"):
-            place.at("duration").check(parse_duration, config["duration"])
+            place.at("duration").check(parse_wait, config["duration"])
         elif written("until"):
             place.at("until").check(parse_time, config["until"])
     elif kind == "workflow" and written("name"):

@@ -32,6 +32,7 @@ _TOP_KEYS = (
     *("steps", "nodes", "name", "description", "input_schema", "output"),
     *(*_INHERITED, "timeout", "requires", "concurrency", "throttle"),
 )
+_SCRIPT_HINT = "; if this is a script, call it from a `run` step (or use --as script, in commands that take scripts)"
 _TOP_HINTS = {
     **dict.fromkeys(STEP_KEYS, " It belongs in a step, under steps or nodes."),
     **{key: KEY_HINTS[key] for key in ("environment", "variables", "dir", "workdir", "working_dir")},
@@ -61,7 +62,7 @@ def load_workflow(
     source = checked_text(text, filename)
     root = read_places(source, filename)
     if not isinstance(root.content, dict):
-        hint = "; if this is a script, pass --as script" if root.content and isinstance(root.content, str) else ""
+        hint = _SCRIPT_HINT if root.content and isinstance(root.content, str) else ""
         raise root.error(f"a workflow is a map with steps or nodes, such as steps: [{{run: echo hello}}]{hint}")
     found = fields.given(fields.settings(root, "the workflow", "", (*_TOP_KEYS, *extensions), _TOP_HINTS))
     steps = _read_steps(root, found, kinds)

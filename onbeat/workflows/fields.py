@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import get_args
 
-from onbeat.core.durations import parse_duration
+from onbeat.core.durations import parse_duration, parse_wait
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place
 from onbeat.workflows.graph import Concurrency, GroupPolicy, Retries, Throttle
@@ -103,7 +103,7 @@ def retries(place: Place) -> Retries | None:
     usual = Retries(whole_number(found["max"], "max", 0))
     delay, longest = usual.delay_ms, usual.max_delay_ms
     if "delay" in found:
-        delay = 0 if found["delay"].content in ("0", "0s", "0ms") else duration(found["delay"], "delay")
+        delay = found["delay"].check(parse_wait, fixed(found["delay"], "delay"))
     if "max_delay" in found:
         longest = duration(found["max_delay"], "max_delay")
         delay = min(delay, longest)

@@ -16,7 +16,8 @@ def schema(text):
 
 REFUSED = [
     ("", 1, "steps or nodes"),
-    ("echo hello", 1, "--as script"),
+    ("echo hello", 1, "call it from a `run` step"),
+    (OK + "timeout: 0", 3, "more than zero, with a unit, such as 1s"),
     ("name: x\nsteps: []", 2, "no steps"),
     ("run: x", 1, "belongs in a step"),
     ("steps: {a: {run: x}}", 1, "write nodes"),
