@@ -27,6 +27,10 @@ _LEFTOVERS = (
     "`wait` for them to make them part of the step\n"
 )
 _CUT_OFF_REASON = too_long("stdout", "Write it to a file in $ONBEAT_RUN_DIR instead.")
+_STILL_OPEN_REASON = (
+    "a background process still held stdout when the step ended. "
+    "`wait` for it, or send its output elsewhere (`command >log 2>&1 &`)."
+)
 
 
 class Command:
@@ -44,6 +48,7 @@ class Command:
         self._exit_watch: int | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._stdout: bytearray | None = bytearray()
+        self._stdout_pipe: int | None = None
         self._stderr = b""
         self._ending = False
         self._finished = False
@@ -62,8 +67,8 @@ class Command:
                 source = childs_ends.enter_context(tempfile.TemporaryFile())
                 source.write(stdin.encode())
                 source.seek(0)
-            stdout = self._open_pipe(self._keep_stdout, childs_ends)
-            stderr = self._open_pipe(self._keep_stderr, childs_ends)
+            self._stdout_pipe, stdout = self._open_pipe(self._keep_stdout, childs_ends)
+            _, stderr = self._open_pipe(self._keep_stderr, childs_ends)
             self._slot = self._ledger.reserve()
             try:
                 # Popen uses vfork, whose cost does not grow with the engine's memory.
@@ -91,13 +96,13 @@ class Command:
         self._call.on_stop = None
         self._call.finish(answer)
 
-    def _open_pipe(self, keep: Callable[[bytes], None], childs_ends: ExitStack) -> int:
+    def _open_pipe(self, keep: Callable[[bytes], None], childs_ends: ExitStack) -> tuple[int, int]:
         ours, theirs = os.pipe()
         childs_ends.callback(os.close, theirs)
         os.set_blocking(ours, False)
         self._pipes[ours] = LogDecoder(), keep
         self._loop.add_reader(ours, self._on_readable, ours)
-        return theirs
+        return ours, theirs
 
     def _close_pipe(self, pipe: int) -> None:
         decoder, _ = self._pipes.pop(pipe)
@@ -174,9 +179,14 @@ class Command:
         if self._finished or self._process is None:
             return
         code = self._process.wait()
-        for pipe in list(self._pipes):
-            self._read(pipe)
-        output = _output(code if code >= 0 else 128 - code, self._stdout)
+        for _ in range(2):  # what is left in a pipe, then its end
+            for pipe in list(self._pipes):
+                self._read(pipe)
+        exit_code = code if code >= 0 else 128 - code
+        if self._stdout_pipe in self._pipes:
+            output = _without_stdout(exit_code, _STILL_OPEN_REASON)
+        else:
+            output = _output(exit_code, self._stdout)
         if self.stopped:
             self.finish(Failed(STOPPED, output))
         elif code:
@@ -203,7 +213,6 @@ def _exit_descriptor(pid: int) -> int | None:
 
 def _output(exit_code: int, stdout: bytearray | None) -> dict[str, Any]:
     """As much of `stdout` and `json` as fits. The parsed value is the last to go."""
-    values: dict[str, Any] = {"stdout": None, "json": None}
     if stdout is not None:
         text = stdout.decode(errors="replace").removesuffix("\n")
         value = parsed(text) if text else NOT_JSON
@@ -214,4 +223,9 @@ def _output(exit_code: int, stdout: bytearray | None) -> dict[str, Any]:
                 output[CUT_OFF] = dict.fromkeys(values.keys() - kept.keys(), _CUT_OFF_REASON)
             if fits(output, len(text)):
                 return output
-    return {"exit_code": exit_code, CUT_OFF: dict.fromkeys(values, _CUT_OFF_REASON)}
+        return {"exit_code": exit_code, CUT_OFF: dict.fromkeys(values, _CUT_OFF_REASON)}
+    return _without_stdout(exit_code, _CUT_OFF_REASON)
+
+
+def _without_stdout(exit_code: int, reason: str) -> dict[str, Any]:
+    return {"exit_code": exit_code, CUT_OFF: {"stdout": reason, "json": reason}}

@@ -70,17 +70,26 @@ def _input_variables(call: Call, given: dict[str, Any]) -> dict[str, str]:
     return found
 
 
-def usable(call: Call, variables: dict[str, Any]) -> dict[str, str]:
-    """The variables that an environment can hold. The log names the others."""
+def usable(call: Call, variables: dict[str, Any], source: str) -> dict[str, str]:
+    """The variables that an environment can hold. The log names the others, unless `source` needs one from `env`."""
     kept = {}
     for name, value in variables.items():
         text = as_text(value)
         if not name or "=" in name or "\0" in name:
             raise Invalid(f"{name!r} cannot be the name of an environment variable")
         if "\0" in text:
-            call.log(f"onbeat: {name} is left out of the environment, as it holds a NUL character\n")
+            _leave_out(call, name, "it holds a NUL character", source)
         elif len(text.encode()) > MAX_ENV_VALUE:
-            call.log(f"onbeat: {name} is left out of the environment, as it is larger than 64 KiB\n")
+            _leave_out(call, name, "it is larger than 64 KiB", source)
         else:
             kept[name] = text
     return kept
+
+
+def _leave_out(call: Call, name: str, cause: str, source: str) -> None:
+    if name in call.env and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", source):
+        raise Invalid(
+            f"the step uses {name}, which cannot be an environment variable, as {cause}; pass it through a shell "
+            "step's `stdin`, read $ONBEAT_RUN_DIR/input.json, or use `input` and `steps` in a code step"
+        )
+    call.log(f"onbeat: {name} is left out of the environment, as {cause}\n")

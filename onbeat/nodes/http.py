@@ -96,7 +96,7 @@ def _expected_statuses(given: Any) -> list[int]:
     return list(map(int, texts))
 
 
-async def _read_body(response: aiohttp.ClientResponse) -> str | None:
+async def _read_body(response: aiohttp.ClientResponse) -> bytearray | None:
     """None if it is too long. aiohttp inflates a compressed body only as fast as it is read."""
     body = bytearray()
     while chunk := await response.content.readany():
@@ -104,25 +104,36 @@ async def _read_body(response: aiohttp.ClientResponse) -> str | None:
         if len(body) > MAX_BYTES:
             response.close()
             return None
+    return body
+
+
+def _decoded(content: bytearray, charset: str) -> tuple[str, str | None]:
+    """The text, and why it is only good for quoting in an error, if it is."""
     try:
-        return body.decode(response.charset or "utf-8", "replace")
-    except (LookupError, UnicodeError):
-        return body.decode("utf-8", "replace")
+        return content.decode(charset), None
+    except LookupError:
+        return _decoded(content, "utf-8")
+    except UnicodeError:
+        reason = f"the body is not valid {charset} text. Download it in a shell or code step."
+        return content.decode(errors="replace"), reason
 
 
-def _answer(request: Request, response: aiohttp.ClientResponse, text: str | None, expected: list[int]) -> Answer:
+def _answer(
+    request: Request, response: aiohttp.ClientResponse, content: bytearray | None, expected: list[int]
+) -> Answer:
+    text, left_out = ("", _CUT_OFF_REASON) if content is None else _decoded(content, response.charset or "utf-8")
     headers: dict[str, str] = {}
     for raw_name, raw_value in response.raw_headers:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     status = response.status
     output: dict[str, Any] = {"status": status, "headers": headers, "body": text}
-    if text is not None:
+    if not left_out:
         is_labelled = "json" in headers.get("content-type", "").lower()
         if (is_labelled or text.lstrip()[:1] in ("{", "[")) and (body := parsed(text)) is not NOT_JSON:
             output["body"] = body
-    if text is None or not fits(output, len(text)):
-        output = {"status": status, "headers": headers, CUT_OFF: {"body": _CUT_OFF_REASON}}
+    if left_out or not fits(output, len(text)):
+        output = {"status": status, "headers": headers, CUT_OFF: {"body": left_out or _CUT_OFF_REASON}}
     if status in expected or (not expected and status < 400):
         return Succeeded(output)
     error = f"{_name(request)} answered {status} {response.reason or ''}".rstrip()

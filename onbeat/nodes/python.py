@@ -31,11 +31,13 @@ class _Body(Pace):
     """What its source says that a body needs. Nothing else is sent or made for it."""
 
     def __init__(self, source: str) -> None:
+        self.source = source
         sees_all = _INDIRECT_ACCESS.search(source)
         self.variables = [name if sees_all or name in source else "" for name in VARIABLES]
         # Else each item of a for_each over the input would be sent the whole list.
         keys = _INPUT_USE.findall(source)
         self.input_keys = set(keys) if keys and all(keys) and not sees_all else None
+        # Not for every import: the path differs for each run, and modules stay loaded only for one environment.
         self.wants_run_dir = _RUN_DIR in source
 
 
@@ -111,7 +113,7 @@ def _interpreter(python: str, cwd: str | None) -> str:
 
 
 def _line(call: Call, body: _Body, file: str | None, what: str, values: list[Any], cwd: str | None) -> bytes:
-    env = usable(call, call.env) if call.env else None
+    env = usable(call, call.env, body.source) if call.env else None
     if body.wants_run_dir:
         env = {_RUN_DIR: call.run_dir(), **(env or {})}
     return _encode((file, what, values, cwd, env, (call.run_id, call.step_id, str(call.attempt))))

@@ -64,7 +64,9 @@ class ShellNode(Node):
             cwd = os.path.join(call.run_dir(), "work")
             os.makedirs(cwd, exist_ok=True)
         env = self._environment.copy()
-        for name, value in usable(call, {"PWD": cwd, **run_variables(call), **call.env}).items():
+        written = call.config["source" if call.kind == "script" else "run"]
+        source = written if isinstance(written, str) else " ".join(argv)
+        for name, value in usable(call, {"PWD": cwd, **run_variables(call), **call.env}, source).items():
             env[name.encode()] = os.fsencode(value)
         stdin = call.config.get("stdin")
         command.spawn(argv, cwd, env, None if stdin is None else as_text(stdin))

@@ -21,7 +21,7 @@ JSON = {"Content-Type": "application/json"}
         ({}, b"[1]", [1]),
         ({"Content-Type": "text/plain"}, b"1.10", "1.10"),
         ({"Content-Type": "text/plain; charset=latin-1"}, b"\xe9", "é"),
-        ({"Content-Type": "text/plain; charset=nonsense"}, b"\xe9", "\ufffd"),
+        ({"Content-Type": "text/plain; charset=nonsense"}, "é".encode(), "é"),
         ({"Content-Encoding": "gzip"}, gzip.compress(b"packed", mtime=0), "packed"),
     ],
 )
@@ -156,3 +156,13 @@ def test_a_request_is_not_sent_again_when_the_server_hangs_up(rig, serve):
     server = serve(hang_up)
     assert "failed" in rig.run("http", {"url": server.url}).error
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "label", ["text/csv", "image/png", "text/plain; charset=ascii", "text/plain; charset=nonsense"]
+)
+def test_a_body_that_is_not_text_is_left_out(rig, serve, label):
+    output = rig.run("http", {"url": serve((200, {"Content-Type": label}, b"caf\xe9")).url}).output
+    assert "body" not in output
+    assert "is not valid" in output[CUT_OFF]["body"]
+    assert rig.run("http", {"url": serve((500, {"Content-Type": label}, b"caf\xe9")).url}).error.endswith("caf\ufffd")

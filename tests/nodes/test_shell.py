@@ -209,3 +209,36 @@ def test_no_descriptor_is_leaked(rig):
     before = len(os.listdir("/dev/fd"))
     rig.finish(*(rig.step("shell", {"run": run, "stdin": "x"}) for run in ["true", ["no-such-program"]] * 10))
     assert len(os.listdir("/dev/fd")) == before
+
+
+def test_stdout_that_a_background_child_still_holds_is_cut_off(rig, monkeypatch):
+    monkeypatch.setattr(command, "LINGER_SECONDS", 0.05)
+    child = "echo 1; (until [ -e go ]; do sleep 0.01; done)"
+    holds_stdout, holds_stderr = rig.shell(f"{child} &"), rig.shell(f"{child} >/dev/null &")
+    (rig.folder / "go").touch()
+    assert holds_stdout.output.keys() == {"exit_code", CUT_OFF}
+    assert all("background" in holds_stdout.output[CUT_OFF][key] for key in ("stdout", "json"))
+    assert holds_stderr.output == {"exit_code": 0, "stdout": "1", "json": 1}
+
+
+@pytest.mark.parametrize("value", ["x" * 70_000, "a\0"], ids=["large", "nul"])
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("shell", {"run": 'printf %s "$DATA" > report.txt'}),
+        ("shell", {"run": ["sh", "-c", "touch report.txt\nprintenv\tDATA"]}),
+        ("script", {"source": 'printf %s "${DATA}" > report.txt', "filename": "a.sh"}),
+        ("code", {"source": "import os; open('report.txt', 'w').write(os.getenv('DATA', ''))"}),
+    ],
+)
+def test_a_step_that_names_an_env_value_which_is_left_out_does_not_start(rig, kind, config, value):
+    error = rig.run(kind, config, env={"DATA": value}).error
+    assert all(word in error for word in ("DATA", "`stdin`", "$ONBEAT_RUN_DIR/input.json"))
+    assert not (rig.folder / "report.txt").exists()
+    unnamed = rig.run(kind, config, env={"DATA": "a", "DAT": value})
+    assert "DAT is left out" in unnamed.text
+    assert (rig.folder / "report.txt").exists()
+
+
+def test_naming_an_automatic_variable_that_is_left_out_is_no_error(rig):
+    assert rig.shell('echo "$INPUT_BIG"', variables={"input": {"big": "x" * 70_000}}).output["stdout"] == ""
