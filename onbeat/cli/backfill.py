@@ -21,7 +21,9 @@ _SECONDS_BETWEEN_LINES = 5
 @click.command()
 @schedule_argument
 @click.option("--from", "start", metavar="TIME", required=True, help="The start of the range, in the schedule's zone.")
-@click.option("--to", "end", metavar="TIME", required=True, help="Its end, included. A date alone means 00:00.")
+@click.option(
+    "--to", "end", metavar="TIME", required=True, help="Its end, included, or `now`. A date alone means 00:00."
+)
 @click.option("--max-parallel", metavar="N", default=1, show_default=True, help="How many run at once.")
 @click.option("--dry-run", is_flag=True, help="List the deadlines, and run none.")
 @click.option("--force", is_flag=True, help="Go ahead even if the range's history has been pruned.")
@@ -51,6 +53,8 @@ def backfill(
         tell(f"Would run {counted(work['total'], 'deadline')}.")
     else:
         tell(f"Backfilling {counted(work['total'], 'deadline')}.")
+        if work["behind"]:
+            tell("It starts once the schedule's earlier backfill has ended.")
         if warn_unless_ticking(client) and not detach:
             try:
                 work = {**_await(client, work), "deadlines": work["deadlines"]}

@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
+import msgspec
 
 from onbeat.cli.completion import workflow_names
 from onbeat.cli.parameters import PATH, STDIN, JsonObject, given, read_file, together
-from onbeat.core.errors import OnbeatError
+from onbeat.core.errors import Invalid, InvalidFile, OnbeatError
 from onbeat.sdk.records import Body
 
 _PIPELINE_SUFFIXES = (".yaml", ".yml", ".json")
+_JSON_OBJECT = re.compile(r'\s*\{\s*(?:"[^"\n]*"\s*:|\}\s*$)')
+_JSON_WORKFLOW = re.compile(r'"(?:steps|nodes)"\s*:')
 _CHOICES = "a FILE, -w WORKFLOW or --node KIND"
 
 
@@ -110,8 +113,39 @@ def _file_fields(file: str, form: str | None, stored: Body | None) -> dict[str, 
     text = read_file(file)
     if stored and stored["body"] is not None and not form and _is_unnamed_copy(file, text, stored):
         return {"body": text}
+    if not form:
+        is_workflow = kind_of(file, None) == "pipeline"
+        if _JSON_OBJECT.match(text) and not (is_workflow and _JSON_WORKFLOW.search(text)):
+            if stored and stored["kind"] in ("node", "signal") and not _JSON_WORKFLOW.search(text):
+                return {"config": _config(file, text)}
+            if not is_workflow:
+                raise Invalid(
+                    f"{file} holds JSON, not a script. For a node's config use --config {shlex.quote('@' + file)}, "
+                    "or else say what it is with --as"
+                )
+        _refuse_app(file, text)
     folder, name = place_of(file)
     return {"kind": kind_of(file, form), "target": name, "body": text, "folder": folder}
+
+
+def _config(file: str, text: str) -> Any:
+    """An edited copy of what `get --body` prints for a node."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidFile(file, None, f"the node's config is not valid JSON ({error})") from None
+
+
+def _refuse_app(file: str, text: str) -> None:
+    if not file.lower().endswith(".py") or ".signal" not in text or "__main__" in text:
+        return
+    from onbeat.sdk.collect import is_app
+
+    if is_app(text):
+        raise Invalid(
+            f"{file} declares signals, and running it would call none of them.\n"
+            f"Use `onbeat apply {shlex.quote(file)}` and then --node SIGNAL, or pass --as script."
+        )
 
 
 def _is_unnamed_copy(file: str, text: str, stored: Body) -> bool:

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from shlex import quote
 
 import click
 
@@ -11,7 +12,7 @@ from onbeat.cli.parameters import PATH, STDIN, read_file
 from onbeat.cli.terminal import tell, warn
 from onbeat.cli.wording import clipped
 from onbeat.core.wording import counted
-from onbeat.sdk.records import CrontabImport
+from onbeat.sdk.records import CrontabImport, ImportedJob
 
 
 @click.command("import")
@@ -32,7 +33,7 @@ def import_crontab(file: str, tz: str | None, system: bool, dry_run: bool, outpu
     """
     from onbeat.core.zones import machine_zone
 
-    text, client = read_file(file), connect()
+    text, client = read_file(file, errors="replace"), connect()  # only comments may hold such bytes
     imported = client.schedules.import_crontab(
         text=text,
         file=file if file == STDIN else os.path.abspath(file),
@@ -46,16 +47,40 @@ def import_crontab(file: str, tz: str | None, system: bool, dry_run: bool, outpu
     for note in imported["notes"]:
         warn(note)
     for name in imported["gone"]:
-        warn(f"{name} is no longer in the crontab. If it should stop: onbeat schedule delete {name}")
+        warn(f"{name} is no longer in the crontab. If it should stop: onbeat schedule delete {quote(name)}")
     added = sum(job["action"] == "added" for job in imported["jobs"])
     if dry_run:
         tell(f"Would add {counted(added, 'schedule')}. Nothing was stored.")
     elif added:
         tell(f"Added {counted(added, 'schedule')}, paused so that no job runs twice. Take the lines out of cron, then:")
-        tell("  onbeat schedule resume --tag crontab")
+        for command in _next_commands(imported):
+            tell(f"  {command}")
         warn_unless_ticking(client, about_schedules=True)
     else:
         tell("Nothing new to add." if imported["jobs"] else "No job was found in it.")
+
+
+def _next_commands(imported: CrontabImport) -> list[str]:
+    """After the first import, the tag would also resume replaced schedules and those paused on purpose."""
+    if imported["first"]:
+        return ["onbeat schedule resume --tag crontab"]
+    commands = []
+    for job in imported["jobs"]:
+        delete, resume = (
+            f"onbeat schedule delete {quote(job['replaces'] or '')}",
+            f"onbeat schedule resume {job['name']}",
+        )
+        if job["staysPaused"]:
+            commands.append(delete)
+        elif job["action"] == "added":
+            commands.append(f"{delete} && {resume}" if job["replaces"] else resume)
+    return commands
+
+
+def _action(job: ImportedJob) -> str:
+    if job["replaces"]:
+        return f"replaces {job['replaces']}" + ", stays paused" * job["staysPaused"]
+    return job["action"]
 
 
 def _print_jobs(imported: CrontabImport) -> None:
@@ -64,7 +89,7 @@ def _print_jobs(imported: CrontabImport) -> None:
             imported["jobs"],
             {
                 "LINE": lambda job: job["line"],
-                "ACTION": lambda job: job["action"],
+                "ACTION": _action,
                 "NAME": lambda job: job["name"],
                 "CRON": lambda job: job["cron"],
                 "ZONE": lambda job: job["timezone"],

@@ -17,6 +17,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 STDIN = "-"
 # The type only makes shells complete file names. Reading the file gives the better error.
 PATH = click.Path(readable=False, allow_dash=True)
+app_python_option = click.option(
+    "--python", metavar="PATH", type=PATH, help="The interpreter that loads the Python apps and runs their signals."
+)
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -43,8 +46,8 @@ def read_stdin() -> bytes:
     return data
 
 
-def read_file(path: str) -> str:
-    return decode_text(read_stdin(), "stdin") if path == STDIN else read_text(path)
+def read_file(path: str, errors: str = "strict") -> str:
+    return decode_text(read_stdin(), "stdin", errors) if path == STDIN else read_text(path, errors)
 
 
 class JsonObject(click.ParamType[Any]):

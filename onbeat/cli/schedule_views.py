@@ -87,10 +87,22 @@ def tell_next_deadline(schedule: Schedule) -> None:
         tell(f"The deadline of {when} has not been decided yet." if when.endswith("ago") else f"The next is {when}.")
 
 
-def warn_if_paused(schedule: Schedule) -> None:
+def tell_last_pause(schedule: Schedule) -> None:
+    if pause := schedule["lastPause"]:
+        start, end = (wall_time(at, schedule["timezone"]) for at in (pause["firstDeadline"], pause["resumedAt"]))
+        why = f" ({pause['reason']})" if pause["reason"] else ""
+        tell(f"Deadlines from {start} to {end} have no row, because it was paused{why}.")
+
+
+def warn_if_paused(schedule: Schedule, coming: Preview) -> None:
     if not schedule["enabled"]:
         why = f" ({schedule['pausedReason']})" if schedule["pausedReason"] else ""
-        warn(f"This schedule is paused{why}. To resume it: onbeat schedule resume {reference(schedule)}")
+        how = (
+            "To resume it"
+            if coming["fires"]
+            else "It has no future deadline, so change its --until or --cron first. Then"
+        )
+        warn(f"This schedule is paused{why}. {how}: onbeat schedule resume {reference(schedule)}")
 
 
 def tick_columns(zone: str | None) -> dict[str, Callable[[Tick], object]]:

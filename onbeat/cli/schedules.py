@@ -153,8 +153,10 @@ def history(which: str, limit: int, output: str) -> None:
     ticks = client.schedules.history(found["id"], limit=limit)
     show_list(ticks, output, schedule_views.tick_columns(found["timezone"]), "No deadline has been decided yet.")
     # Last, where the eye is after a long table: these explain the deadlines that have no row.
+    schedule_views.tell_last_pause(found)
     schedule_views.tell_next_deadline(found)
-    schedule_views.warn_if_paused(found)
+    if not found["enabled"]:
+        schedule_views.warn_if_paused(found, client.schedules.preview(found["id"], n=1))
     warn_unless_ticking(client, about_schedules=True)
 
 
@@ -256,8 +258,9 @@ def delete(which: str) -> None:
 
 
 def _tell_what_comes(client: Client, changed: Schedule) -> None:
-    schedule_views.tell_preview(client.schedules.preview(changed["id"], n=3))
-    schedule_views.warn_if_paused(changed)
+    coming = client.schedules.preview(changed["id"], n=3)
+    schedule_views.tell_preview(coming)
+    schedule_views.warn_if_paused(changed, coming)
     warn_unless_ticking(client, about_schedules=True)
 
 

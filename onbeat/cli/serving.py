@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from onbeat.cli.parameters import PATH, given, together
+from onbeat.cli.parameters import PATH, app_python_option, given, together
 from onbeat.core.durations import parse_duration
 from onbeat.core.names import check_name
 
@@ -19,6 +19,7 @@ _executor_option = click.option(
 )
 _worker_options = together(
     click.argument("paths", metavar="[PATH]...", nargs=-1, type=PATH),
+    app_python_option,
     click.option("--slots", metavar="N", type=click.IntRange(1, 100_000), help="Steps at once.  [default: 256]"),
     click.option(
         "--provides", metavar="CAP", multiple=True, help="A capability, in place of the default, polyglot. Repeatable."
@@ -90,8 +91,12 @@ def _run(flags: dict[str, Any], serving: dict[str, Any] | None, work: str = "any
     if "provides" in settings:
         settings["provides"] = tuple(check_name(name, "capability") for name in settings["provides"])
 
+    from onbeat.sdk.collect import interpreter_path
     from onbeat.server.config import Config
     from onbeat.server.serve import Serving, run
 
+    if "python" in settings and not paths:
+        raise click.UsageError("--python goes with the PATH of a Python app.")
+    (serving or settings)["python"] = interpreter_path(settings.pop("python", None))
     config = Config.from_environment(ticking=serving is not None, work=work, **settings)
     run(config, paths, Serving(**serving) if serving else None)

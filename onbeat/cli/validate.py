@@ -13,7 +13,7 @@ import click
 from onbeat.cli.bodies import form_option, kind_of
 from onbeat.cli.connection import connect
 from onbeat.cli.output import output_option, show
-from onbeat.cli.parameters import PATH, read_file
+from onbeat.cli.parameters import PATH, app_python_option, read_file
 from onbeat.cli.terminal import say, tell
 from onbeat.core.errors import Conflict, Invalid, InvalidFile, NotFound
 from onbeat.core.wording import counted
@@ -27,8 +27,9 @@ _SHELL_COMPLAINT = re.compile(r".*?(\d+): (.*)")
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @form_option
+@app_python_option
 @output_option
-def validate(files: tuple[str, ...], form: str | None, output: str) -> None:
+def validate(files: tuple[str, ...], form: str | None, python: str | None, output: str) -> None:
     """Check pipelines, graphs, scripts and Python apps, and store nothing.
 
     Each bad file is reported as FILE:LINE: CAUSE, and makes the exit status 1. Scripts are not run: shell and Python
@@ -38,7 +39,7 @@ def validate(files: tuple[str, ...], form: str | None, output: str) -> None:
     Example:
       onbeat validate deploy.yaml backup.sh app.py
     """
-    checker = _Checker(form)
+    checker = _Checker(form, python)
     # Apps go first, because workflows may use their signals.
     found = {file: checker.report(file) for file in sorted(set(files), key=lambda file: not file.endswith(".py"))}
     reports = [found[file] for file in dict.fromkeys(files)]
@@ -55,8 +56,9 @@ def _print_reports(reports: list[dict[str, Any]]) -> None:
 
 
 class _Checker:
-    def __init__(self, form: str | None) -> None:
+    def __init__(self, form: str | None, python: str | None) -> None:
         self._form = form
+        self._python = python
         self._apps: list[str] = []
 
     @cached_property
@@ -87,11 +89,11 @@ class _Checker:
             return f"{checked['kind']}, {counted(len(checked['steps']), 'step')}"
         if not self._apps or self._form:
             raise InvalidFile(file, checked["line"], checked["message"] or "")
-        self._client.apply(*self._apps, file, dry_run=True, force=True)
+        self._client.apply(*self._apps, file, dry_run=True, force=True, python=self._python)
         return "workflow, with the signals of the apps given"
 
     def _app(self, file: str) -> str:
-        changes = self._client.apply(*self._apps, file, dry_run=True, force=True)["changes"]
+        changes = self._client.apply(*self._apps, file, dry_run=True, force=True, python=self._python)["changes"]
         self._apps.append(file)
         path = os.path.abspath(file)
         subjects = [

@@ -10,7 +10,7 @@ from onbeat.cli.bodies import naming, place_of
 from onbeat.cli.completion import workflow_names
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import joined, output_option, print_fields, print_table, show, show_list
-from onbeat.cli.parameters import PATH, read_file
+from onbeat.cli.parameters import PATH, app_python_option, read_file
 from onbeat.cli.terminal import say, tell, warn, write_verbatim
 from onbeat.cli.wording import as_json, clipped, relative
 from onbeat.sdk.records import Applied, Diff, VersionDetail
@@ -187,8 +187,9 @@ def delete(name: str) -> None:
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--prune", is_flag=True, help="Remove what files under these paths once defined, and no longer do.")
 @click.option("--force", is_flag=True, help="Take over names from other files, and publish despite schedules' input.")
+@app_python_option
 @output_option
-def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, output: str) -> None:
+def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, python: str | None, output: str) -> None:
     """Publish the workflow files and Python apps in PATH, and sync the schedules that they define.
 
     It is all or nothing, and can be repeated. Ids, deadlines and pauses survive it.
@@ -197,12 +198,16 @@ def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, outpu
     Example:
       onbeat apply workflows/ --prune --dry-run
     """
+    from onbeat.sdk.collect import left_over_warnings
+
     client = connect()
-    applied = client.apply(*paths, dry_run=dry_run, prune=prune, force=force)
+    applied = client.apply(*paths, dry_run=dry_run, prune=prune, force=force, python=python)
     show(applied, output, _print_changes)
     counts = Counter(change["action"] for change in applied["changes"])
     summary = joined(f"{count:,} {action}" for action, count in counts.items())
     tell((summary or "No workflow file or Python app was found") + (". This was a dry run." if dry_run else "."))
+    for line in left_over_warnings(applied["leftOver"], paths, python):
+        warn(line)
     if not dry_run and any(change["subject"] == "schedule" for change in applied["changes"]):
         warn_unless_ticking(client, about_schedules=True)
 

@@ -12,17 +12,17 @@ def clean_text(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n" if "\n" in text else "\r", "\n")
 
 
-def decode_text(data: bytes, file: str) -> str:
+def decode_text(data: bytes, file: str, errors: str = "strict") -> str:
     """UTF-8, or UTF-16 if it starts with that BOM."""
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
     try:
-        return clean_text(data.decode(encoding))
+        return clean_text(data.decode(encoding, errors))
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise InvalidFile(file, line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
+def read_text(path: str | os.PathLike[str], errors: str = "strict") -> str:
     file = os.fspath(path)
     try:
         with open(file, "rb") as stream:
@@ -35,4 +35,4 @@ def read_text(path: str | os.PathLike[str]) -> str:
         raise InvalidFile(file, None, f"cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise InvalidFile(file, None, "the file is larger than the limit of 1 MiB")
-    return decode_text(data, file)
+    return decode_text(data, file, errors)

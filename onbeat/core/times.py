@@ -18,11 +18,15 @@ _SHAPE = re.compile(
 )
 
 
-def parse_time(text: str, zone: str | None = None) -> int:
+def parse_time(text: str, zone: str | None = None, *, now: int | None = None) -> int:
     """A date, or a date and time. Without an offset it is read in `zone`, by default UTC.
 
     As in a cron, a local time that is skipped is delayed by the gap, and a repeated one is the earlier.
+    Where `now` is given, the word is taken too.
     """
+    if now is not None and text.strip().lower() == "now":
+        return now
+
     import pendulum
 
     typed = " ".join(text.split())

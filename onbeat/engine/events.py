@@ -3,6 +3,8 @@
 from typing import Any
 
 from onbeat.core.clock import to_iso
+from onbeat.core.errors import Invalid
+from onbeat.core.names import did_you_mean
 from onbeat.engine.handlers import Event
 from onbeat.engine.logs import log_tail
 from onbeat.engine.outcome import first_failure
@@ -10,6 +12,8 @@ from onbeat.engine.secrets import shown
 from onbeat.engine.state import Run
 from onbeat.storage.settings import get_setting
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.expressions import check_condition
+from onbeat.workflows.syntax import parse
 
 CONSOLE_URL = "console_url"
 _LONGEST_SUMMARY = 300
@@ -82,3 +86,22 @@ def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Ev
         "url": get_setting(tx, CONSOLE_URL),
     }
     return event
+
+
+def check_event_condition(tx: Tx, event_type: str, text: str) -> str:
+    """Each field is looked up in the sample event, even one that `and` or `or` would not reach."""
+    condition, sample = check_condition(text), sample_event(tx, event_type, None)
+    for variable, *keys in parse(condition).paths:
+        if variable != "event":
+            raise Invalid(
+                f"a handler's condition sees only `event`, not {variable!r}; write a field such as event.input"
+            )
+        found, place = sample, "event"
+        for key in map(str, keys):
+            if place == "event.input" or not isinstance(found, dict):
+                break
+            if key not in found:
+                hint = did_you_mean(key[:100], found) or f" It has {', '.join(found)}."
+                raise Invalid(f"the condition cannot work: {place} has no field {key[:100]!r}.{hint}")
+            found, place = found[key], f"{place}.{key}"
+    return condition

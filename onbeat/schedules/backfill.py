@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Conflict, Invalid, NotFound
@@ -31,13 +31,25 @@ MAX_PARALLEL = 1_000
 # Runs that end as they start would otherwise keep one transaction going, and every tick waiting.
 _ROUNDS_PER_TRANSACTION = 20
 _INSERT_DEADLINES = Insert(backfill_deadlines)
+_earlier = backfills.alias()
+_LIVE = (
+    backfills.select()
+    .where(backfills.c.succeeded + backfills.c.failed < backfills.c.total)
+    .order_by(backfills.c.created_at)
+)
 _WITH_ROOM = select(backfills.c.id).where(
     backfills.c.running < backfills.c.max_parallel,
     backfills.c.running + backfills.c.succeeded + backfills.c.failed < backfills.c.total,
+    ~exists().where(
+        _earlier.c.schedule_id == backfills.c.schedule_id,
+        _earlier.c.created_at < backfills.c.created_at,
+        _earlier.c.succeeded + _earlier.c.failed < _earlier.c.total,
+    ),
 )
 
 
 def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> Backfill:
+    """A schedule's backfills take turns, or together they would exceed the parallelism that each was given."""
     tx, parallel = desk.tx, request.get("maxParallel", 1)
     if not 1 <= parallel <= MAX_PARALLEL:
         raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
@@ -47,17 +59,22 @@ def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> 
     counts = {"total": len(deadlines), "running": 0, "succeeded": 0, "failed": 0}
     if request.get("dryRun"):
         return _record(None, schedule.id, counts, planned)
-    backfill_id = random_id("bkf")
-    tx.write(
-        backfills.insert(),
-        id=backfill_id,
-        schedule_id=schedule.id,
-        max_parallel=parallel,
-        created_at=tx.now,
-        **counts,
-    )
-    tx.write_many(_INSERT_DEADLINES, [(backfill_id, deadline) for deadline in deadlines])
-    _advance(desk, backfill_id, Counter())
+    live = tx.rows(_LIVE.where(backfills.c.schedule_id == schedule.id))
+    if backfill_id := next((row.id for row in live if deadlines and _will_run(tx, row.id, deadlines)), None):
+        tx.put(backfills, id=backfill_id, max_parallel=parallel)
+    else:
+        backfill_id = random_id("bkf")
+        tx.write(
+            backfills.insert(),
+            id=backfill_id,
+            schedule_id=schedule.id,
+            max_parallel=parallel,
+            created_at=max(tx.now, live[-1].created_at + 1) if live else tx.now,  # its place in the queue
+            **counts,
+        )
+        tx.write_many(_INSERT_DEADLINES, [(backfill_id, deadline) for deadline in deadlines])
+    if not live or live[0].id == backfill_id:
+        _advance(desk, backfill_id, Counter())
     desk.batch.settle()
     return {**get_backfill(tx, backfill_id), "deadlines": planned}
 
@@ -66,7 +83,18 @@ def get_backfill(tx: Tx, backfill_id: str) -> Backfill:
     row = tx.first(backfills.select().where(backfills.c.id == backfill_id)) if backfill_id.isprintable() else None
     if not row:
         raise NotFound(f"there is no backfill {backfill_id[:60]!r}")
-    return _record(row.id, row.schedule_id, row._mapping, [])
+    record = _record(row.id, row.schedule_id, row._mapping, [])
+    if not record["done"]:
+        ahead = tx.first(
+            _LIVE.where(backfills.c.schedule_id == row.schedule_id, backfills.c.created_at < row.created_at)
+        )
+        record["behind"] = ahead.id if ahead else None
+    return record
+
+
+def _will_run(tx: Tx, backfill_id: str, deadlines: list[int]) -> bool:
+    queue = backfill_deadlines.c
+    return set(tx.scalars(select(queue.scheduled_at).where(queue.backfill_id == backfill_id))).issuperset(deadlines)
 
 
 def continue_backfills(desk: Desk, ended: Iterable[Run]) -> None:
@@ -122,11 +150,13 @@ def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
     if changes:
         counts = {name: row._mapping[name] + change for name, change in changes.items()}
         tx.put(backfills, id=backfill_id, **counts)
+        if counts.get("running", row.running) == 0:  # it may be done, and another waiting behind it
+            tx.forget(backfills_with_room)
 
 
 def _deadlines_in_range(desk: Desk, schedule: Schedule, request: BackfillRequest) -> list[int]:
     cadence = replace(schedule.settings.cadence, start=None, until=None, offset_ms=0)
-    start, end = (parse_time(request[key], cadence.timezone) for key in ("from", "to"))
+    start, end = (parse_time(request[key], cadence.timezone, now=desk.tx.now) for key in ("from", "to"))
     if end < start:
         raise Invalid("--to is before --from")
     if start > desk.tx.now:
@@ -172,4 +202,5 @@ def _record(backfill_id: str | None, schedule_id: str, counts: Any, deadlines: l
         "failed": counts["failed"],
         "running": counts["running"],
         "done": counts["succeeded"] + counts["failed"] >= counts["total"],
+        "behind": None,
     }

@@ -4,8 +4,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from onbeat.core.clock import to_iso
 from onbeat.core.errors import Conflict, OnbeatError
 from onbeat.core.ids import random_id
+from onbeat.core.values import to_json
 from onbeat.core.wording import first_few
 from onbeat.engine.body_records import edited_request
 from onbeat.engine.commands import accepted
@@ -18,6 +20,7 @@ from onbeat.schedules.model import ENDED, MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_cadence, policy_fields, read_cadence, read_name, read_settings
 from onbeat.schedules.ticker import downtime, in_maintenance
 from onbeat.schedules.ticks import Ticks, close_arrivals
+from onbeat.sdk.records import Pause
 from onbeat.sdk.requests import RunRequest, ScheduleRequest
 
 _BODY_FIELDS = RunRequest.__annotations__.keys()
@@ -137,7 +140,11 @@ def resume(desk: Desk, schedule: Schedule) -> None:
     deadline = upcoming(schedule, now)
     if deadline is None:
         raise Conflict(f"schedule {schedule.label} has no future deadline; update its --until or --cron first")
-    schedule.enabled, schedule.paused_reason = True, None
+    last_pause = None
+    if schedule.deadline is not None and schedule.deadline < deadline:
+        ended = Pause(firstDeadline=to_iso(schedule.deadline), resumedAt=to_iso(now), reason=schedule.paused_reason)
+        last_pause = to_json(ended)
+    schedule.enabled, schedule.paused_reason = True, last_pause
     schedule.plan(deadline, settings.cadence.offset_ms, now)
     desk.roster.change(schedule)
     mark = desk.journal.mark(schedule.id)

@@ -72,6 +72,8 @@ class _Reader:
             raise Invalid("found a lone carriage return or non-text; save the file as UTF-8 with LF line ends")
         if not line or line.startswith("#"):
             return
+        if "\ufffd" in line:  # what a byte that could not be decoded has become
+            raise Invalid("this is not UTF-8 text; save the file as UTF-8")
         if variable := _VARIABLE.fullmatch(line):
             self._set(variable[2], variable[3].strip())
         else:

@@ -10,8 +10,10 @@ from onbeat.schedules.desk import Desk
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.settings import read_cadence, read_settings
 from onbeat.schedules.store import Filter
-from onbeat.sdk.records import Change
+from onbeat.sdk.records import Change, Definition
 from onbeat.sdk.requests import RunRequest, ScheduleRequest
+
+_WORKFLOW = "broadcast-static"
 
 
 class _Entry(NamedTuple):
@@ -29,12 +31,25 @@ class FileSchedules:
         self._author = author
         self._changes = changes
         self._targets: set[tuple[Any, ...]] = set()
+        self._renamed: dict[str, str] = {}
         self._new: list[_Entry] = []
         self._edited: list[tuple[Schedule, _Entry]] = []
         self._unclaimed: dict[tuple[Any, ...], Schedule] = {
             tuple(from_json(schedule.source_key or "")[:-1]): schedule
             for schedule in desk.roster.scan(Filter(source="/"))
         }
+
+    def rename_workflow(self, old: str, new: str) -> None:
+        """Before `plan`: the entries of `new` take over the schedules of `old`."""
+        self._renamed[new] = old
+        self._targets.add((_WORKFLOW, old))
+
+    def undefined(self) -> list[Definition]:
+        """After `commit`: the schedules that stay, though no entry of this apply is theirs."""
+        return [
+            {"subject": "schedule", "name": schedule.label, "source": schedule.source or ""}
+            for schedule in self._desk.roster.get(schedule.id for schedule in self._unclaimed.values()).values()
+        ]
 
     def plan(self, path: str, body: RunRequest, entries: list[ScheduleRequest]) -> None:
         """Check the entries that a file has for one workflow or signal."""
@@ -46,6 +61,8 @@ class FileSchedules:
             identity = (body["kind"], target, name)
             key = to_json([*identity, digest(request, size=12)])
             schedule = self._unclaimed.pop(identity, None)
+            if schedule is None and body["kind"] == _WORKFLOW and target in self._renamed:
+                schedule = self._unclaimed.pop((_WORKFLOW, self._renamed[target], name), None)
             if schedule and (schedule.source, schedule.source_key) == (path, key):
                 self._note(schedule, "unchanged")
                 continue
@@ -76,14 +93,19 @@ class FileSchedules:
         retimed = [schedule for schedule, entry in self._edited if schedule.settings.cadence != entry.settings.cadence]
         commands.decide_before_edit(desk, retimed)
         for schedule, entry in self._edited:
-            commands.reconfigure(desk, schedule, schedule.name, entry.settings)
+            name = schedule.name
+            if schedule.target != entry.settings.body.target and name not in entry.names:
+                name = self._free_name(entry) or name
+            commands.reconfigure(desk, schedule, name, entry.settings)
             schedule.source, schedule.source_key = entry.path, entry.key
             self._note(schedule, "updated")
         for entry in self._new:
-            name = next((name for name in entry.names if desk.roster.named(name) is None), None)
-            schedule = commands.add(desk, name, entry.settings, self._author)
+            schedule = commands.add(desk, self._free_name(entry), entry.settings, self._author)
             schedule.source, schedule.source_key = entry.path, entry.key
             self._note(schedule, "added")
+
+    def _free_name(self, entry: _Entry) -> str | None:
+        return next((name for name in entry.names if self._desk.roster.named(name) is None), None)
 
     def _note(self, schedule: Schedule, action: Any) -> None:
         self._changes.append(

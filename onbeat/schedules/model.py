@@ -48,7 +48,7 @@ class Schedule(msgspec.Struct):
     updated_at: int
     revision: int
     enabled: bool
-    paused_reason: str | None
+    paused_reason: str | None  # once resumed, the last pause as JSON, or nothing
     deadline: int | None  # the next one to decide, without jitter
     due_at: int | None  # null while paused
     decided_through: int

@@ -7,6 +7,7 @@ from sqlalchemy import Select, bindparam, func, select
 
 from onbeat.core.clock import to_iso
 from onbeat.core.ids import run_id_time
+from onbeat.core.values import from_json
 from onbeat.engine.body_records import body_records
 from onbeat.engine.history import LISTED, SCHEDULE_TAG
 from onbeat.schedules.desk import Desk
@@ -60,7 +61,8 @@ def schedule_records(desk: Desk, schedules: Sequence[Schedule]) -> list[records.
                 **policy_fields(settings),
                 "overlapScope": scope_of(tx, settings),
                 "enabled": schedule.enabled,
-                "pausedReason": schedule.paused_reason,
+                "pausedReason": None if schedule.enabled else schedule.paused_reason,
+                "lastPause": from_json(schedule.paused_reason) if schedule.enabled and schedule.paused_reason else None,
                 "nextRunAt": to_iso(schedule.due_at),
                 "lastRunAt": to_iso(last_at),
                 "lastRunId": run_id,

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -25,7 +26,8 @@ _SCHEDULE_KEYS = (
     *("name", "every", "cron", "tz", "jitter", "from", "until", "input", "overlap", "overlap_scope"),
     *("misfire", "misfire_grace", "pause_after_failures", "tags", "requires"),
 )
-_DECLARED = "__onbeat_declared__"
+_RENAMED = "onbeat_file_"
+_loading: dict[str, dict[Any, Any]] = {}  # by path, what a file that is being loaded has declared
 
 
 class Signal:
@@ -120,7 +122,7 @@ class App:
         schedules = _schedules(schedule, other_keys=("retries", "timeout", "schedules"))
         if retries is not None and (type(retries) is not int or retries < 0):
             raise Invalid(f"retries must be a whole number, such as 3, not {retries!r}")
-        # Files are applied under onbeat's own interpreter; an older one cannot load the parser.
+        # Files are applied under Python 3.11 or later; an older one cannot load the parser.
         if timeout is not None and sys.version_info >= (3, 11):
             from onbeat.core.durations import parse_duration
 
@@ -183,33 +185,60 @@ def _declare(known: dict[str, Any], declaration: Any, what: str) -> None:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    in_file = frame.f_globals.get(_DECLARED, {})
+    in_file = _loading.get(frame.f_code.co_filename, {})
     if declaration.name in known or (what, declaration.name) in in_file:
         raise Invalid(f"the {what} {declaration.name!r} is declared twice; give one another name")
     known[declaration.name] = in_file[what, declaration.name] = declaration
 
 
+def import_root(path: str) -> str:
+    """The folder that a file is imported from: its own, or the one above its outermost package."""
+    folder, name = os.path.split(path)
+    if name.endswith(".py") and name.count(".") == 1:
+        while os.path.basename(folder).isidentifier() and os.path.isfile(os.path.join(folder, "__init__.py")):
+            folder = os.path.dirname(folder)
+    return folder
+
+
 def module_name(path: str) -> str:
     """The name that the file's siblings would import it by, unless that is taken."""
-    stem = os.path.splitext(os.path.basename(path))[0]
-    return f"onbeat_file_{stem}" if stem in sys.modules else stem
+    root = import_root(path)
+    *packages, stem = os.path.splitext(os.path.relpath(path, root))[0].split(os.sep)
+    if packages:
+        init = os.path.join(root, packages[0], "__init__.py")
+        if packages[0] in sys.modules and getattr(sys.modules[packages[0]], "__file__", None) != init:
+            return _RENAMED + stem
+        return ".".join([*packages, stem]).removesuffix(".__init__")
+    return _RENAMED + stem if stem in sys.modules else stem
 
 
 def load_file(path: str, name: str) -> tuple[list[Signal], list[Broadcast]]:
     """Run a file in this process as the module `name`, and return what it declares."""
-    with open(path, "rb") as file:
-        content = file.read()
-    # Python reads UTF-8 and declared encodings by itself, but not what Windows editors call Unicode.
-    source = content.decode("utf-16") if content.startswith((b"\xff\xfe", b"\xfe\xff")) else content
-    declared: dict[Any, Any] = {}
-    module = ModuleType(name)
-    vars(module).update({"__file__": path, _DECLARED: declared})
-    sys.modules[name] = module
-    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    declared = _loading[path] = {}
+    try:
+        if is_in_package := import_root(path) != os.path.dirname(path):
+            sys.path.append(os.path.dirname(path))  # last: a package's own email.py must not hide Python's
+        if is_in_package and not name.startswith(_RENAMED):
+            import_module(name)
+        else:
+            _run_file(path, name)
+    finally:
+        del _loading[path]
     return (
         [found for found in declared.values() if isinstance(found, Signal)],
         [found for found in declared.values() if isinstance(found, Broadcast)],
     )
+
+
+def _run_file(path: str, name: str) -> None:
+    with open(path, "rb") as file:
+        content = file.read()
+    # Python reads UTF-8 and declared encodings by itself, but not what Windows editors call Unicode.
+    source = content.decode("utf-16") if content.startswith((b"\xff\xfe", b"\xfe\xff")) else content
+    module = ModuleType(name)
+    module.__file__ = path
+    sys.modules[name] = module
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
 
 
 def locate(error: BaseException, path: str) -> tuple[str, int | None]:

@@ -263,12 +263,18 @@ class Client:
         self.transport.call("PUT", "/maintenance", {"enabled": enabled})
 
     def apply(
-        self, *paths: str | Path, dry_run: bool = False, prune: bool = False, force: bool = False
+        self,
+        *paths: str | Path,
+        dry_run: bool = False,
+        prune: bool = False,
+        force: bool = False,
+        python: str | Path | None = None,
     ) -> records.Applied:
+        """`python` is the interpreter that loads the apps, and from then on runs their signals."""
         from onbeat.sdk.collect import collect
 
         options = {"remote": self.is_remote, "dryRun": dry_run, "prune": prune, "force": force}
-        return self.transport.call("POST", "/apply", {**collect(paths, may_be_gone=prune), **options})
+        return self.transport.call("POST", "/apply", {**collect(paths, may_be_gone=prune, python=python), **options})
 
     def backup(self, path: str | Path) -> None:
         """`path` is on the server's machine."""

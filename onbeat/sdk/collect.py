@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -9,19 +10,25 @@ from typing import NoReturn
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.text import read_text
+from onbeat.core.wording import first_few
 from onbeat.core.yaml import load_yaml
 from onbeat.sdk.declarations import describe_file
+from onbeat.sdk.records import Definition
 from onbeat.sdk.requests import AppliedFile, ApplyRequest
 
 WORKFLOW_SUFFIXES = (".yaml", ".yml", ".json")
 _WORKFLOW_KEYS = ("steps", "nodes", "schedules")
 _WORKFLOW_KEY = re.compile(r'^(?:{0}):|^[ \t{{]*"(?:{0})"\s*:'.format("|".join(_WORKFLOW_KEYS)), re.MULTILINE)
 # Describing a Python file runs it, so one that merely lies in a folder must plainly be part of an app.
-_MAKES_APP = re.compile(r"^[ \t]*from onbeat[\w.]* import (?:\([^)]*|[^#\n]*)\bApp\b|^[^#\n]*\bonbeat\.App\(", re.M)
+_IMPORTS_APP = re.compile(r"^[ \t]*from onbeat[\w.]* import (?:\([^)]*|[^#\n]*)\bApp\b", re.MULTILINE)
+_ALIAS = re.compile(r"\bonbeat +as +(\w+)")
+_APP_FROM = re.compile(r"^[^#\n]*\b(\w+)\.App\(", re.MULTILINE)
 _USES_APP = re.compile(r"^@[\w.]+\.signal\b|^app\.broadcast\(", re.MULTILINE)
 
 
-def collect(paths: Iterable[str | Path], *, may_be_gone: bool = False) -> ApplyRequest:
+def collect(
+    paths: Iterable[str | Path], *, may_be_gone: bool = False, python: str | Path | None = None
+) -> ApplyRequest:
     roots = [os.path.abspath(path) for path in paths]
     found: list[str] = []
     for root in roots:
@@ -34,19 +41,45 @@ def collect(paths: Iterable[str | Path], *, may_be_gone: bool = False) -> ApplyR
             found.append(root)
         elif not may_be_gone:
             raise InvalidFile(root, None, "no such file or folder; check the path")
-    return {"roots": roots, "files": [_read(path) for path in dict.fromkeys(found)]}
+    distinct: dict[tuple[str, str], str] = {}
+    for path in found:
+        distinct.setdefault((os.path.realpath(os.path.dirname(path)), os.path.basename(path)), path)
+    return {"roots": roots, "files": [_read(path, interpreter_path(python)) for path in distinct.values()]}
+
+
+def interpreter_path(python: str | Path | None) -> str | None:
+    """A bare name is left to PATH. Links stay as they are: a virtual environment's python is one."""
+    typed = os.path.expanduser(python or "")
+    return os.path.abspath(typed) if os.sep in typed else typed or None
+
+
+def left_over_warnings(left_over: list[Definition], paths: Iterable[str], python: str | None) -> list[str]:
+    by_file: dict[str, list[str]] = {}
+    for each in left_over:
+        by_file.setdefault(each["source"], []).append(f"{each['subject']} {each['name']}")
+    lines = [
+        f"{file} is gone or defines nothing, but this is still in force: {first_few(names, 10)}"
+        for file, names in by_file.items()
+    ]
+    command = shlex.join(["onbeat", "apply", *paths, *(["--python", python] if python else []), "--prune"])
+    return [*lines, f"To remove what is left over: {command}"] if lines else []
 
 
 def is_app(source: str) -> bool:
     """Whether Python source declares signals, as opposed to being a script."""
-    return bool(_MAKES_APP.search(source) or _USES_APP.search(source))
+    return _makes_app(source) or bool(_USES_APP.search(source))
 
 
-def _read(path: str) -> AppliedFile:
+def _makes_app(source: str) -> bool:
+    names = {"onbeat", *_ALIAS.findall(source)}
+    return bool(_IMPORTS_APP.search(source) or names.intersection(_APP_FROM.findall(source)))
+
+
+def _read(path: str, python: str | None) -> AppliedFile:
     if path.lower().endswith(WORKFLOW_SUFFIXES):
         return {"path": path, "body": read_text(path)}
     if path.lower().endswith(".py"):
-        return describe_file(path)
+        return describe_file(path, python=python)
     raise Invalid(f"{path} is not a workflow file or a Python app; for a script, use `onbeat schedule create FILE`")
 
 
@@ -54,7 +87,7 @@ def _definitions_in(root: str) -> list[str]:
     """Data files, helper modules and scripts beside the workflows are passed over."""
     paths = list(_files_in(root))
     sources = {path: _skim(path) for path in paths if path.lower().endswith(".py")}
-    apps = [path for path, source in sources.items() if _MAKES_APP.search(source)]
+    apps = [path for path, source in sources.items() if _makes_app(source)]
     sharing = [path for path, source in sources.items() if apps and _USES_APP.search(source)]
     workflows = [path for path in paths if path.lower().endswith(WORKFLOW_SUFFIXES) and _is_workflow(path)]
     return sorted({*apps, *sharing, *workflows})

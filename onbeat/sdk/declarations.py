@@ -15,10 +15,11 @@ from enum import Enum
 from types import NoneType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
+import onbeat
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
-from onbeat.sdk.app import Signal, load_file, locate, module_name
+from onbeat.sdk.app import Signal, import_root, load_file, locate, module_name
 
 if TYPE_CHECKING:
     from onbeat.sdk.requests import AppliedFile, SignalDeclaration
@@ -31,8 +32,22 @@ _LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Iterable, abc.Collection)
 _MAPS = (dict, abc.Mapping, abc.MutableMapping)
 _DEEPEST_TYPE = 6  # types may refer to themselves
 
+# The interpreter may not have onbeat, and must see none of the packages that are installed beside it.
+_TOO_OLD = 111
+_START = f"""
+import sys
+if sys.version_info < (3, 11):
+    sys.exit({_TOO_OLD})
+sys.path = [entry for entry in sys.path if entry]
+import importlib.util, runpy
+spec = importlib.util.spec_from_file_location("onbeat", sys.argv.pop())
+sys.modules["onbeat"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["onbeat"])
+runpy.run_module("onbeat.sdk.declarations", run_name="__main__")
+"""
 
-def describe_file(path: str, *, timeout: float = 60) -> "AppliedFile":
+
+def describe_file(path: str, *, python: str | None = None, timeout: float = 60) -> "AppliedFile":
     """The signals and broadcasts that running the file declares. `timeout` is in seconds."""
     file = os.path.abspath(path)
     if not os.path.isfile(file):
@@ -40,16 +55,7 @@ def describe_file(path: str, *, timeout: float = 60) -> "AppliedFile":
     if os.path.getsize(file) > MAX_BYTES:
         raise InvalidFile(path, None, "the file is larger than the limit of 1 MiB")
     with tempfile.TemporaryFile() as answer:
-        child = subprocess.Popen(
-            [sys.executable, "-B", "-P", "-m", __name__, file, str(answer.fileno())],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[answer.fileno()],
-            cwd=os.path.dirname(file),
-            env={name: value for name, value in os.environ.items() if name not in CREDENTIALS},
-            start_new_session=True,
-        )
+        child = _start(python or sys.executable, file, answer.fileno())
         try:
             code = child.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -62,11 +68,31 @@ def describe_file(path: str, *, timeout: float = 60) -> "AppliedFile":
             child.wait()
         answer.seek(0)
         described = json.loads(answer.read() or "null")
+    if described is None and python and code == _TOO_OLD:
+        raise Invalid(f"--python needs Python 3.11 or later, and {python} is older")
     if described is None:
         raise InvalidFile(path, None, f"Python exited with status {code} while loading the file")
     if "error" in described:
         raise InvalidFile(path, described["line"], described["error"])
+    for declared in described["signals"] if python else ():
+        declared["python"] = python
     return {"path": file, "signals": described["signals"], "broadcasts": described["broadcasts"]}
+
+
+def _start(python: str, file: str, answer: int) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            [python, "-B", "-c", _START, file, str(answer), onbeat.__file__],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[answer],
+            cwd=os.path.dirname(file),
+            env={name: value for name, value in os.environ.items() if name not in CREDENTIALS},
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise Invalid(f"cannot run the interpreter {python}: {error.strerror}; check --python") from None
 
 
 def _schema_of(annotation: Any, depth: int = 0) -> dict[str, Any]:
@@ -141,7 +167,7 @@ def _as_text(value: Any) -> str:
 
 
 def _answer(path: str) -> str:
-    sys.path.insert(0, os.path.dirname(path))
+    sys.path.insert(0, import_root(path))
     sys.argv[:] = [path]
     try:
         signals, broadcasts = load_file(path, module_name(path))
@@ -152,6 +178,8 @@ def _answer(path: str) -> str:
         return json.dumps(described, default=_as_text, allow_nan=False)
     except BaseException as error:
         message, line = locate(error, path)
+        if isinstance(error, ModuleNotFoundError):
+            message += "; if your own environment has it, name its interpreter with --python PATH"
         return json.dumps({"error": " ".join(message.split())[:1000], "line": line})
 
 

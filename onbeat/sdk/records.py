@@ -68,6 +68,12 @@ class Body(TypedDict):
 _Window = TypedDict("_Window", {"from": str | None, "until": str | None})
 
 
+class Pause(TypedDict):
+    firstDeadline: str  # the first that it passed over
+    resumedAt: str
+    reason: str | None
+
+
 class Schedule(Body, _Window):
     id: str
     name: str | None
@@ -82,6 +88,7 @@ class Schedule(Body, _Window):
     pauseAfterFailures: int | None
     enabled: bool
     pausedReason: str | None
+    lastPause: Pause | None  # once resumed, if the pause passed over a deadline
     nextRunAt: str | None
     lastRunAt: str | None
     lastRunId: str | None
@@ -130,6 +137,7 @@ class Backfill(TypedDict):
     failed: int
     running: int
     done: bool
+    behind: str | None  # an earlier backfill of the schedule, which this one waits for
 
 
 class ImportedJob(TypedDict):
@@ -140,9 +148,12 @@ class ImportedJob(TypedDict):
     command: str
     action: Literal["added", "unchanged"]
     id: str | None
+    replaces: str | None  # the schedule of this line before its variables or times changed
+    staysPaused: bool  # the one that it replaces was paused on purpose
 
 
 class CrontabImport(TypedDict):
+    first: bool  # no schedule is left from an earlier import
     jobs: list[ImportedJob]
     gone: list[str]  # schedules from an earlier import whose lines are no longer there
     notes: list[str]
@@ -282,15 +293,19 @@ class NewKey(Key):
     key: str
 
 
-class Change(TypedDict):
+class Definition(TypedDict):
     subject: Literal["workflow", "signal", "schedule"]
     name: str
-    action: Literal["added", "updated", "removed", "unchanged"]
     source: str
+
+
+class Change(Definition):
+    action: Literal["added", "updated", "removed", "unchanged"]
 
 
 class Applied(TypedDict):
     changes: list[Change]
+    leftOver: list[Definition]  # still in force, though its file under the given paths is gone
 
 
 class Instance(TypedDict):

@@ -151,6 +151,7 @@ class SignalDeclaration(Strict):
     retries: int | None
     timeout: str | None
     schedules: list[dict[str, Any]]  # entries as under a file's `schedules:`
+    python: NotRequired[str]  # its default interpreter; if left out, the remembered one stays
 
 
 class BroadcastDeclaration(Strict):

@@ -8,8 +8,7 @@ from typing import Any, Literal
 from onbeat.core.errors import Conflict, Invalid, InvalidFile, OnbeatError
 from onbeat.core.names import check_name
 from onbeat.core.places import Place
-from onbeat.core.values import to_json
-from onbeat.engine.body import check_folder
+from onbeat.core.values import from_json, to_json
 from onbeat.engine.body_records import edited_request
 from onbeat.engine.handlers import all_handlers
 from onbeat.engine.signals import known_kinds, signals_changed
@@ -19,22 +18,22 @@ from onbeat.schedules.file_entries import check_entries
 from onbeat.schedules.file_sync import FileSchedules
 from onbeat.schedules.overlap import workflows_with_file_schedules
 from onbeat.schedules.store import Filter
-from onbeat.sdk.records import Applied, Change
+from onbeat.sdk.records import Applied, Change, Definition
 from onbeat.sdk.requests import AppliedFile, ApplyRequest, BroadcastDeclaration, RunRequest, ScheduleRequest
+from onbeat.server.applied_paths import AppliedPaths
 from onbeat.server.broadcasts import broadcast_text
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.bodies import store_graph
+from onbeat.workflows.bodies import load_graphs, store_graph
 from onbeat.workflows.compile import load_workflow
 from onbeat.workflows.versions import Program
 
 Subject = Literal["workflow", "signal"]
-_LONGEST_PATH = 700
 
 
 def apply(desk: Desk, request: ApplyRequest, author: str) -> Applied:
     desk.tx.dry_run = request.get("dryRun", False)
-    return {"changes": _Apply(desk, request, author).run()}
+    return _Apply(desk, request, author).run()
 
 
 def forget_workflow(tx: Tx, name: str) -> None:
@@ -51,25 +50,25 @@ class _Apply:
         self._request = request
         self._force = request.get("force", False)
         self._author = author
-        self._paths = {file["path"] for file in request["files"]}
-        for path in (*self._paths, *request["roots"]):
-            check_folder(path)
-            if len(path) > _LONGEST_PATH:
-                raise Invalid(f"the path {path[:80]}… is longer than the limit of {_LONGEST_PATH} characters")
+        self._paths = AppliedPaths(request)
         self._before = {(row.subject, row.name): row for row in desk.tx.rows(applied.select())}
         self._defined: dict[tuple[str, str], str] = {}
         self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest]]] = []
         self._published: list[Program] = []
         self._changed_signals: list[tuple[str, str]] = []
         self._changes: list[Change] = []
+        self._newly_scheduled: list[tuple[str, str, str]] = []  # a workflow, its path and its text
 
-    def run(self) -> list[Change]:
+    def run(self) -> Applied:
         files = self._request["files"]
         self._for_each(files, self._apply_signals)
         self._remove("signal")
         signals_changed(self._tx)
         self._for_each(files, self._apply_workflows)
         schedules = FileSchedules(self._desk, self._author, self._changes)
+        for old, new in self._renamed_workflows():
+            schedules.rename_workflow(old, new)
+            self._tx.put(applied, subject="workflow", name=old, scheduled=False)
         for path, body, entries in self._wanted:
             with _in_file(path):
                 schedules.plan(path, body, entries)
@@ -83,7 +82,38 @@ class _Apply:
                 with _in_file(path):
                     self._check_signal_inputs(name)
         self._tx.forget(workflows_with_file_schedules)
-        return self._changes
+        return {"changes": self._changes, "leftOver": self._left_over(schedules)}
+
+    def _renamed_workflows(self) -> Iterator[tuple[str, str]]:
+        """A workflow that is named after its file is renamed with it: one file vanishes, and its text appears."""
+        rows = [
+            row
+            for key, row in (self._before.items() if self._newly_scheduled else ())
+            if row.subject == "workflow" and row.scheduled and key not in self._defined
+            if self._paths.has_vanished(row.source)
+        ]
+        graphs = load_graphs(self._tx, [row.content for row in rows])
+        by_text: dict[str | None, list[Any]] = {}
+        for row in rows:
+            if row.content in graphs:
+                by_text.setdefault(graphs[row.content].source, []).append(row)
+        for name, path, text in self._newly_scheduled:
+            if alike := by_text.get(text):
+                neighbours = (row for row in alike if os.path.dirname(row.source) == os.path.dirname(path))
+                old = next(neighbours, alike[0])
+                alike.remove(old)
+                yield old.name, name
+
+    def _left_over(self, schedules: FileSchedules) -> list[Definition]:
+        if self._request.get("prune"):
+            return []
+        undefined = schedules.undefined() + [
+            {"subject": row.subject, "name": row.name, "source": row.source}
+            for key, row in self._before.items()
+            if key not in self._defined
+        ]
+        paths = self._paths
+        return [each for each in undefined if paths.is_under_roots(each["source"]) and not paths.has(each["source"])]
 
     def _check_signal_inputs(self, signal: str) -> None:
         for schedule in self._desk.roster.scan(Filter(kind="signal", target=signal)):
@@ -107,7 +137,11 @@ class _Apply:
             if name in (*installed_kinds(), "script"):
                 raise Invalid(f"{name!r} is already a kind of node; give the signal another name")
             entries = _entries(signal["schedules"], file["path"])
-            if self._note("signal", name, file["path"], to_json({**signal, "schedules": []}), bool(entries)):
+            declaration = {**signal, "schedules": []}
+            before = self._before.get(("signal", name))
+            if before and (python := from_json(before.content).get("python")):
+                declaration.setdefault("python", python)
+            if self._note("signal", name, file["path"], to_json(declaration), bool(entries)):
                 self._changed_signals.append((file["path"], name))
             self._wanted.append((file["path"], {"kind": "signal", "target": name, "folder": folder}, entries))
 
@@ -123,6 +157,9 @@ class _Apply:
         graph = load_workflow(text, filename, folder, known_kinds(tx), self._workflows.file_keys)
         name = check_name(graph.name or os.path.splitext(filename)[0].replace(" ", "-"), "workflow name")
         entries = _entries(broadcast["schedules"], path) if broadcast else graph.extensions.get("schedules", [])
+        before = self._before.get(("workflow", name))
+        if entries and not (before and before.scheduled):
+            self._newly_scheduled.append((name, path, text))
         if self._note("workflow", name, path, store_graph(tx, graph), bool(entries)):
             version, _ = self._workflows.store(tx, name, graph, self._author)
             self._workflows.publish(tx, name, version, force=True)
@@ -135,7 +172,7 @@ class _Apply:
             raise Conflict(f"the {subject} {name!r} is also defined in {other}; rename one")
         self._defined[subject, name] = path
         before = self._before.get((subject, name))
-        if before and not self._force and before.source not in self._paths and os.path.exists(before.source):
+        if before and not self._force and self._paths.is_another_file(before.source, path):
             raise Conflict(
                 f"the {subject} {name!r} belongs to {before.source}; rename one, or take it over with --force"
             )
@@ -148,11 +185,10 @@ class _Apply:
 
     def _is_covered(self, source: str) -> bool:
         """Whether this apply speaks for what the file `source` once defined."""
-        return source in self._paths or self._is_pruned(source)
+        return self._paths.has(source) or self._is_pruned(source)
 
     def _is_pruned(self, source: str) -> bool:
-        roots = self._request["roots"] if self._request.get("prune") else ()
-        return any(source == root or source.startswith(root.rstrip("/") + "/") for root in roots)
+        return self._request.get("prune", False) and self._paths.is_under_roots(source)
 
     def _remove(self, subject: Subject) -> None:
         for (kind, name), row in self._before.items():

@@ -14,7 +14,7 @@ def broadcast_text(tx: Tx, broadcast: BroadcastDeclaration) -> str:
     import yaml
 
     nodes: dict[str, Any] = {}
-    schema: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
+    schema: dict[str, Any] = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
     for name, needs in broadcast["needs"].items():
         if name not in known_signals(tx):
             raise Invalid(
@@ -26,6 +26,8 @@ def broadcast_text(tx: Tx, broadcast: BroadcastDeclaration) -> str:
         nodes[name] = {"uses": name} | ({"needs": needs} if needs else {}) | ({"with": given} if given else {})
         if not needs:
             own = declaration["inputSchema"]
+            if own.get("additionalProperties") is not False:
+                schema.pop("additionalProperties", None)
             # Each signal keeps its own default for a parameter that several share.
             for key, rule in own.get("properties", {}).items():
                 schema["properties"][key] = {word: value for word, value in rule.items() if word != "default"}

@@ -35,6 +35,7 @@ class Config:
     slots: int = 256
     provides: tuple[str, ...] = (DEFAULT_CAPABILITY,)
     executor: Literal["local", "celery"] = "local"
+    python: str | None = None  # a worker's interpreter for signals, in place of the one that `apply` remembered
 
     def __post_init__(self) -> None:
         if self.lease_ms < _SHORTEST_LEASE_MS:

@@ -11,7 +11,7 @@ from onbeat.core.errors import OnbeatError
 from onbeat.core.values import to_json
 from onbeat.engine.secrets import shown
 from onbeat.engine.state import Run
-from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect
+from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect, left_over_warnings
 from onbeat.server.apply import apply
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx
@@ -19,20 +19,29 @@ from onbeat.storage.transaction import Tx
 log = logging.getLogger("onbeat")
 
 _MOST_LINES = 20
+_NOT_APPLIED = (
+    "Nothing was applied, so workflows and schedules stay as they were. "
+    "Signals run from their files: those of a file that does not load fail until it is fixed."
+)
 
 
-async def apply_paths(system: System, paths: Sequence[str], *, prune: bool) -> None:
-    request = await asyncio.to_thread(collect, paths)
-    request["prune"] = prune
-    changes = (await system.write(lambda desk: apply(desk, request, "apply")))["changes"]
-    changes = [change for change in changes if change["action"] != "unchanged"]
+async def apply_paths(system: System, paths: Sequence[str], python: str | None, *, dev: bool) -> None:
+    request = await asyncio.to_thread(collect, paths, python=python)
+    if dev:  # a save can leave an app empty for a moment, which must not remove its signals
+        request["files"] = [
+            file for file in request["files"] if "body" in file or file["signals"] or file["broadcasts"]
+        ]
+    applied = await system.write(lambda desk: apply(desk, request, "apply"))
+    changes = [change for change in applied["changes"] if change["action"] != "unchanged"]
     for change in changes[:_MOST_LINES]:
         log.info("%s %s %s", change["action"], change["subject"], change["name"])
     if len(changes) > _MOST_LINES:
         log.info("and %d more changes", len(changes) - _MOST_LINES)
+    for line in left_over_warnings(applied["leftOver"], paths, python):
+        log.warning("%s", line)
 
 
-async def reapply_on_save(system: System, paths: Sequence[str], stop: asyncio.Event) -> None:
+async def reapply_on_save(system: System, paths: Sequence[str], python: str | None, stop: asyncio.Event) -> None:
     from watchfiles import awatch
 
     # Folders are watched even for single files, because editors save by replacing the file.
@@ -49,9 +58,9 @@ async def reapply_on_save(system: System, paths: Sequence[str], stop: asyncio.Ev
         *folders, watch_filter=matters, stop_event=stop, recursive=recursive, ignore_permission_denied=True
     ):
         try:
-            await apply_paths(system, paths, prune=True)
+            await apply_paths(system, paths, python, dev=True)
         except OnbeatError as error:
-            log.error("%s\nNothing was applied; what was there before keeps running.", error.message)
+            log.error("%s\n%s", error.message, _NOT_APPLIED)
 
 
 def narrate(system: System) -> None:

@@ -26,6 +26,7 @@ class Serving:
     host: str = "127.0.0.1"
     port: int = 4400
     dev: bool = False
+    python: str | None = None  # for the apps that it applies
 
 
 def run(config: Config, paths: Sequence[str], serving: Serving | None) -> None:
@@ -43,7 +44,7 @@ async def _run(config: Config, paths: Sequence[str], serving: Serving | None) ->
         if serving:
             await _serve(system, paths, serving, stop)
         else:
-            files = collect(paths)["files"]
+            files = collect(paths, python=config.python)["files"]
             await system.open({signal["name"]: file["path"] for file in files for signal in file.get("signals", ())})
             _start(system)
             await stop.wait()
@@ -66,10 +67,10 @@ async def _serve(system: System, paths: Sequence[str], serving: Serving, stop: a
         host = f"[{serving.host}]" if ":" in serving.host else serving.host
         url = f"http://{host}:{listeners.bind_port(serving.host, serving.port)}"
         if paths:
-            await development.apply_paths(system, paths, prune=serving.dev)
+            await development.apply_paths(system, paths, serving.python, dev=serving.dev)
         if paths and serving.dev:
             # Begun before the process says that it is ready, so that no save after that is missed.
-            watching = asyncio.create_task(development.reapply_on_save(system, paths, stop))
+            watching = asyncio.create_task(development.reapply_on_save(system, paths, serving.python, stop))
         await system.open()
         await system.write(lambda desk: set_setting(desk.tx, CONSOLE_URL, config.public_url or url))
         app = make_app(system)

@@ -161,3 +161,19 @@ def test_retention_keeps_a_held_tick_and_leaves_nothing_of_a_deleted_schedule(ri
     assert outcomes(rig, waiting) == ["triggered", "held"]
     remaining = (tables.ticks, tables.marks, tables.late_successes, tables.backfills)
     assert [count_rows(rig, table) for table in remaining] == [2, 1, 0, 0]
+
+
+def test_the_same_backfill_again_joins_the_live_one_and_another_waits_for_it(rig):
+    schedule = create(rig, "1s", "output: ${{ schedule.previous.scheduled_at }}", enabled=False)
+    rig.advance("6m")
+    first, again, longer = (
+        rig.client.schedules.backfill(schedule, at("1m"), end) for end in (at("4m"), at("4m"), "now")
+    )
+    assert (again["id"], again["behind"], longer["behind"]) == (first["id"], None, first["id"])
+    rig.advance("10s")
+
+    runs = backfilled(rig, schedule)
+    assert column(runs, "scheduledAt") == [at(f"{n}m") for n in range(1, 7)]
+    assert column(runs[1:], "startedAt") == column(runs[:-1], "finishedAt")
+    assert column(runs[1:], "output") == column(runs[:-1], "scheduledAt")
+    assert rig.client.schedules.backfill_progress(longer["id"])["done"]

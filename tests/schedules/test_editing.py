@@ -173,3 +173,14 @@ def test_neither_a_held_tick_nor_an_edit_starts_a_run_in_maintenance(sqlite_rig)
     rig.client.maintenance(False)
     rig.settle()
     assert outcomes(rig, held) == ["triggered", "triggered", "held"]
+
+
+def test_a_resumed_schedule_remembers_the_deadlines_that_its_pause_passed_over(rig):
+    schedule = create(rig)
+    rig.client.schedules.pause(schedule, reason="incident")
+    rig.advance("150s")
+    rig.client.schedules.resume(schedule)
+    rig.advance("1m")
+    record = rig.client.schedules.get(schedule)
+    assert record["pausedReason"] is None
+    assert record["lastPause"] == {"firstDeadline": at("1m"), "resumedAt": at("150s"), "reason": "incident"}

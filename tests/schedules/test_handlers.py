@@ -130,7 +130,7 @@ def test_handlers_and_their_children_raise_no_events_and_status_shows_their_fail
     rig.publish("child", NAP)
     calling = rig.pipeline("steps: [{workflow: {name: child, input: {nap: never}}}]")
     rig.client.handlers.set("fails", on="run.failed", **calling)
-    rig.client.handlers.set("unsure", on="run.failed", condition="event.absent.deeper", **napping(rig))
+    rig.client.handlers.set("unsure", on="run.failed", condition="event.input.absent.deeper", **napping(rig))
     rig.client.runs.start(**napping(rig, BROKEN))
     rig.advance("1m")
 
@@ -209,3 +209,17 @@ def test_a_backfill_waits_for_every_handler_of_a_deadline(sqlite_rig):
     assert not rig.client.schedules.backfill_progress(backfill)["done"]
     rig.advance("5s")
     assert rig.client.schedules.backfill_progress(backfill)["done"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        ("event.run.staus == 'failed'", r"event\.run has no field 'staus'.*'status'"),
+        ("false and event['shedule'].name", "'schedule'"),
+        ("input.region == 'eu'", "only `event`"),
+    ],
+)
+def test_a_condition_on_an_unknown_field_is_refused(sqlite_rig, condition, message):
+    with pytest.raises(Invalid, match=message):
+        listen(sqlite_rig, "run.failed", condition=condition)
+    listen(sqlite_rig, "run.failed", condition="event.input.any.key and event.schedule.tags[0] == event.run.status")

@@ -11,6 +11,8 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoade
 from types import CodeType, ModuleType
 from typing import Any
 
+from onbeat.sdk.app import import_root
+
 _MOST_WORKSPACES = 64
 _BASE_PATH = sys.path.copy()
 _NOT_LOCAL = (
@@ -151,6 +153,8 @@ class LocalModules:
 
 
 def _roots(folder: str | None, signal_file: str | None, env: dict[str, str] | None) -> list[str]:
-    wanted = [os.path.dirname(signal_file) if signal_file else None, folder]
+    wanted = [folder]
+    if signal_file:
+        wanted = [import_root(signal_file), None if folder == os.path.dirname(signal_file) else folder]
     wanted += (env or {}).get("PYTHONPATH", "").split(os.pathsep)
     return [os.path.abspath(root) for root in wanted if root]

@@ -6,7 +6,7 @@ from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_label
 from onbeat.engine.body_records import body_records
-from onbeat.engine.events import sample_event
+from onbeat.engine.events import check_event_condition, sample_event
 from onbeat.engine.handlers import (
     Handler,
     all_handlers,
@@ -22,7 +22,6 @@ from onbeat.server.api.base import Routes, reply, reply_started, system_of
 from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.expressions import check_condition
 
 routes = Routes("handlers")
 
@@ -82,7 +81,7 @@ async def _store(request: Request, name: str, fields: requests.HandlerRequest) -
             fields["on"],
             desk.engine.bodies.compile(desk.tx, fields),
             desk.tx.now,
-            condition=None if condition is None else check_condition(condition),
+            condition=None if condition is None else check_event_condition(desk.tx, fields["on"], condition),
             schedule_id=None if schedule is None else desk.roster.find(schedule).id,
             schedule_tag=None if tag is None else check_label(tag.strip(), "tag"),
             all_schedules=everything,

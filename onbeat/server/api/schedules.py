@@ -122,9 +122,11 @@ async def import_schedules(request: Request, fields: requests.ImportRequest) -> 
     return reply(await system_of(request).write(lambda desk: import_crontab(desk, fields, caller(request).name)))
 
 
-def _preview(cadence: Cadence, first: int | None, fields: requests.PreviewRequest, *, keep_phase: bool) -> Response:
+def _preview(
+    cadence: Cadence, first: int | None, fields: requests.PreviewRequest, now: int, *, keep_phase: bool
+) -> Response:
     if (after := fields.get("after")) is not None:
-        at = parse_time(after, cadence.timezone)
+        at = parse_time(after, cadence.timezone, now=now)
         first = cadence.resume(first, at) if keep_phase and first is not None else cadence.first(at)
     count = fields.get("n")
     return reply(preview(cadence, first, 5 if count is None else count))
@@ -134,7 +136,7 @@ def _preview(cadence: Cadence, first: int | None, fields: requests.PreviewReques
 async def preview_cadence(request: Request, fields: requests.CadencePreviewRequest) -> Response:
     now = system_of(request).clock.now()
     cadence = read_cadence(fields, now if fields.get("after") is None else 0)
-    return _preview(cadence, cadence.first(now), fields, keep_phase=False)
+    return _preview(cadence, cadence.first(now), fields, now, keep_phase=False)
 
 
 @routes.add("POST", _ONE + "/preview", "read", records.Preview)
@@ -145,6 +147,7 @@ async def preview_schedule(request: Request, schedule: str, fields: requests.Pre
         found.settings.cadence,
         commands.upcoming(found, system.clock.now()),
         fields or requests.PreviewRequest(),
+        system.clock.now(),
         keep_phase=True,
     )
 
