@@ -1,7 +1,9 @@
 """One transaction's changes to runs: submitting, stopping, and all that follows from a run's end."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,6 +29,9 @@ from onbeat.workflows.versions import Workflows, split_reference
 
 log = logging.getLogger("onbeat")
 
+# An error names the nearest child and the first cause, and not every run in between.
+_THROUGH_CHILDREN = re.compile(r"^(step \S+: )?child run run-\w+ \w+: ")
+
 
 class Batch:
     """Changes stay in memory until the commit, so a run that is made and claimed at once is written once."""
@@ -37,13 +42,16 @@ class Batch:
         self.store = RunStore(tx)
         self.progress = Progress(tx, self.store, vault)
         self.gates = Gates(tx, vault.masker)
-        self.wakeups = tx.remembered(Wakeups)
         self._hooks = hooks
         self._workflows = workflows
         self._admitted: list[Run] = []
         self._open_groups: set[str] = set()
         if tx.writable:
             tx.before_commit.append(self.flush)
+
+    @cached_property
+    def wakeups(self) -> Wakeups:
+        return self.tx.remembered(Wakeups)
 
     def submit(self, submissions: Iterable[Submission]) -> list[Run | Refusal]:
         return [self._submit(submission) for submission in submissions]
@@ -194,7 +202,8 @@ class Batch:
         if child.status == "succeeded":
             self.progress.succeed(parent, state, child.output)
         else:
-            error = state.error or f"child run {child.id} {child.status}: {child.error}"
+            cause = _THROUGH_CHILDREN.sub("", child.error or "")
+            error = state.error or f"child run {child.id} {child.status}: {cause}"
             self.progress.fail(parent, state, Failed(error))
 
     def _stored(self, output: Any) -> str | None:

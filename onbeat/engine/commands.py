@@ -77,7 +77,7 @@ def retry_run(batch: Batch, old: Run) -> Run:
     if not old.graph.steps:
         raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
     program = Program(old.graph_id, old.graph, old.workflow, old.version)
-    context = Context(old.context.variables, old.context.requires, old.context.quiet)
+    context = Context(old.context.variables, old.context.requires, old.context.quiet, retry_of=old.id)
     launch = Launch(program, old.title, to_json(batch.vault.reveal(old.input)), old.target, context)
     submission = Submission(
         launch,

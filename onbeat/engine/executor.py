@@ -64,7 +64,7 @@ class Executor(Protocol):
     def stop(self, attempt: Attempt, reason: str, *, kill: bool = False) -> None:
         """Its answer, when its processes are gone, is a failure with `reason`."""
 
-    def release(self, run_ids: Iterable[str]) -> None:
-        """These runs have ended, so what was kept for them may go."""
+    def release(self, ended: Iterable[Run]) -> None:
+        """What was kept for these runs may go."""
 
     async def close(self) -> None: ...

@@ -54,13 +54,15 @@ def list_runs(
     limit: int,
 ) -> list[records.Run]:
     filters: list[Any] = [runs.c.id < before] if before else []
-    filters += [runs.c.status == status] if status else []
-    filters += [runs.c.workflow == workflow] if workflow else []
     wanted = sorted(with_tags, key=lambda tag: not tag.startswith(SCHEDULE_TAG))
     # Live runs are few, so their status finds them faster than any tag.
     leading = wanted.pop(0) if wanted and status not in ("queued", "running") else None
     if status in RARE_ENDS and (leading or workflow):
         leading = ending_key(status, tag=leading, workflow=workflow)
+    for column, value in ((runs.c.status, status), (runs.c.workflow, workflow)):
+        if value:
+            # Under a tag the column's own index is hidden, or SQLite would read all its matches and sort them.
+            filters.append((column.concat("") if leading else column) == value)
     filters += map(_has_tag, wanted)
     queries: list[Select[Any] | None] = [select(*LISTED).order_by(runs.c.id.desc())]
     if leading:

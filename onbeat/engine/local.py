@@ -9,6 +9,7 @@ from onbeat.core.errors import OnbeatError
 from onbeat.engine.executor import Inbox, Task
 from onbeat.engine.logs import Attempt, LogBuffer
 from onbeat.engine.scratch import Scratch
+from onbeat.engine.state import Run
 from onbeat.engine.terms import timed_out
 from onbeat.engine.variables import with_secrets
 from onbeat.nodes.kinds import BUILTIN_KINDS, check_config
@@ -44,8 +45,8 @@ class LocalExecutor:
         if call := self.calls.get(attempt):
             call.stop(reason, kill)
 
-    def release(self, run_ids: Iterable[str]) -> None:
-        self.scratch.release(run_ids)
+    def release(self, ended: Iterable[Run]) -> None:
+        self.scratch.release(ended)
 
     async def close(self) -> None:
         await self._nodes.close()
@@ -93,7 +94,7 @@ class LocalCall:
         cwd = cwd and os.path.expanduser(cwd)
         is_alone = len(task.run.graph.steps) == 1 and task.step.for_each is None and not task.step.retries
         if folder is None and not (is_alone and cwd is None) and not os.path.isabs(cwd or ""):
-            folder = self._executor.scratch.workspace(task.run.id)
+            folder = self._executor.scratch.workspace(task.run)
         self.cwd = os.path.join(folder or "", cwd) if cwd else folder
         if self.python and os.sep in self.python:
             self.python = os.path.join(folder or "", os.path.expanduser(self.python))

@@ -115,7 +115,7 @@ class Loop:
     def _note_ended(self, tx: Tx, runs: list[Run]) -> None:
         """Runs also end outside a pass, as when one is cancelled in its sleep."""
         if worker := self.worker:
-            tx.after_commit.append(lambda: worker.ended.extend([run.id for run in runs]))
+            tx.after_commit.append(lambda: worker.ended.extend(runs))
 
     def _passed(self) -> None:
         self.continuity.jump = 0

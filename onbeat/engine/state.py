@@ -29,6 +29,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     lineage: tuple[str, ...] = ()  # the runs above it, outermost first
     parent_step: tuple[str, int] | None = None
     stop: Stop | None = None
+    retry_of: str | None = None
 
 
 NO_CONTEXT = Context()

@@ -58,7 +58,7 @@ class Worker:
         self.executor = executor
         self.accepting = True
         self.executing: set[Attempt] = set()  # until the answer is committed
-        self.ended: deque[str] = deque()  # runs that this process has ended, filled from the writer's thread
+        self.ended: deque[Run] = deque()  # runs that this process has ended, filled from the writer's thread
         self._lost: set[Attempt] = set()  # still executing, but taken over by another process
         self._inbox = inbox
         self._clock = clock
@@ -103,8 +103,8 @@ class Worker:
             self.executor.stop(attempt, reason, kill=kill)
         ended = [self.ended.popleft() for _ in range(len(self.ended))]
         self.executor.release(ended)
-        for run_id in ended if self._run_timeouts else ():
-            self._run_timeouts.pop(run_id, None)
+        for run in ended if self._run_timeouts else ():
+            self._run_timeouts.pop(run.id, None)
 
     def interrupt(self, *, kill: bool) -> None:
         for attempt in list(self.executing):

@@ -70,7 +70,8 @@ class PythonNode(Node):
             except Exception as error:
                 call.finish(failure(error))
                 continue
-            pool = self._pool(_interpreter(call.python, call.cwd) if call.python else sys.executable)
+            python = call.python or (None if call.kind == "code" else self._signals[call.kind].python)
+            pool = self._pool(_interpreter(python, call.cwd) if python else sys.executable)
             pool.add(call, body, line)
             used.add(pool)
         for pool in used:

@@ -67,7 +67,9 @@ class Nodes:
 
     def load_signals(self, signals: Mapping[str, SignalSource]) -> None:
         """Replace the set of signals that run here."""
-        replacement = {name: SignalSource(os.path.abspath(source.path)) for name, source in signals.items()}
+        replacement = {
+            name: SignalSource(os.path.abspath(source.path), source.python) for name, source in signals.items()
+        }
         self._signals.clear()
         self._signals.update(replacement)
 

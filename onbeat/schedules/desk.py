@@ -1,8 +1,11 @@
 """One transaction's view of schedules, with the changes that ticks, runs and people all make."""
 
+from functools import cached_property
+
 from onbeat.core.clock import to_iso
 from onbeat.core.values import from_json
 from onbeat.core.wording import counted
+from onbeat.engine.batch import Batch
 from onbeat.engine.engine import Engine
 from onbeat.engine.events import make_event
 from onbeat.engine.handlers import handlers_on
@@ -21,9 +24,12 @@ class Desk:
     def __init__(self, tx: Tx, engine: Engine, store: ScheduleStore) -> None:
         self.tx = tx
         self.engine = engine
-        self.batch = engine.batch(tx)
         self.roster = Roster(tx, store)
         self.journal = Journal(tx)
+
+    @cached_property
+    def batch(self) -> Batch:
+        return self.engine.batch(self.tx)
 
     def skip(
         self,

@@ -81,7 +81,9 @@ class Crew:
         if self._config.ticking or self._config.work == "own":
             files = {name: signal.source for name, signal in signals.items() if os.path.isfile(signal.source)} | files
         self._source.capabilities = {*self._config.provides, *(CAPABILITY_PREFIX + name for name in files)}
-        self._event_loop.call_soon_threadsafe(self._load, files)
+        pythons = {name: signal.declaration.get("python") for name, signal in signals.items()}
+        sources = {name: SignalSource(path, self._config.python or pythons.get(name)) for name, path in files.items()}
+        self._event_loop.call_soon_threadsafe(self._load, sources)
 
     def next_due(self, tx: Tx) -> int:
         return NEVER
@@ -99,8 +101,8 @@ class Crew:
         for_signals = (f"{own} {CAPABILITY_PREFIX}{name}" for own in config.provides for name in self._signal_files)
         self._consumer = Consumer(broker, [*config.provides, *for_signals], loop.worker)
 
-    def _load(self, files: dict[str, str]) -> None:
-        self._nodes.load_signals({name: SignalSource(path) for name, path in files.items()})
+    def _load(self, sources: dict[str, SignalSource]) -> None:
+        self._nodes.load_signals(sources)
         self._loop.announce(self._source.capabilities)
 
 

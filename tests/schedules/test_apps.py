@@ -85,3 +85,13 @@ def test_a_broadcast_refuses_a_key_that_no_starting_signal_takes(sqlite_rig):
     with pytest.raises(Invalid, match="regoin"):
         rig.client.runs.start(kind="graph", target="strict", input={"regoin": "us"})
     assert rig.client.runs.start(kind="graph", target="open", input={"other": 1})["input"] == {"other": 1}
+
+
+def test_a_signal_runs_under_its_steps_interpreter_or_its_workers_or_the_remembered_one(sqlite_rig):
+    rig = sqlite_rig
+    lay_out(rig.folder, {"a.py": APP + "import own\n@app.signal\ndef job(): return own.NAME"})
+    rig.client.apply(rig.folder, python=environment(rig.folder / "applied"))
+    assert answer(rig) == "applied"
+    rig.restart(python=environment(rig.folder / "worker"))
+    assert answer(rig) == "worker"
+    assert answer(rig, python=environment(rig.folder / "step")) == "step"
