@@ -13,7 +13,7 @@ from onbeat.storage.tables import steps
 
 _READY = (
     select(steps.c.run_id, steps.c.step, steps.c.item)
-    .where(steps.c.lane == bindparam("lane"))
+    .where(steps.c.lane == bindparam("lane"), steps.c.run_id >= bindparam("floor"))
     .order_by(steps.c.run_id, steps.c.step, steps.c.item)
     .limit(bindparam("most"))
 )
@@ -58,9 +58,12 @@ def oldest_ready(
         if state.lane in accepted and (only is None or state.run_id in only)
     }
     for lane in list(filter(accepts, batch.wakeups.lanes)):
+        floor = batch.wakeups.floors.get(lane, "")
         if only is not None:
-            rows = batch.tx.rows(_READY_OF_RUNS, lane=lane, most=most, run_ids=list(only))
-        elif not (rows := batch.tx.rows(_READY, lane=lane, most=most)):
+            rows = batch.tx.rows(_READY_OF_RUNS, lane=lane, floor=floor, most=most, run_ids=list(only))
+        elif rows := batch.tx.rows(_READY, lane=lane, floor=floor, most=most):
+            batch.wakeups.floors[lane] = rows[0].run_id
+        else:
             batch.wakeups.lanes.discard(lane)
         keys.update(map(tuple, rows))
     chosen = nsmallest(most, keys)

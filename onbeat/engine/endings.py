@@ -8,6 +8,7 @@ from typing import Any
 from onbeat.core.values import from_json
 
 RARE_ENDS = ("failed", "cancelled")
+FAILED_HANDLERS = "failed\thandler"
 
 
 def ending_key(status: str, *, tag: str | None = None, workflow: str | None = None) -> str:
@@ -19,4 +20,6 @@ def ending_keys(run: Any) -> list[str]:
     if run.status not in RARE_ENDS:
         return []
     keys = [ending_key(run.status, tag=tag) for tag in from_json(run.tags)]
+    if (run.origin, run.status) == ("handler", "failed"):
+        keys.append(FAILED_HANDLERS)
     return [*keys, ending_key(run.status, workflow=run.workflow)] if run.workflow else keys

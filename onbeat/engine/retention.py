@@ -22,7 +22,9 @@ from onbeat.storage.transaction import Tx
 BATCH = 250
 _GAP_MS = 2 * DAY
 _OLD_RUNS = (
-    select(runs.c.id, runs.c.tags, runs.c.status, runs.c.workflow, runs.c.schedule_id, runs.c.finished_at)
+    select(
+        runs.c.id, runs.c.tags, runs.c.status, runs.c.origin, runs.c.workflow, runs.c.schedule_id, runs.c.finished_at
+    )
     .where(runs.c.id > bindparam("after"), runs.c.id < bindparam("before"))
     .order_by(runs.c.id)
     .limit(BATCH)

@@ -33,6 +33,8 @@ class Wakeups:
 
     def __init__(self, tx: Tx) -> None:
         self.lanes = lanes_with_work(tx)
+        # For each lane, a run id below which nothing is ready. PostgreSQL would walk the dead entries there.
+        self.floors: dict[str, str] = {}
         self.timer_at = next_timer(tx)
         self.stops_pending = True
 
@@ -43,5 +45,7 @@ class Wakeups:
         for state in changed_steps:
             if state.lane:
                 self.lanes.add(state.lane)
+                if state.run_id < self.floors.get(state.lane, ""):
+                    self.floors[state.lane] = state.run_id
             elif state.wake_at is not None and state.wake_at < self.timer_at:
                 self.timer_at = state.wake_at

@@ -20,7 +20,7 @@ from onbeat.nodes.protocol import Call, Failed, Node
 from onbeat.nodes.script import script_argv
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
-_SPAWNING_TURN_SECONDS = 0.004
+_SPAWNING_TURN_SECONDS = 0.01
 
 
 class ShellNode(Node):

@@ -21,7 +21,12 @@ _ADVANCE = Update(table, ["deadline", "due_at", "decided_through", "planned_at",
 _DELETE = Delete(table)
 _BY_ID = table.select().where(among(table.c.id, "ids"))
 _BY_NAME = select(table.c.name, table.c.id).where(among(table.c.name, "names"))
-_DUE = table.select().where(table.c.due_at <= bindparam("now")).order_by(table.c.due_at).limit(bindparam("most"))
+_DUE = (
+    table.select()
+    .where(table.c.due_at <= bindparam("now"))
+    .order_by(table.c.due_at, table.c.id)
+    .limit(bindparam("most"))
+)
 _NEXT_DUE = earliest(table.c.due_at)
 _LAST_CHARACTER = "\U0010ffff"
 

@@ -14,9 +14,9 @@ from onbeat.schedules.ticks import Downtime, Ticks
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.transaction import Tx
 
-# About what a worker starts in one pass. Deciding more would only lengthen the queue: under overload it is
-# cheaper to fall behind here, where any number of missed deadlines is one record.
-TICKS_PER_PASS = 256
+# Half a worker's slots, so that one pass fills them while the last one's bodies run. Deciding more would only
+# lengthen the queue: under overload it is cheaper to fall behind here, where many missed deadlines are one record.
+TICKS_PER_PASS = 128
 _MACHINE_SKEW_MS = MINUTE
 
 

@@ -6,7 +6,8 @@ from onbeat import __version__
 from onbeat.core.clock import DAY, to_iso
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
-from onbeat.engine.history import LISTED, run_record
+from onbeat.engine.endings import FAILED_HANDLERS
+from onbeat.engine.history import list_runs
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.records import failing_schedules
 from onbeat.schedules.ticker import in_maintenance
@@ -55,9 +56,8 @@ def status(desk: Desk) -> Status:
             .order_by(instances.c.started_at)
         )
     ]
-    failed_handlers = select(*LISTED).where(
-        runs.c.status == "failed", runs.c.id > run_id_floor(tx.now - 7 * DAY), runs.c.origin == "handler"
-    )
+    failed_handlers = list_runs(tx, desk.engine.hooks, with_tags=[FAILED_HANDLERS], limit=20)
+    week_ago = run_id_floor(tx.now - 7 * DAY)
     counts = live_counts(tx)
     return {
         "version": __version__,
@@ -69,5 +69,5 @@ def status(desk: Desk) -> Status:
         "running": counts["running"],
         "backlog": backlog(tx),
         "failing": failing_schedules(desk, _SHOWN),
-        "failedHandlers": list(map(run_record, tx.rows(failed_handlers.order_by(runs.c.id.desc()).limit(20)))),
+        "failedHandlers": [run for run in failed_handlers if run["id"] > week_ago],
     }

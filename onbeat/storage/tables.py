@@ -241,11 +241,13 @@ class HandlerRow(Row, table=True):
 class ScheduleRow(Row, table=True):
     __tablename__ = "onbeat_schedules"
     __table_args__ = (
-        sparse_index("onbeat_schedules_due", "due_at"),
+        # By id within a deadline, like their runs, ticks and marks: a batch then writes neighbouring rows.
+        sparse_index("onbeat_schedules_due", "due_at", "id"),
         sparse_index("onbeat_schedules_source", "source"),
         Index("onbeat_schedules_name", "name", unique=True),
         Index("onbeat_schedules_serial", "serial"),
         Index("onbeat_schedules_target", "target", "serial"),
+        CLUSTERED,
     )
     id: str = _id(primary=True)
     serial: int = _number()

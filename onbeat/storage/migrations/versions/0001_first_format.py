@@ -27,13 +27,7 @@ def _table(name: str, key: str, columns: str, **options: Any) -> None:
         label, kind = spec.split(":")
         primary = spec in key.split()
         made.append(
-            Column(
-                label,
-                _TYPES[kind.rstrip("?")],
-                primary_key=primary,
-                nullable="?" in kind,
-                autoincrement=False,
-            )
+            Column(label, _TYPES[kind.rstrip("?")], primary_key=primary, nullable="?" in kind, autoincrement=False)
         )
     op.create_table(f"onbeat_{name}", *made, if_not_exists=True, **options)
 
@@ -63,10 +57,7 @@ def upgrade() -> None:
         "error:text? wake_at:number? started_at:number? finished_at:number?",
     )
     _index(
-        "runs_live_group",
-        "runs",
-        "finished_at group_name",
-        **only("finished_at IS NULL AND group_name IS NOT NULL"),
+        "runs_live_group", "runs", "finished_at group_name", **only("finished_at IS NULL AND group_name IS NOT NULL")
     )
     _index(
         "runs_live_schedule",
@@ -115,8 +106,9 @@ def upgrade() -> None:
         "source_key:text? created_at:number created_by:name updated_at:number revision:number "
         "enabled:flag paused_reason:text? deadline:number? due_at:number? decided_through:number "
         "planned_at:number",
+        **CLUSTERED,
     )
-    _index("schedules_due", "schedules", "due_at", **only("due_at IS NOT NULL"))
+    _index("schedules_due", "schedules", "due_at id", **only("due_at IS NOT NULL"))
     _index("schedules_name", "schedules", "name", unique=True)
     _index("schedules_serial", "schedules", "serial")
     _index("schedules_source", "schedules", "source", **only("source IS NOT NULL"))
@@ -146,6 +138,13 @@ def upgrade() -> None:
         "created_at:number",
     )
     _table("backfill_deadlines", "backfill_id:id scheduled_at:number", "", **CLUSTERED)
+    if op.get_bind().dialect.name == "postgresql":
+        # Their small indexes of live work fill with dead entries, and by default a vacuum waits for a fifth of history.
+        for name in ("runs", "steps"):
+            op.execute(
+                f"ALTER TABLE onbeat_{name} SET (autovacuum_vacuum_scale_factor = 0, "
+                "autovacuum_vacuum_threshold = 50000, vacuum_index_cleanup = on)"
+            )
     writer = table("onbeat_writer", column("id"), column("revision"))
     op.execute(writer.delete())
     op.execute(writer.insert().values(id=1, revision=0))
