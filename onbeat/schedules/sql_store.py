@@ -46,7 +46,9 @@ class SqlScheduleStore:
 
     def select(self, tx: Tx, wanted: Filter, before: int | None, limit: int) -> list[Schedule]:
         c = table.c
-        query = table.select().order_by(c.serial.desc()).limit(limit)
+        # Few schedules are due, so those are found by their own index and sorted, and not met along the serial's.
+        order = c.serial + 0 if wanted.due else c.serial
+        query = table.select().order_by(order.desc()).limit(limit)
         for column, value in ((c.kind, wanted.kind), (c.enabled, wanted.enabled), (c.target, wanted.target)):
             if value is not None:
                 query = query.where(column == value)

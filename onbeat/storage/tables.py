@@ -245,7 +245,9 @@ class ScheduleRow(Row, table=True):
         sparse_index("onbeat_schedules_due", "due_at", "id"),
         sparse_index("onbeat_schedules_source", "source"),
         Index("onbeat_schedules_name", "name", unique=True),
-        Index("onbeat_schedules_serial", "serial"),
+        # SQLite then filters a list inside the index. Elsewhere such long text cannot be indexed.
+        Index("onbeat_schedules_serial", "serial", "enabled", "kind", "tags", "search").ddl_if(dialect="sqlite"),
+        Index("onbeat_schedules_serial", "serial").ddl_if(dialect=("postgresql", "mysql")),  # type: ignore[arg-type]
         Index("onbeat_schedules_target", "target", "serial"),
         CLUSTERED,
     )

@@ -110,7 +110,8 @@ def upgrade() -> None:
     )
     _index("schedules_due", "schedules", "due_at id", **only("due_at IS NOT NULL"))
     _index("schedules_name", "schedules", "name", unique=True)
-    _index("schedules_serial", "schedules", "serial")
+    filters = " enabled kind tags search" if op.get_bind().dialect.name == "sqlite" else ""
+    _index("schedules_serial", "schedules", "serial" + filters)
     _index("schedules_source", "schedules", "source", **only("source IS NOT NULL"))
     _index("schedules_target", "schedules", "target serial")
     _table(
