@@ -48,7 +48,7 @@ class SqlScheduleStore:
         c = table.c
         # Few schedules are due, so those are found by their own index and sorted, and not met along the serial's.
         order = c.serial + 0 if wanted.due else c.serial
-        query = table.select().order_by(order.desc()).limit(limit)
+        query = select(c.id).order_by(order.desc()).limit(limit)
         for column, value in ((c.kind, wanted.kind), (c.enabled, wanted.enabled), (c.target, wanted.target)):
             if value is not None:
                 query = query.where(column == value)
@@ -66,7 +66,8 @@ class SqlScheduleStore:
             query = query.where(c.planned_at > wanted.planned_after)
         if before is not None:
             query = query.where(c.serial < before)
-        return [Schedule(*row) for row in tx.rows(query)]
+        # Ids first: asked for whole rows, SQLite would fetch each one before it looks at the filter.
+        return sorted(self.get(tx, tx.scalars(query)), key=lambda schedule: -schedule.serial)
 
     def update(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
         rows = [
