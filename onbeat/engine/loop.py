@@ -126,7 +126,8 @@ class Loop:
         if elapsed < self._renew_at and tx.remembered(self.instance.is_listed):
             return
         lease_ms = self._engine.lease_ms
-        self._renew_at = elapsed + lease_ms // _RENEWALS_PER_LEASE
+        # These are an idle process's only passes, and its health is judged by them.
+        self._renew_at = elapsed + min(lease_ms, LEASE_MS) // _RENEWALS_PER_LEASE
         self.instance.renew(tx, self.worker.slots if self.worker else 0, self._provides)
         tx.forget(self.instance.is_listed)
         if self.worker:

@@ -4,8 +4,13 @@ import os
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from onbeat.core.clock import MINUTE, SECOND
+from onbeat.server.config import Config
+from onbeat.server.embedded import Embedded
 from tests.api.served import SHELL, bearer, refusal
 from tests.support import backends
+from tests.support.processes import eventually
+from tests.support.rig import FakeClock
 
 
 def figures(api):
@@ -78,3 +83,12 @@ def test_status_shows_instances_the_backlog_and_what_fails(any_api):
     assert (status["queued"], status["running"], status["backlog"]) == (1, 0, {"gpu": 1})
     assert [schedule["name"] for schedule in status["failing"]] == ["broken"]
     assert [run["tags"] for run in status["failedHandlers"]] == [["handler:alert"]]
+
+
+def test_an_idle_server_with_a_long_lease_stays_healthy(tmp_path):
+    clock = FakeClock()
+    with Embedded(Config(tmp_path / "home", ticking=True, lease_ms=10 * MINUTE), clock) as server:
+        loop = server.system.loop
+        eventually(lambda: server.client.status()["ticking"] and not loop.has_work())
+        clock.advance(30 * SECOND)
+        eventually(loop.is_healthy, 10)
