@@ -7,7 +7,7 @@ from typing import Protocol
 from sqlalchemy import bindparam, select
 
 from onbeat.engine.batch import Batch
-from onbeat.engine.state import Run, StepState
+from onbeat.engine.state import Run, StepState, serves
 from onbeat.storage.sql import among
 from onbeat.storage.tables import steps
 
@@ -31,8 +31,11 @@ class Provided:
     def __init__(self, capabilities: Collection[str]) -> None:
         self.capabilities = set(capabilities)
 
+    def accepts(self, lane: str) -> bool:
+        return serves(self.capabilities, lane)
+
     def take(self, batch: Batch, most: int) -> list[tuple[Run, StepState]]:
-        return oldest_ready(batch, most, lambda lane: self.capabilities.issuperset(lane.split()))
+        return oldest_ready(batch, most, self.accepts)
 
 
 class Family(Provided):
@@ -44,7 +47,7 @@ class Family(Provided):
 
     def take(self, batch: Batch, most: int) -> list[tuple[Run, StepState]]:
         self.run_ids.update(run.id for run in batch.store.changed_runs if run.parent_id in self.run_ids)
-        return oldest_ready(batch, most, lambda lane: self.capabilities.issuperset(lane.split()), self.run_ids)
+        return oldest_ready(batch, most, self.accepts, self.run_ids)
 
 
 def oldest_ready(

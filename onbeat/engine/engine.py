@@ -50,18 +50,16 @@ class Engine:
             )
             self.raise_event(tx, event)
 
-    async def recover(self) -> bool:
-        """Deal with what dead processes of this home left behind. True if there were any."""
+    async def recover(self) -> None:
+        """Deal with what dead processes of this home left behind."""
 
         def retire_dead() -> None:
             with dead_neighbours(self.work_folder) as dead:
                 for instance_id in dead:
                     self.database.transact(partial(self._retire, instance_id))
 
-        found = has_dead_neighbours(self.work_folder)
-        if found:
+        if has_dead_neighbours(self.work_folder):
             await asyncio.to_thread(retire_dead)
-        return found
 
     def _retire(self, instance_id: str, tx: Tx) -> None:
         retire(self.batch(tx), instance_id, "onbeat crashed or was killed")

@@ -12,7 +12,7 @@ from onbeat.engine.batch import Batch
 from onbeat.engine.endings import RARE_ENDS, ending_key
 from onbeat.engine.hooks import Hooks
 from onbeat.engine.secrets import shown
-from onbeat.engine.state import REPLACING, THROTTLED, WAITING, Run, StepState
+from onbeat.engine.state import REPLACING, THROTTLED, WAITING, Run, StepState, serves
 from onbeat.engine.variables import stored_outputs
 from onbeat.sdk import records
 from onbeat.storage.tables import instances, runs, tags
@@ -163,7 +163,7 @@ def _missing_capabilities(tx: Tx, run: Run) -> set[str]:
     if not lanes:
         return lanes
     workers = [set(from_json(provides)) for provides in tx.scalars(select(instances.c.provides))]
-    return {lane for lane in lanes if not any(provided.issuperset(lane.split()) for provided in workers)}
+    return {lane for lane in lanes if not any(serves(provided, lane) for provided in workers)}
 
 
 def _capability_wait(lanes: set[str]) -> str:

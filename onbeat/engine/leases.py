@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import ColumnElement, bindparam, select
 
 from onbeat.core.clock import SECOND
 from onbeat.core.ids import random_id
@@ -98,6 +98,11 @@ def _unowned_folders(work_folder: Path) -> Iterator[list[Path]]:
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def holds_lease(lease_ms: int) -> ColumnElement[bool]:
+    """The condition that a row of `instances` is a live process."""
+    return instances.c.seen_at > DatabaseNow() - lease_ms
 
 
 def take_expired_leases(batch: Batch, lease_ms: int) -> None:

@@ -15,6 +15,11 @@ DEFAULT_CAPABILITY = "polyglot"
 HOLDING, LEAVING, REPLACING, WAITING, THROTTLED = range(5)
 
 
+def serves(capabilities: set[str], lane: str) -> bool:
+    """A lane names every capability that its steps need, with spaces between."""
+    return capabilities.issuperset(lane.split())
+
+
 class Stop(Struct, frozen=True):
     status: Literal["cancelled", "failed"]
     reason: str

@@ -57,7 +57,7 @@ async def _serve(system: System, paths: Sequence[str], serving: Serving, stop: a
     from onbeat.server.api.app import make_app
     from onbeat.server.console import sign_in_link
     from onbeat.server.listeners import Listeners
-    from onbeat.server.metrics import Metrics
+    from onbeat.server.metrics import metrics_of
 
     config, listeners = system.config, Listeners()
     watching: asyncio.Task[None] | None = None
@@ -74,7 +74,7 @@ async def _serve(system: System, paths: Sequence[str], serving: Serving, stop: a
         await system.open()
         await system.write(lambda desk: set_setting(desk.tx, CONSOLE_URL, config.public_url or url))
         app = make_app(system)
-        app.state.metrics = Metrics(system)
+        metrics_of(app)  # counts from the start, and not from the first request
         await listeners.serve(app)
         log.info("onbeat is listening on %s", url)
         log.info("history is kept for %s", format_duration(config.retention_ms))

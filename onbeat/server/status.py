@@ -8,11 +8,11 @@ from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
 from onbeat.engine.endings import FAILED_HANDLERS
 from onbeat.engine.history import list_runs
+from onbeat.engine.leases import holds_lease
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.records import failing_schedules
 from onbeat.schedules.ticker import in_maintenance
 from onbeat.sdk.records import Instance, Status
-from onbeat.storage.sql import DatabaseNow
 from onbeat.storage.tables import instances, runs, steps
 from onbeat.storage.transaction import Tx
 
@@ -50,11 +50,7 @@ def status(desk: Desk) -> Status:
             "startedAt": to_iso(row.started_at),
             "seenAt": to_iso(row.seen_at),
         }
-        for row in tx.rows(
-            instances.select()
-            .where(instances.c.seen_at > DatabaseNow() - desk.engine.lease_ms)
-            .order_by(instances.c.started_at)
-        )
+        for row in tx.rows(instances.select().where(holds_lease(desk.engine.lease_ms)).order_by(instances.c.started_at))
     ]
     failed_handlers = list_runs(tx, desk.engine.hooks, with_tags=[FAILED_HANDLERS], limit=20)
     week_ago = run_id_floor(tx.now - 7 * DAY)

@@ -52,7 +52,7 @@ class Offers(Provided):
             and step in run.graph.by_id
             and (state := run.state(step, item))
             and state.lane
-            and self.capabilities.issuperset(state.lane.split())
+            and self.accepts(state.lane)
         ]
 
     def settle(self, begun: list[Attempt], executing: Collection[Attempt]) -> None:

@@ -7,6 +7,7 @@ from fastapi import Request
 from sqlalchemy import func, select
 
 from onbeat.engine.history import list_runs
+from onbeat.engine.state import serves
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.records import tick_records
 from onbeat.schedules.store import Filter
@@ -94,5 +95,5 @@ async def handlers(request: Request) -> View:
 async def workers(request: Request) -> View:
     status = await api(request, "/status")
     provided = [set(instance["provides"]) for instance in status["instances"] if instance["slots"]]
-    unserved = {lane for lane in status["backlog"] if not any(each.issuperset(lane.split()) for each in provided)}
+    unserved = {lane for lane in status["backlog"] if not any(serves(each, lane) for each in provided)}
     return View("workers.html", {"status": status, "unserved": unserved})

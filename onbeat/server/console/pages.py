@@ -13,11 +13,11 @@ from starlette.types import Message
 
 from onbeat import __version__
 from onbeat.core.errors import OnbeatError, Unauthorized
+from onbeat.engine.leases import holds_lease
 from onbeat.schedules.desk import Desk
 from onbeat.schedules.ticker import in_maintenance
 from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, system_of
 from onbeat.server.console import wording
-from onbeat.storage.sql import DatabaseNow
 from onbeat.storage.tables import instances
 
 PAGE_SIZE = 50
@@ -84,7 +84,7 @@ def _standstill(desk: Desk) -> str | None:
     """Why no schedule can fire, if none can."""
     if in_maintenance(desk.tx):
         return "maintenance"
-    is_alive = instances.c.seen_at > DatabaseNow() - desk.engine.lease_ms
+    is_alive = holds_lease(desk.engine.lease_ms)
     return None if desk.tx.first(select(instances.c.id).where(instances.c.ticking, is_alive)) else "no ticker"
 
 
