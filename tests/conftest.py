@@ -1,9 +1,12 @@
+import asyncio
 import os
 from contextlib import ExitStack
 
 import pytest
 
+from onbeat.core.clock import SystemClock
 from onbeat.server.config import Config
+from onbeat.storage.database import Database
 from tests.support import backends
 from tests.support.processes import Site
 from tests.support.rig import Rig
@@ -71,3 +74,39 @@ def site(tmp_path):
     made = Site(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture(params=SQL_BACKENDS)
+def blank(request, tmp_path):
+    """The address of a database that has no tables."""
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path}/onbeat.db"
+        return
+    with backends.throwaway_database(request.param) as address:
+        yield address
+
+
+@pytest.fixture(params=SQL_BACKENDS)
+def address(request, tmp_path, empty_database):
+    return empty_database(request.param) or f"sqlite:///{tmp_path}/onbeat.db"
+
+
+@pytest.fixture
+def open_database():
+    def open_one(address):
+        database = Database(address, SystemClock())
+        stack.callback(lambda: asyncio.run(database.close()))
+        return database
+
+    with ExitStack() as stack:
+        yield open_one
+
+
+@pytest.fixture
+def neighbour(make_rig, tmp_path):
+    """Makes a second engine, as if on another machine: it shares the database and the clock, but not the home."""
+
+    def make(rig, **settings):
+        return make_rig(clock=rig.clock, home=tmp_path / "other", database=rig.config.database_address, **settings)
+
+    return make

@@ -5,6 +5,7 @@ import time
 
 import click
 
+from onbeat.api.records import Backfill
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import output_option, print_table, show
 from onbeat.cli.schedule_flags import schedule_argument
@@ -12,7 +13,6 @@ from onbeat.cli.terminal import tell, warn
 from onbeat.cli.wording import relative, wall_time
 from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
-from onbeat.sdk.records import Backfill
 
 _POLL_SECONDS = 0.2
 _SECONDS_BETWEEN_LINES = 5

@@ -10,10 +10,10 @@ from typing import Any
 import click
 import msgspec
 
+from onbeat.api.records import Body
 from onbeat.cli.completion import workflow_names
 from onbeat.cli.parameters import PATH, STDIN, JsonObject, given, read_file, together
 from onbeat.core.errors import Invalid, InvalidFile, OnbeatError
-from onbeat.sdk.records import Body
 
 _PIPELINE_SUFFIXES = (".yaml", ".yml", ".json")
 _JSON_OBJECT = re.compile(r'\s*\{\s*(?:"[^"\n]*"\s*:|\}\s*$)')

@@ -6,6 +6,7 @@ from typing import get_args
 
 import click
 
+from onbeat.api.records import Scope
 from onbeat.cli.completion import key_names, secret_names
 from onbeat.cli.connection import connect
 from onbeat.cli.output import output_option, show, show_list
@@ -13,7 +14,6 @@ from onbeat.cli.parameters import read_stdin
 from onbeat.cli.terminal import say, tell
 from onbeat.cli.wording import relative
 from onbeat.core.errors import Invalid
-from onbeat.sdk.records import Scope
 
 
 @click.group()

@@ -6,13 +6,13 @@ from shlex import quote
 
 import click
 
+from onbeat.api.records import CrontabImport, ImportedJob
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import output_option, print_table, show
 from onbeat.cli.parameters import PATH, STDIN, read_file
 from onbeat.cli.terminal import tell, warn
 from onbeat.cli.wording import clipped
 from onbeat.core.wording import counted
-from onbeat.sdk.records import CrontabImport, ImportedJob
 
 
 @click.command("import")

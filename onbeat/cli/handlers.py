@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 import click
 
+from onbeat.api.records import EventType, Handler
 from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import handler_names, schedule_names
 from onbeat.cli.connection import connect
@@ -11,7 +12,6 @@ from onbeat.cli.output import output_option, print_fields, show, show_list
 from onbeat.cli.terminal import tell, warn, write_verbatim
 from onbeat.cli.watching import run_in_foreground
 from onbeat.cli.wording import body_fields, file_of, relative, stored_text, versioned
-from onbeat.sdk.records import EventType, Handler
 
 _name_argument = click.argument("name", shell_complete=handler_names)
 

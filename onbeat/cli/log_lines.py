@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import click
 
+from onbeat.api.records import LogChunk
 from onbeat.cli.terminal import has_colour, plain, write_verbatim
-from onbeat.sdk.records import LogChunk
 
 
 class LogPrinter:

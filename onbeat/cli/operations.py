@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from onbeat.api.records import Status
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import joined, output_option, print_fields, print_table, show
 from onbeat.cli.parameters import PATH
@@ -12,7 +13,6 @@ from onbeat.cli.terminal import tell
 from onbeat.cli.wording import clipped, relative
 from onbeat.core.errors import Conflict
 from onbeat.core.wording import counted
-from onbeat.sdk.records import Status
 
 
 @click.command()

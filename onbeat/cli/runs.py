@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 import click
 
+from onbeat.api.records import LogChunk, RunDetail, RunStatus
 from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import run_ids, schedule_names, workflow_names
 from onbeat.cli.connection import connect, warn_unless_ticking
@@ -15,7 +16,6 @@ from onbeat.cli.wording import as_json, clipped, relative, took, versioned
 from onbeat.core.clock import SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.sdk.client import Client
-from onbeat.sdk.records import LogChunk, RunDetail, RunStatus
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
 

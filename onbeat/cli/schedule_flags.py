@@ -4,11 +4,11 @@ from typing import Any, get_args
 
 import click
 
+from onbeat.api.records import MisfirePolicy, OverlapPolicy, OverlapScope, Schedule
 from onbeat.cli.bodies import body_options, request_fields
 from onbeat.cli.completion import schedule_names
 from onbeat.cli.parameters import together
 from onbeat.core.durations import parse_duration
-from onbeat.sdk.records import MisfirePolicy, OverlapPolicy, OverlapScope, Schedule
 
 _DEFAULT_MISFIRE = "skip"  # the API's own default is another
 _CLEARABLE = {

@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Callable, Sequence
 
+from onbeat.api.records import Preview, Schedule, Tick
 from onbeat.cli.output import joined, print_fields, print_table
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.wording import body_fields, clipped, file_of, reference, relative, versioned, wall_time
 from onbeat.core.clock import from_iso
 from onbeat.core.durations import format_duration
 from onbeat.core.wording import counted
-from onbeat.sdk.records import Preview, Schedule, Tick
 
 _MOST_WARNINGS = 5
 

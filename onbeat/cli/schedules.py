@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 import click
 
+from onbeat.api.records import Kind, Schedule
 from onbeat.cli import schedule_flags, schedule_views
 from onbeat.cli.backfill import backfill
 from onbeat.cli.bodies import naming
@@ -18,7 +19,6 @@ from onbeat.cli.terminal import complain, say, tell, warn, write_verbatim
 from onbeat.cli.wording import reference, relative, stored_text
 from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
-from onbeat.sdk.records import Kind, Schedule
 
 _optional_schedule = click.argument("which", metavar="[SCHEDULE]", required=False, shell_complete=schedule_names)
 _one_or_tagged = together(

@@ -103,7 +103,7 @@ class _Checker:
 
 
 def _script(file: str, text: str) -> str:
-    from onbeat.workflows.compile import StepOptions, script_graph
+    from onbeat.workflows.loading.compile import StepOptions, script_graph
 
     script_graph(text, file, None, StepOptions())
     shebang = _INTERPRETER.match(text)

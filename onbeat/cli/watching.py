@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
+from onbeat.api.records import Run, RunDetail, StepChange
 from onbeat.cli.connection import is_embedded
 from onbeat.cli.log_lines import LogPrinter
 from onbeat.cli.output import colour_of, joined, pretty_json, show
@@ -18,7 +19,6 @@ from onbeat.cli.terminal import tell, warn, write_verbatim
 from onbeat.cli.wording import took
 from onbeat.core.errors import Conflict, OnbeatError
 from onbeat.sdk.client import Client
-from onbeat.sdk.records import Run, RunDetail, StepChange
 
 _LONGEST_PAUSE_SECONDS = 30.0
 

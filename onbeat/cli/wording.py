@@ -5,12 +5,12 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from onbeat.api import records
 from onbeat.cli.output import pretty_json
 from onbeat.core.clock import SECOND, SystemClock, from_iso, to_datetime
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid
 from onbeat.core.values import to_json
-from onbeat.sdk import records
 
 _now = SystemClock().now
 

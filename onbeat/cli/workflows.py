@@ -6,6 +6,7 @@ from collections import Counter
 
 import click
 
+from onbeat.api.records import Applied, Diff, VersionDetail
 from onbeat.cli.bodies import naming, place_of
 from onbeat.cli.completion import workflow_names
 from onbeat.cli.connection import connect, warn_unless_ticking
@@ -13,7 +14,6 @@ from onbeat.cli.output import joined, output_option, print_fields, print_table, 
 from onbeat.cli.parameters import PATH, app_python_option, read_file
 from onbeat.cli.terminal import say, tell, warn, write_verbatim
 from onbeat.cli.wording import as_json, clipped, relative
-from onbeat.sdk.records import Applied, Diff, VersionDetail
 
 _name_argument = click.argument("name", shell_complete=workflow_names)
 _force_option = click.option("--force", is_flag=True, help="Publish even if a schedule's input fails the new schema.")

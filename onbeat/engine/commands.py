@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
+from onbeat.api.requests import RunRequest
 from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, OnbeatError
 from onbeat.core.values import canonical_json, from_json, to_json
-from onbeat.engine.admission import Refusal
-from onbeat.engine.batch import Batch
+from onbeat.engine.admission.decisions import Refusal
+from onbeat.engine.admission.lifecycle import Batch
 from onbeat.engine.engine import Engine
-from onbeat.engine.history import get_run
-from onbeat.engine.state import Context, Run, StepState, Stop
-from onbeat.engine.submission import Launch, Submission
-from onbeat.sdk.requests import RunRequest
+from onbeat.engine.history.runs import get_run
+from onbeat.engine.runs.state import Context, Run, StepState, Stop
+from onbeat.engine.runs.submission import Launch, Submission
 from onbeat.storage.tables import idempotency
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import with_upstream

@@ -4,14 +4,14 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
-from onbeat.engine.batch import Batch
-from onbeat.engine.body import Bodies
-from onbeat.engine.events import make_event
-from onbeat.engine.handlers import Event, handlers_on, raise_event
-from onbeat.engine.hooks import Hooks
-from onbeat.engine.leases import dead_neighbours, has_dead_neighbours, retire
-from onbeat.engine.secrets import Secrets
-from onbeat.engine.state import Run
+from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.events.handlers import Event, handlers_on, raise_event
+from onbeat.engine.events.payloads import make_event
+from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
+from onbeat.engine.runs.body import Bodies
+from onbeat.engine.runs.hooks import Hooks
+from onbeat.engine.runs.state import Run
+from onbeat.secrets.vault import Secrets
 from onbeat.storage.database import Database
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Workflows

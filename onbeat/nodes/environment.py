@@ -7,7 +7,7 @@ from typing import Any
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_ENV_VALUE
 from onbeat.core.values import as_text, to_json
-from onbeat.nodes.ledger import OWNER_VARIABLE, Ledger
+from onbeat.nodes.process_registry import OWNER_VARIABLE, ProcessRegistry
 from onbeat.nodes.protocol import Call
 from onbeat.sdk.declarations import CREDENTIALS
 
@@ -18,7 +18,7 @@ _ROOM_FOR_INPUT_KEYS = 4 * MAX_ENV_VALUE
 _NOT_IN_A_NAME = re.compile(r"\W")
 
 
-def base_environment(ledger: Ledger) -> dict[bytes, bytes]:
+def base_environment(ledger: ProcessRegistry) -> dict[bytes, bytes]:
     """This process's environment, less its credentials and what an outer run gave it."""
     inside_a_run = "ONBEAT_RUN_ID" in os.environ
     kept = {

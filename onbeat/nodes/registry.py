@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from onbeat.core.names import did_you_mean
 from onbeat.nodes.connector import Action, Connector
 from onbeat.nodes.kinds import BUILTIN_KINDS, Kind
-from onbeat.nodes.ledger import Ledger
+from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
 from onbeat.nodes.protocol import Call, Failed, Node
-from onbeat.nodes.signals import SignalSource
+from onbeat.nodes.python.signals import SignalSource
 
 if TYPE_CHECKING:
-    from onbeat.nodes.python import PythonNode
+    from onbeat.nodes.python.node import PythonNode
 
 _DESCRIPTORS_WANTED = 8192  # a running step holds up to four
 
@@ -50,7 +50,7 @@ def installed_kinds() -> dict[str, Kind]:
 class Nodes:
     """Routes calls to nodes, each of which is imported and made when it is first needed."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: ProcessRegistry) -> None:
         self._ledger = ledger
         self._reaper = Reaper()
         self._signals: dict[str, SignalSource] = {}
@@ -109,18 +109,18 @@ class Nodes:
 
     def _python_node(self) -> "PythonNode":
         if self._python is None:
-            from onbeat.nodes.python import PythonNode
+            from onbeat.nodes.python.node import PythonNode
 
             self._python = PythonNode(self._ledger, self._reaper, self._signals)
         return self._python
 
     def _make(self, kind: str) -> Node:
         if kind == "http":
-            from onbeat.nodes.http import HttpNode
+            from onbeat.nodes.http.node import HttpNode
 
             return HttpNode()
         if kind in ("shell", "script"):
-            from onbeat.nodes.shell import ShellNode
+            from onbeat.nodes.shell.node import ShellNode
 
             return ShellNode(self._ledger, self._reaper)
         from onbeat.nodes.waits import WaitingNode

@@ -4,24 +4,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from onbeat.api.records import Pause
+from onbeat.api.requests import RunRequest, ScheduleRequest
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Conflict, OnbeatError
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
 from onbeat.core.wording import first_few
-from onbeat.engine.body_records import edited_request
 from onbeat.engine.commands import accepted
-from onbeat.engine.live import live_runs
-from onbeat.engine.state import Run
+from onbeat.engine.history.bodies import edited_request
+from onbeat.engine.runs.live import live_runs
+from onbeat.engine.runs.state import Run
 from onbeat.schedules.cadence import Cadence
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.firing import plan_runs
 from onbeat.schedules.model import ENDED, MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_cadence, policy_fields, read_cadence, read_name, read_settings
-from onbeat.schedules.ticker import downtime, in_maintenance
-from onbeat.schedules.ticks import Ticks, close_arrivals
-from onbeat.sdk.records import Pause
-from onbeat.sdk.requests import RunRequest, ScheduleRequest
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.firing import plan_runs
+from onbeat.schedules.ticking.ticker import downtime, in_maintenance
+from onbeat.schedules.ticking.ticks import Ticks, close_arrivals
 
 _BODY_FIELDS = RunRequest.__annotations__.keys()
 _RETIMED = "the schedule's timing was changed"

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
+from onbeat.api.records import MisfirePolicy, OverlapPolicy, OverlapScope
 from onbeat.core.clock import MINUTE
-from onbeat.engine.body import Body
+from onbeat.engine.runs.body import Body
 from onbeat.schedules.cadence import Cadence
-from onbeat.sdk.records import MisfirePolicy, OverlapPolicy, OverlapScope
 
 CRONTAB_SOURCE = "crontab:"
 ENDED = "its final deadline"  # how the reason for that pause begins

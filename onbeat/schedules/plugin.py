@@ -7,20 +7,20 @@ from typing import Any
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.core.values import from_json
 from onbeat.core.wording import first_few
-from onbeat.engine.body import WORKFLOW_KINDS
 from onbeat.engine.engine import Engine
-from onbeat.engine.retention import Retention
-from onbeat.engine.state import Run
+from onbeat.engine.history.retention import Retention
+from onbeat.engine.runs.body import WORKFLOW_KINDS
+from onbeat.engine.runs.state import Run
 from onbeat.schedules.commands import pause
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.file_entries import check_entries
-from onbeat.schedules.journal import Journal
-from onbeat.schedules.outcomes import note_endings
-from onbeat.schedules.pruning import graphs_in_use, prune_ticks, runs_to_keep
-from onbeat.schedules.records import runs_of_ticks
+from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
+from onbeat.schedules.history.records import runs_of_ticks
+from onbeat.schedules.sources.file_entries import check_entries
+from onbeat.schedules.state import Journal
 from onbeat.schedules.store import Filter, ScheduleStore
-from onbeat.schedules.ticker import Ticker
-from onbeat.schedules.watermark import give_watermarks
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.run_results import note_endings
+from onbeat.schedules.ticking.ticker import Ticker
+from onbeat.schedules.ticking.watermark import give_watermarks
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.inputs import check_input
 from onbeat.workflows.versions import Program

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from onbeat.api.requests import CadenceFields, ScheduleRequest
 from onbeat.core.clock import DAY, MINUTE, to_iso
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_label
-from onbeat.engine.body import Body
+from onbeat.engine.runs.body import Body
 from onbeat.schedules.cadence import Cadence, parse_cadence
 from onbeat.schedules.model import Settings
-from onbeat.sdk.requests import CadenceFields, ScheduleRequest
 
 _LONGEST_GRACE_MS = 366 * DAY
 

@@ -19,7 +19,7 @@ from onbeat.sdk.transport import Transport, segment
 if TYPE_CHECKING:
     from typing import Unpack
 
-    from onbeat.sdk import records, requests
+    from onbeat.api import records, requests
 
 # mypy: disable-error-code="no-any-return"
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from onbeat.api.records import Definition
+from onbeat.api.requests import AppliedFile, ApplyRequest
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.text import read_text
 from onbeat.core.wording import first_few
 from onbeat.core.yaml import load_yaml
 from onbeat.sdk.declarations import describe_file
-from onbeat.sdk.records import Definition
-from onbeat.sdk.requests import AppliedFile, ApplyRequest
 
 WORKFLOW_SUFFIXES = (".yaml", ".yml", ".json")
 _WORKFLOW_KEYS = ("steps", "nodes", "schedules")

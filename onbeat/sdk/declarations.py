@@ -22,7 +22,7 @@ from onbeat.core.limits import MAX_BYTES
 from onbeat.sdk.app import Signal, import_root, load_file, locate, module_name
 
 if TYPE_CHECKING:
-    from onbeat.sdk.requests import AppliedFile, SignalDeclaration
+    from onbeat.api.requests import AppliedFile, SignalDeclaration
 
 # onbeat's own, which no user code is given.
 CREDENTIALS = ("ONBEAT_KEY", "ONBEAT_SECRET_KEY", "ONBEAT_DB", "ONBEAT_SCHEDULE_STORE", "ONBEAT_BROKER")

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from functools import cache
 
+from onbeat.api.requests import ApplyRequest
 from onbeat.core.errors import Invalid
-from onbeat.engine.body import check_folder
-from onbeat.sdk.requests import ApplyRequest
+from onbeat.engine.runs.body import check_folder
 
 _LONGEST_PATH = 700
 

@@ -5,27 +5,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from onbeat.api.records import Applied, Change, Definition
+from onbeat.api.requests import AppliedFile, ApplyRequest, BroadcastDeclaration, RunRequest, ScheduleRequest
 from onbeat.core.errors import Conflict, Invalid, InvalidFile, OnbeatError
 from onbeat.core.names import check_name
 from onbeat.core.places import Place
 from onbeat.core.values import from_json, to_json
-from onbeat.engine.body_records import edited_request
-from onbeat.engine.handlers import all_handlers
-from onbeat.engine.signals import known_kinds, signals_changed
+from onbeat.engine.events.handlers import all_handlers
+from onbeat.engine.history.bodies import edited_request
+from onbeat.engine.runs.signals import known_kinds, signals_changed
 from onbeat.nodes.registry import installed_kinds
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.file_entries import check_entries
-from onbeat.schedules.file_sync import FileSchedules
-from onbeat.schedules.overlap import workflows_with_file_schedules
+from onbeat.schedules.sources.file_entries import check_entries
+from onbeat.schedules.sources.file_sync import FileSchedules
 from onbeat.schedules.store import Filter
-from onbeat.sdk.records import Applied, Change, Definition
-from onbeat.sdk.requests import AppliedFile, ApplyRequest, BroadcastDeclaration, RunRequest, ScheduleRequest
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.overlap import workflows_with_file_schedules
 from onbeat.server.applied_paths import AppliedPaths
 from onbeat.server.broadcasts import broadcast_text
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.bodies import load_graphs, store_graph
-from onbeat.workflows.compile import load_workflow
+from onbeat.workflows.loading.compile import load_workflow
+from onbeat.workflows.stored_graphs import load_graphs, store_graph
 from onbeat.workflows.versions import Program
 
 Subject = Literal["workflow", "signal"]

@@ -12,10 +12,10 @@ from pathlib import Path
 from sqlalchemy import select
 
 from onbeat.core.errors import Conflict, Invalid
-from onbeat.engine.leases import retire
-from onbeat.engine.secrets import KEY_FILE, write_key
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.ticker import set_maintenance
+from onbeat.engine.execution.leases import retire
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.ticker import set_maintenance
+from onbeat.secrets.vault import KEY_FILE, write_key
 from onbeat.server.config import DATABASE_FILE, Config
 from onbeat.server.system import System
 from onbeat.storage.tables import instances, sessions

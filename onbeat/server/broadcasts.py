@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from onbeat.api.requests import BroadcastDeclaration
 from onbeat.core.errors import Invalid
-from onbeat.engine.signals import known_signals
-from onbeat.sdk.requests import BroadcastDeclaration
+from onbeat.engine.runs.signals import known_signals
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import with_upstream
 

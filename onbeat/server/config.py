@@ -10,8 +10,8 @@ from onbeat.core.clock import DAY, SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid
 from onbeat.core.home import database_fingerprint, default_home
-from onbeat.engine.leases import LEASE_MS
-from onbeat.engine.state import DEFAULT_CAPABILITY
+from onbeat.engine.execution.leases import LEASE_MS
+from onbeat.engine.runs.state import DEFAULT_CAPABILITY
 
 DATABASE_FILE = "onbeat.db"
 _DURATIONS = {"ONBEAT_RETENTION": "retention_ms", "ONBEAT_LEASE": "lease_ms"}

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.core.values import to_json
-from onbeat.engine.secrets import shown
-from onbeat.engine.state import Run
+from onbeat.engine.runs.state import Run
 from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect, left_over_warnings
+from onbeat.secrets.vault import shown
 from onbeat.server.apply import apply
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from onbeat.api.records import Key, NewKey, Scope
 from onbeat.core.clock import DAY, to_iso
 from onbeat.core.errors import Conflict, NotFound
 from onbeat.core.names import check_name
-from onbeat.sdk.records import Key, NewKey, Scope
 from onbeat.storage.tables import keys, sessions
 from onbeat.storage.transaction import Tx
 

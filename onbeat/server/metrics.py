@@ -6,10 +6,10 @@ from typing import get_args
 from fastapi import FastAPI
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from onbeat.api.records import Outcome
 from onbeat.core.clock import SECOND
-from onbeat.engine.state import DEFAULT_CAPABILITY, Run
-from onbeat.schedules.journal import Journal
-from onbeat.sdk.records import Outcome
+from onbeat.engine.runs.state import DEFAULT_CAPABILITY, Run
+from onbeat.schedules.state import Journal
 from onbeat.server.status import backlog, live_counts
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx

@@ -11,7 +11,7 @@ import uvloop
 
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Conflict
-from onbeat.engine.events import CONSOLE_URL
+from onbeat.engine.events.payloads import CONSOLE_URL
 from onbeat.sdk.collect import collect
 from onbeat.server import development
 from onbeat.server.config import Config

@@ -3,16 +3,16 @@
 from sqlalchemy import func, select
 
 from onbeat import __version__
+from onbeat.api.records import Instance, Status
 from onbeat.core.clock import DAY, to_iso
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
-from onbeat.engine.endings import FAILED_HANDLERS
-from onbeat.engine.history import list_runs
-from onbeat.engine.leases import holds_lease
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.records import failing_schedules
-from onbeat.schedules.ticker import in_maintenance
-from onbeat.sdk.records import Instance, Status
+from onbeat.engine.execution.leases import holds_lease
+from onbeat.engine.history.runs import list_runs
+from onbeat.engine.runs.failure_index import FAILED_HANDLERS
+from onbeat.schedules.history.records import failing_schedules
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.ticker import in_maintenance
 from onbeat.storage.tables import instances, runs, steps
 from onbeat.storage.transaction import Tx
 

@@ -9,16 +9,16 @@ from typing import TypeVar
 from onbeat.core.clock import HOUR, MINUTE, SECOND, Clock, SystemClock
 from onbeat.core.errors import Unavailable
 from onbeat.engine.engine import Engine
-from onbeat.engine.leases import Instance
-from onbeat.engine.loop import Loop
-from onbeat.engine.retention import Retention
-from onbeat.engine.secrets import Secrets
-from onbeat.schedules.desk import Desk
+from onbeat.engine.execution.leases import Instance
+from onbeat.engine.history.retention import Retention
+from onbeat.engine.loop.loop import Loop
 from onbeat.schedules.plugin import Schedules
-from onbeat.schedules.stores import StoreWatch, open_store
+from onbeat.schedules.stores.opening import StoreWatch, open_store
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.secrets.vault import Secrets
 from onbeat.server.apply import forget_workflow
 from onbeat.server.config import Config
-from onbeat.server.crew import Crew
+from onbeat.server.worker_setup import WorkerSetup
 from onbeat.storage.database import Database
 from onbeat.storage.transaction import Tx
 
@@ -41,7 +41,7 @@ class System:
         self.retention = Retention(self.engine, config.retention_ms)
         self.schedules = Schedules(self.engine, store, self.retention)
         self.loop: Loop | None = None
-        self.crew: Crew | None = None
+        self.worker_setup: WorkerSetup | None = None
         self.closing = asyncio.Event()
         self.hurry = asyncio.Event()  # set it to end a shutdown's grace period
         self._running: asyncio.Task[None] | None = None
@@ -66,7 +66,7 @@ class System:
             self.loop = Loop(self.engine, instance, [self.schedules.ticker] if config.ticking else [])
             if config.schedule_store:
                 self.loop.stages.append(StoreWatch(self.schedules.store, self.clock))
-            self.crew = Crew(config, self.engine, self.loop, signal_files or {})
+            self.worker_setup = WorkerSetup(config, self.engine, self.loop, signal_files or {})
 
     def start(self) -> None:
         """Without this, nothing happens unless `loop.step` is called."""
@@ -78,8 +78,10 @@ class System:
             self._chores.append(
                 asyncio.create_task(_every(period, self.retention.prune, "pruning history", 2 * MINUTE))
             )
-        if self.crew and self.config.work == "any":
-            self._chores.append(asyncio.create_task(_every(10 * MINUTE, self.crew.tidy, "removing scratch folders")))
+        if self.worker_setup and self.config.work == "any":
+            self._chores.append(
+                asyncio.create_task(_every(10 * MINUTE, self.worker_setup.tidy, "removing scratch folders"))
+            )
 
     async def drain(self) -> None:
         """Take no new work, and give running steps the grace period."""
@@ -109,8 +111,8 @@ class System:
             loop.stop()
             if self._running:
                 await self._running
-            if self.crew:
-                await self.crew.close()
+            if self.worker_setup:
+                await self.worker_setup.close()
             retired = False
             with suppress(Unavailable):
                 await loop.retire()

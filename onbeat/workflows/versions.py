@@ -10,9 +10,9 @@ from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.storage.tables import applied, versions, workflows
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.bodies import load_graph, store_graph
-from onbeat.workflows.compile import ExtensionCheck
 from onbeat.workflows.graph import Graph
+from onbeat.workflows.loading.compile import ExtensionCheck
+from onbeat.workflows.stored_graphs import load_graph, store_graph
 
 _EXISTING = workflows.select().where(workflows.c.deleted == false())
 _SUMMARIES = (

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onbeat.engine import body
+from onbeat.engine.runs import body
 from onbeat.server.api import compiling
 from tests.api.served import HELLO, SHELL, refusal
 

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from onbeat.core.clock import to_iso
-from onbeat.server.console.survey import Limits, take_survey
+from onbeat.server.console.activity import Limits, count_activity
 from tests.console.support import FROM_CONSOLE, Served, shell, words_of
 from tests.support.backends import throwaway_redis
 
@@ -18,8 +18,8 @@ def nap(duration, **fields):
     return {"kind": "node", "target": "sleep", "config": {"duration": duration}, "misfirePolicy": "skip", **fields}
 
 
-def survey_of(rig, **limits):
-    return rig.embedded.call(take_survey(rig.system, Limits(**limits)))
+def activity_of(rig, **limits):
+    return rig.embedded.call(count_activity(rig.system, Limits(**limits)))
 
 
 def texts_of(rig, *paths):
@@ -47,11 +47,11 @@ def test_it_tells_what_ran_what_did_not_and_why_and_what_comes(any_rig):
         create(name=f"noon-{number}", **nap("1s", cron="0 12 * * *"))
     rig.advance("4h10m")
 
-    survey = survey_of(rig)
-    totals = {series: survey.total(series) for series in ("ran", "failed", "missed", "planned")}
+    activity = activity_of(rig)
+    totals = {series: activity.total(series) for series in ("ran", "failed", "missed", "planned")}
     assert totals == {"ran": 2, "failed": 1, "missed": 2, "planned": 24 + 1 + 3}
-    assert survey.slots[48] == {"missed": 1}
-    assert [(to_iso(pile_up.at), pile_up.schedules) for pile_up in survey.pile_ups] == [("2027-01-04T12:00:00Z", 4)]
+    assert activity.slots[48] == {"missed": 1}
+    assert [(to_iso(pile_up.at), pile_up.schedules) for pile_up in activity.pile_ups] == [("2027-01-04T12:00:00Z", 4)]
 
     overview, missed, failing, listed, one = texts_of(
         rig, "/", "/missed", "/schedules?state=failing", "/schedules", "/schedules/slow"
@@ -68,17 +68,17 @@ def test_downtime_that_began_before_the_day_is_still_shown(sqlite_rig):
     sqlite_rig.client.schedules.create(name="hourly", **nap("1s", cron="0 * * * *"))
     sqlite_rig.restart(down="3d10m")
     sqlite_rig.settle()
-    assert [(miss.outcome, miss.count) for miss in survey_of(sqlite_rig).misses] == [("skipped:misfire", 72)]
+    assert [(miss.outcome, miss.count) for miss in activity_of(sqlite_rig).misses] == [("skipped:misfire", 72)]
     sqlite_rig.advance("25h")
-    assert survey_of(sqlite_rig).misses == []
+    assert activity_of(sqlite_rig).misses == []
 
 
 def test_planned_fires_are_counted_exactly_and_a_steady_load_is_no_pile_up(sqlite_rig):
     for cadence in ({"interval": "7s"}, {"cron": "*/20 * * * * *"}, {"interval": "1m", "jitter": "1m"}):
         sqlite_rig.client.schedules.create(**nap("1s", **cadence))
-    survey = survey_of(sqlite_rig)
-    assert survey.total("planned") == 86_400 // 7 + 86_400 // 20 + 1440
-    assert survey.pile_ups == []
+    activity = activity_of(sqlite_rig)
+    assert activity.total("planned") == 86_400 // 7 + 86_400 // 20 + 1440
+    assert activity.pile_ups == []
 
 
 def test_a_figure_that_hit_a_limit_says_so(sqlite_rig, monkeypatch):
@@ -87,14 +87,14 @@ def test_a_figure_that_hit_a_limit_says_so(sqlite_rig, monkeypatch):
     sqlite_rig.advance("1h")
 
     def flags(**limits):
-        survey = survey_of(sqlite_rig, **limits)
-        return survey.more_schedules, survey.more_ticks, survey.more_fires
+        activity = activity_of(sqlite_rig, **limits)
+        return activity.more_schedules, activity.more_ticks, activity.more_fires
 
     assert flags(schedules=3, ticks=11) == (False, False, False)
     assert flags(schedules=2) == (True, False, False)
     assert flags(ticks=10) == (False, True, False)
     assert flags(steps=1) == (False, False, True)
-    monkeypatch.setattr("onbeat.server.console.survey.Limits", lambda: Limits(schedules=2))
+    monkeypatch.setattr("onbeat.server.console.activity.Limits", lambda: Limits(schedules=2))
     for text in texts_of(sqlite_rig, "/", "/missed"):
         assert "lower bounds. They cover the newest 2 schedules" in text
 

@@ -4,7 +4,7 @@ import json
 import psutil
 import pytest
 
-from onbeat.engine.fleet.dispatcher import Line
+from onbeat.engine.execution.celery.dispatcher import Line
 from tests.fleet.servers import Redis
 from tests.support.processes import eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
 from onbeat.core.errors import Invalid
-from onbeat.schedules.stores import open_store
+from onbeat.schedules.stores.opening import open_store
 from onbeat.server.config import Config
 
 

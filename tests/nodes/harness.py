@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import uvloop
 
-from onbeat.nodes.ledger import Ledger
+from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.protocol import Failed, Succeeded
 from onbeat.nodes.registry import Nodes
 
@@ -64,7 +64,7 @@ class Rig:
         self.root = root
         self.folder = root / "project"
         self.folder.mkdir(exist_ok=True)
-        self.nodes = Nodes(Ledger(root / "ledger"))
+        self.nodes = Nodes(ProcessRegistry(root / "ledger"))
         self.faults = []
         self.loop = uvloop.new_event_loop()
         self.loop.set_exception_handler(lambda _, context: self.faults.append(context))

@@ -1,5 +1,5 @@
 from onbeat.nodes.kinds import BUILTIN_KINDS, Kind
-from onbeat.workflows.compile import load_workflow
+from onbeat.workflows.loading.compile import load_workflow
 
 KINDS = {
     **BUILTIN_KINDS,

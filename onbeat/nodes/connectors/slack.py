@@ -41,7 +41,7 @@ def _tls() -> "SSLContext":
 async def post(config: dict[str, Any]) -> None:
     import httpx
 
-    from onbeat.nodes.retry_after import seconds_to_wait
+    from onbeat.nodes.http.retry_after import seconds_to_wait
 
     # Slack reads &, < and > as markup: data that holds <!channel> would notify everyone.
     message = {"text": escape(as_text(config["text"]), quote=False)}

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from onbeat.api.records import ClockChange, Preview
 from onbeat.core.clock import SECOND, to_datetime, to_iso
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid
@@ -11,7 +12,6 @@ from onbeat.schedules.cadence.model import Cadence
 from onbeat.schedules.cadence.pattern import parse_cron
 from onbeat.schedules.cadence.stretches import stretch_at
 from onbeat.schedules.cadence.wording import describe_wall
-from onbeat.sdk.records import ClockChange, Preview
 
 
 def preview(cadence: Cadence, first: int | None, n: int) -> Preview:

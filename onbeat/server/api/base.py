@@ -10,9 +10,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute, request_response
 from starlette import types as asgi
 
+from onbeat.api.records import Error, RunDetail, Scope
+from onbeat.api.requests import Strict
 from onbeat.core.errors import Forbidden, OnbeatError, Unauthorized, Unavailable
-from onbeat.sdk.records import Error, RunDetail, Scope
-from onbeat.sdk.requests import Strict
 from onbeat.server.api.reading import LARGEST_REQUEST, ReadRequest, checked, read_body
 from onbeat.server.api.reading import explain as explain
 from onbeat.server.keys import Principal, key_holder, session_holder
@@ -141,8 +141,8 @@ def reply(value: Any = None, status: int = 200) -> Response:
 
 
 def reply_started(request: Request, run: RunDetail) -> Response:
-    if crew := system_of(request).crew:
-        crew.adopt(run["id"])
+    if worker_setup := system_of(request).worker_setup:
+        worker_setup.adopt(run["id"])
     return reply(run, 201)
 
 

@@ -5,16 +5,16 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from onbeat.api.requests import RunRequest
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_label
-from onbeat.engine.body import check_folder, precompiled
-from onbeat.engine.signals import known_kinds
+from onbeat.engine.runs.body import check_folder, precompiled
+from onbeat.engine.runs.signals import known_kinds
 from onbeat.nodes.kinds import Kind
-from onbeat.schedules.desk import Desk
-from onbeat.sdk.requests import RunRequest
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.system import System
-from onbeat.workflows.compile import load_workflow
 from onbeat.workflows.graph import Graph
+from onbeat.workflows.loading.compile import load_workflow
 
 T = TypeVar("T")
 _File = tuple[str, str, str | None]  # its text, name and folder

@@ -10,12 +10,12 @@ import msgspec
 from fastapi import Request
 from sqlalchemy import select
 
+from onbeat.api.records import StepChange
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError, Unavailable
-from onbeat.engine.history import LISTED, run_record
-from onbeat.engine.logs import LogReader
-from onbeat.engine.state import WHOLE
-from onbeat.sdk.records import StepChange
+from onbeat.engine.history.runs import LISTED, run_record
+from onbeat.engine.runs.logs import LogReader
+from onbeat.engine.runs.state import WHOLE
 from onbeat.server.api.base import authenticate, system_of
 from onbeat.storage.tables import runs, steps
 from onbeat.storage.transaction import Tx

@@ -2,12 +2,11 @@
 
 from fastapi import Request, Response
 
+from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_label
-from onbeat.engine.body_records import body_records
-from onbeat.engine.events import check_event_condition, sample_event
-from onbeat.engine.handlers import (
+from onbeat.engine.events.handlers import (
     Handler,
     all_handlers,
     delete_handler,
@@ -15,9 +14,10 @@ from onbeat.engine.handlers import (
     put_handler,
     start_handler,
 )
-from onbeat.engine.history import run_detail
-from onbeat.schedules.desk import Desk
-from onbeat.sdk import records, requests
+from onbeat.engine.events.payloads import check_event_condition, sample_event
+from onbeat.engine.history.bodies import body_records
+from onbeat.engine.history.runs import run_detail
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import Routes, reply, reply_started, system_of
 from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name

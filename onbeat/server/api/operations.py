@@ -8,11 +8,11 @@ from typing import Any
 from fastapi import Request, Response
 from sqlalchemy import select
 
+from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.ticker import set_maintenance
-from onbeat.sdk import records, requests
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.ticker import set_maintenance
 from onbeat.server import keys
 from onbeat.server.api.base import Routes, reply, system_of
 from onbeat.server.api.openapi import describe

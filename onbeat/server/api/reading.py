@@ -10,10 +10,10 @@ from fastapi import Request
 from pydantic import TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
+from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, TooLarge
 from onbeat.core.limits import MAX_BYTES, MAX_NESTING
 from onbeat.core.names import did_you_mean
-from onbeat.sdk import records, requests
 
 LARGEST_REQUEST = 8 * MAX_BYTES  # room for a file and an input at their limits, with JSON's escapes
 LARGEST_BATCH = 32 * MAX_BYTES

@@ -9,14 +9,14 @@ from fastapi.responses import StreamingResponse
 from pydantic import SkipValidation, StringConstraints
 from sqlalchemy import select
 
+from onbeat.api import records, requests
 from onbeat.core.errors import NotFound, OnbeatError
 from onbeat.engine import commands
-from onbeat.engine.body import WORKFLOW_KINDS
-from onbeat.engine.history import SCHEDULE_TAG, find_run_id, get_run, list_runs, run_detail, run_record
-from onbeat.engine.logs import LogReader
-from onbeat.engine.state import Run
-from onbeat.schedules.desk import Desk
-from onbeat.sdk import records, requests
+from onbeat.engine.history.runs import SCHEDULE_TAG, find_run_id, get_run, list_runs, run_detail, run_record
+from onbeat.engine.runs.body import WORKFLOW_KINDS
+from onbeat.engine.runs.logs import LogReader
+from onbeat.engine.runs.state import Run
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of
 from onbeat.server.api.batches import each_checked, merge_results
 from onbeat.server.api.compiling import write_with_bodies

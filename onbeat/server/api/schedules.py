@@ -5,21 +5,21 @@ from typing import Any
 from fastapi import Request, Response
 from pydantic import SkipValidation
 
+from onbeat.api import records, requests
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
 from onbeat.core.times import parse_time
-from onbeat.engine.body_records import edited_request
-from onbeat.engine.history import run_detail
+from onbeat.engine.history.bodies import edited_request
+from onbeat.engine.history.runs import run_detail
 from onbeat.schedules import commands
-from onbeat.schedules.backfill import get_backfill, start_backfill
 from onbeat.schedules.cadence import Cadence, preview
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.importing import import_crontab
+from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.records import schedule_records, tick_records
 from onbeat.schedules.settings import read_cadence
+from onbeat.schedules.sources.crontab_import import import_crontab
 from onbeat.schedules.store import Filter
-from onbeat.sdk import records, requests
+from onbeat.schedules.ticking.backfill import get_backfill, start_backfill
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import Routes, caller, reply, system_of
 from onbeat.server.api.batches import each_checked, merge_results
 from onbeat.server.api.compiling import write_with_bodies

@@ -7,20 +7,20 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from sqlalchemy import select
 
+from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.schemas import check_value
 from onbeat.core.values import checked_json
-from onbeat.schedules.desk import Desk
-from onbeat.sdk import records, requests
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import Routes, caller, reply, system_of
 from onbeat.server.api.compiling import compile_file
 from onbeat.server.api.paging import Cursor, Limit, NameCursor, page, page_by_name
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.apply import apply
 from onbeat.storage.tables import versions
-from onbeat.workflows.bodies import load_graph
 from onbeat.workflows.graph import Graph
+from onbeat.workflows.stored_graphs import load_graph
 from onbeat.workflows.versions import split_reference
 
 routes = Routes("workflows")

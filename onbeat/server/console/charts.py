@@ -5,7 +5,7 @@ from statistics import median_low
 from typing import Any, NamedTuple
 
 from onbeat.core.clock import HOUR, from_iso
-from onbeat.server.console.survey import SLOT_MS, Survey
+from onbeat.server.console.activity import SLOT_MS, Activity
 
 SERIES = {"failed": "failed", "missed": "did not run", "ran": "ran", "planned": "planned"}  # from the bottom up
 _THINNEST = 3.0  # one failure among thousands of runs stays visible
@@ -25,26 +25,26 @@ class Bar(NamedTuple):
     is_pile_up: bool
 
 
-def timeline(survey: Survey) -> dict[str, Any]:
-    width = 100 / len(survey.slots)
-    top = _round_up(max(slot.total() for slot in survey.slots))
-    pile_ups = {(pile_up.at - survey.start) // SLOT_MS for pile_up in survey.pile_ups}
+def timeline(activity: Activity) -> dict[str, Any]:
+    width = 100 / len(activity.slots)
+    top = _round_up(max(slot.total() for slot in activity.slots))
+    pile_ups = {(pile_up.at - activity.start) // SLOT_MS for pile_up in activity.pile_ups}
     bars = []
-    for index, slot in enumerate(survey.slots):
+    for index, slot in enumerate(activity.slots):
         y, pieces = 100.0, []
         for series in filter(slot.get, SERIES):
             height = min(y, max(_THINNEST, 100 * slot[series] / top))
             y -= height
             pieces.append(Piece(series, y, height))
         summary = ", ".join(f"{slot[piece.series]:,} {SERIES[piece.series]}" for piece in pieces) or "nothing due"
-        bars.append(Bar(index * width, survey.start + index * SLOT_MS, pieces, summary, index in pile_ups))
+        bars.append(Bar(index * width, activity.start + index * SLOT_MS, pieces, summary, index in pile_ups))
 
     def x_of(at: int) -> float:
-        return (at - survey.start) / SLOT_MS * width
+        return (at - activity.start) / SLOT_MS * width
 
-    hour = round(survey.at / HOUR) * HOUR
+    hour = round(activity.at / HOUR) * HOUR
     labels = [(x_of(hour + away * HOUR), hour + away * HOUR) for away in (-18, -12, -6, 6, 12, 18)]
-    return {"bars": bars, "width": width, "top": top, "now": x_of(survey.at), "labels": labels}
+    return {"bars": bars, "width": width, "top": top, "now": x_of(activity.at), "labels": labels}
 
 
 def _round_up(count: int) -> int:

@@ -6,30 +6,34 @@ from typing import Any
 from fastapi import Request
 from sqlalchemy import func, select
 
-from onbeat.engine.history import list_runs
-from onbeat.engine.state import serves
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.records import tick_records
+from onbeat.engine.history.runs import list_runs
+from onbeat.engine.runs.state import serves
+from onbeat.schedules.history.records import tick_records
 from onbeat.schedules.store import Filter
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import CONSOLE_HEADER, system_of
+from onbeat.server.console.activity import Activity, ActivityCache, Miss
 from onbeat.server.console.charts import timeline
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.server.console.runs import schedule_labels
 from onbeat.server.console.schedules import failing_page, position
-from onbeat.server.console.survey import Miss, Survey, Surveyor
 from onbeat.storage.tables import marks, runs
 
 _LISTED = 5
 _COUNTED = 1000
 
 
-async def _survey(request: Request) -> Survey | None:
+async def _activity(request: Request) -> Activity | None:
     """A page opens at once with what is at hand, and its first refresh waits for the count."""
     state, system = request.app.state, system_of(request)
-    if not hasattr(state, "surveyor"):
-        state.surveyor = Surveyor()
-    surveyor: Surveyor = state.surveyor
-    return await surveyor.fresh(system) if CONSOLE_HEADER in request.headers else surveyor.at_hand(system.clock.now())
+    if not hasattr(state, "activity_cache"):
+        state.activity_cache = ActivityCache()
+    activity_cache: ActivityCache = state.activity_cache
+    return (
+        await activity_cache.fresh(system)
+        if CONSOLE_HEADER in request.headers
+        else activity_cache.at_hand(system.clock.now())
+    )
 
 
 def _with_reasons(desk: Desk, misses: list[Miss]) -> list[tuple[Miss, Any]]:
@@ -42,7 +46,7 @@ def _count(desk: Desk, column: Any, condition: Any) -> int:
 
 
 async def overview(request: Request) -> View:
-    survey = await _survey(request)
+    activity = await _activity(request)
 
     def read(desk: Desk) -> dict[str, Any]:
         paused = desk.roster.page(Filter(enabled=False), None, _COUNTED + 1)
@@ -56,11 +60,13 @@ async def overview(request: Request) -> View:
             "paused": sorted(paused, key=lambda schedule: -schedule.updated_at)[:_LISTED],
             "live": live,
             "labels": schedule_labels(desk, live),
-            "misses": _with_reasons(desk, survey.misses[:_LISTED]) if survey else [],
+            "misses": _with_reasons(desk, activity.misses[:_LISTED]) if activity else [],
         }
 
     values = await system_of(request).read(read)
-    return View("overview.html", values | {"survey": survey, "chart": survey and timeline(survey), "most": _COUNTED})
+    return View(
+        "overview.html", values | {"activity": activity, "chart": activity and timeline(activity), "most": _COUNTED}
+    )
 
 
 def _newest_runs(desk: Desk, status: str) -> list[Any]:
@@ -68,15 +74,15 @@ def _newest_runs(desk: Desk, status: str) -> list[Any]:
 
 
 async def missed(request: Request) -> View:
-    survey, start = await _survey(request), position(request)
-    misses = survey.misses if survey else []
+    activity, start = await _activity(request), position(request)
+    misses = activity.misses if activity else []
     causes: Counter[str] = Counter()
     for miss in misses:
         causes[miss.outcome] += miss.count
     chosen = [miss for miss in misses if request.query_params.get("cause") in (None, "", miss.outcome)]
     rows = await system_of(request).read(lambda desk: _with_reasons(desk, chosen[start : start + PAGE_SIZE]))
     following = start + PAGE_SIZE if len(chosen) > start + PAGE_SIZE else None
-    return View("missed.html", {"survey": survey, "causes": causes.most_common(), "rows": rows, "next": following})
+    return View("missed.html", {"activity": activity, "causes": causes.most_common(), "rows": rows, "next": following})
 
 
 async def handlers(request: Request) -> View:

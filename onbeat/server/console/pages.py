@@ -13,9 +13,9 @@ from starlette.types import Message
 
 from onbeat import __version__
 from onbeat.core.errors import OnbeatError, Unauthorized
-from onbeat.engine.leases import holds_lease
-from onbeat.schedules.desk import Desk
-from onbeat.schedules.ticker import in_maintenance
+from onbeat.engine.execution.leases import holds_lease
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.ticker import in_maintenance
 from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, system_of
 from onbeat.server.console import wording
 from onbeat.storage.tables import instances

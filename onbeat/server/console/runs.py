@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import Request
 from sqlalchemy import select
 
-from onbeat.engine.history import LISTED, find_run_id, run_record
-from onbeat.schedules.desk import Desk
+from onbeat.engine.history.runs import LISTED, find_run_id, run_record
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import system_of
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.storage.tables import runs

@@ -6,12 +6,12 @@ from fastapi import Request
 from sqlalchemy import select
 
 from onbeat.core.errors import Invalid
-from onbeat.engine.history import SCHEDULE_TAG
-from onbeat.engine.signals import known_kinds, known_signals
+from onbeat.engine.history.runs import SCHEDULE_TAG
+from onbeat.engine.runs.signals import known_kinds, known_signals
 from onbeat.schedules.commands import refuse_if_file_defined
-from onbeat.schedules.desk import Desk
+from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.records import schedule_records, tick_records
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import caller, require, system_of
 from onbeat.server.console.charts import durations
 from onbeat.server.console.pages import PAGE_SIZE, View, api

@@ -4,8 +4,8 @@ from typing import Any
 
 from fastapi import Request
 
-from onbeat.engine.history import list_runs
-from onbeat.schedules.desk import Desk
+from onbeat.engine.history.runs import list_runs
+from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import caller, require, system_of
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.storage.tables import applied

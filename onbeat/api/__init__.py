@@ -1,0 +1,1 @@
+"""The API's requests and records, shared by the server and the client."""

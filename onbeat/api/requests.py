@@ -1,0 +1,182 @@
+"""What the API takes. An unknown field is refused, and null means the default."""
+
+from typing import Any, NotRequired, Required
+
+from typing_extensions import TypedDict
+
+from onbeat.api.records import EventType, Kind, MisfirePolicy, OverlapPolicy, OverlapScope, Scope
+
+
+class Strict(TypedDict):
+    pass
+
+
+# What pydantic's `with_config` sets; the client does not import pydantic.
+Strict.__pydantic_config__ = {"extra": "forbid", "strict": True}  # type: ignore[attr-defined]
+
+
+class RunRequest(Strict, total=False):
+    kind: Kind
+    target: str | None  # a workflow (`NAME[@V]`), a node kind, or the name of the file in `body`
+    version: int | None
+    body: str | None
+    folder: str | None  # where steps run, on the workers' machine
+    config: dict[str, Any] | None
+    input: dict[str, Any] | None
+    tags: list[str] | None
+    requires: str | None
+    env: dict[str, str] | None
+    cwd: str | None
+    python: str | None
+    timeout: str | None
+    retries: int | None
+
+
+_Window = TypedDict("_Window", {"from": str | None, "until": str | None}, total=False)
+
+
+class CadenceFields(_Window, Strict, total=False):
+    interval: str | None
+    cron: str | None
+    timezone: str | None
+    jitter: str | None
+
+
+class ScheduleRequest(RunRequest, CadenceFields, total=False):
+    name: str | None
+    overlapPolicy: OverlapPolicy | None
+    overlapScope: OverlapScope | None
+    misfirePolicy: MisfirePolicy | None
+    misfireGraceMs: int | None
+    pauseAfterFailures: int | None
+    enabled: bool | None
+
+
+class PreviewRequest(Strict, total=False):
+    n: int | None
+    after: str | None
+
+
+class CadencePreviewRequest(PreviewRequest, CadenceFields):
+    pass
+
+
+class PauseRequest(Strict, total=False):
+    """Either one `schedule` (an id, a name or a prefix) or a `tag`."""
+
+    schedule: str | None
+    tag: str | None
+    reason: str | None
+
+
+class RunNowRequest(Strict, total=False):
+    alongside: bool
+
+
+_Range = TypedDict("_Range", {"from": str, "to": str})
+
+
+class BackfillRequest(_Range, Strict, total=False):
+    maxParallel: int
+    dryRun: bool
+    force: bool
+
+
+class ImportRequest(Strict, total=False):
+    text: Required[str]
+    file: str  # tells one crontab from another when importing again
+    system: bool
+    timezone: Required[str]
+    user: Required[str]
+    home: Required[str]
+    dryRun: bool
+
+
+class WorkflowRequest(Strict, total=False):
+    body: Required[str]
+    file: str | None
+    folder: str | None
+    publish: bool
+    force: bool
+
+
+class NamedWorkflowRequest(WorkflowRequest):
+    name: str
+
+
+class PublishRequest(Strict):
+    version: int
+    force: NotRequired[bool]
+
+
+class ValidateRequest(Strict, total=False):
+    body: Required[str]
+    file: str | None
+
+
+class HandlerRequest(RunRequest, total=False):
+    on: Required[EventType]
+    condition: str | None
+    schedule: str | None
+    scheduleTag: str | None
+    allSchedules: bool
+
+
+class NamedHandlerRequest(HandlerRequest):
+    name: str
+
+
+class SecretRequest(Strict):
+    value: str
+
+
+class NamedSecretRequest(SecretRequest):
+    name: str
+
+
+class KeyRequest(Strict):
+    name: str
+    scope: Scope
+
+
+class MaintenanceRequest(Strict):
+    enabled: bool
+
+
+class SignalDeclaration(Strict):
+    name: str
+    description: str | None
+    parameters: list[str]
+    inputSchema: dict[str, Any]
+    retries: int | None
+    timeout: str | None
+    schedules: list[dict[str, Any]]  # entries as under a file's `schedules:`
+    python: NotRequired[str]  # its default interpreter; if left out, the remembered one stays
+
+
+class BroadcastDeclaration(Strict):
+    name: str
+    needs: dict[str, list[str]]  # each signal, and the signals it follows
+    schedules: list[dict[str, Any]]
+
+
+class AppliedFile(Strict, total=False):
+    """A workflow file has `body`; a Python file has what its apps declare."""
+
+    path: Required[str]
+    body: str
+    signals: list[SignalDeclaration]
+    broadcasts: list[BroadcastDeclaration]
+
+
+class ApplyRequest(Strict, total=False):
+    roots: Required[list[str]]  # the absolute paths given, which bound `prune`
+    files: Required[list[AppliedFile]]
+    remote: bool  # the paths are another machine's, so steps get no folder
+    dryRun: bool
+    prune: bool
+    force: bool
+
+
+class BackupRequest(Strict):
+    path: str  # on the server's machine

@@ -1,0 +1,132 @@
+"""Applies admission to stored groups and throttles."""
+
+from bisect import insort
+
+from msgspec import Struct
+from sqlalchemy import bindparam, select
+
+from onbeat.core.clock import to_iso
+from onbeat.core.durations import format_duration
+from onbeat.core.errors import OnbeatError
+from onbeat.core.names import check_label
+from onbeat.core.values import from_json
+from onbeat.engine.admission.decisions import Group, Refusal, enter_group, room_at
+from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Run
+from onbeat.engine.runs.submission import Submission
+from onbeat.expressions.rendering import render_text
+from onbeat.secrets.masking import Masker
+from onbeat.storage.bulk import Insert
+from onbeat.storage.tables import admissions, runs
+from onbeat.storage.transaction import Tx
+
+_REMEMBERED = 10_000
+_MEMBERS = (
+    select(runs.c.id, runs.c.group_limit, runs.c.place)
+    .where(runs.c.finished_at.is_(None), runs.c.group_name == bindparam("name"), runs.c.place != THROTTLED)
+    .order_by(runs.c.serial)
+)
+_SPENT = select(admissions.c.admitted_at).where(
+    admissions.c.throttle == bindparam("key"), admissions.c.expires_at > bindparam("now")
+)
+_INSERT_ADMISSIONS = Insert(admissions)
+
+
+class Pass(Struct):
+    """The terms on which a run was accepted."""
+
+    place: int = HOLDING
+    group_name: str | None = None
+    group_limit: int | None = None
+    wake_at: int | None = None
+    victims: tuple[str, ...] = ()
+
+
+OPEN = Pass()
+
+
+def _groups(_tx: Tx) -> dict[str, Group]:
+    return {}
+
+
+def _throttles(_tx: Tx) -> dict[str, list[int]]:
+    return {}
+
+
+class Gates:
+    """Holders are counted from their rows under the writer's lock, so there is no counter to drift."""
+
+    def __init__(self, tx: Tx, masker: Masker) -> None:
+        self._tx = tx
+        self._masker = masker
+        self._groups = tx.remembered(_groups)
+        self._throttles = tx.remembered(_throttles)
+        self._spent: list[tuple[str, int, int, int]] = []
+        for cache in (self._groups, self._throttles):
+            if len(cache) > _REMEMBERED:
+                cache.clear()
+
+    def admit(self, submission: Submission, context: Context) -> Pass | Refusal:
+        graph = submission.launch.program.graph
+        concurrency, throttle = graph.concurrency, graph.throttle
+        granted = Pass()
+        try:
+            if concurrency:
+                granted.group_name = self._key(submission, concurrency.group, "concurrency group")
+            key = self._key(submission, throttle.key, "throttle key") if throttle else None
+        except OnbeatError as error:
+            return Refusal("invalid", error.message)
+        if concurrency and granted.group_name:
+            entry = enter_group(self.group(granted.group_name), concurrency, submission.patience, context.lineage)
+            if isinstance(entry, Refusal):
+                return entry
+            granted.group_limit, granted.place, granted.victims = concurrency.limit, entry.place, entry.victims
+        if throttle and key:
+            admitted = self._admitted(key)
+            at = room_at(admitted, throttle, self._tx.now)
+            if at > self._tx.now:
+                if submission.patience != "endless":
+                    return Refusal(
+                        "throttle",
+                        f"throttle {key!r} allows {throttle.limit} per {format_duration(throttle.period_ms)}; "
+                        f"there is room again at {to_iso(at)} (in {format_duration(at - self._tx.now, parts=2)})",
+                    )
+                granted.place, granted.wake_at = THROTTLED, at
+            insort(admitted, at)
+            self._spent.append((key, self._tx.serial(), at, at + throttle.period_ms))
+        return granted
+
+    def group(self, name: str) -> Group:
+        if name not in self._groups:
+            self._groups[name] = group = Group(name)
+            for run_id, limit, place in self._tx.rows(_MEMBERS, name=name):
+                group.put(run_id, limit, place)
+        return self._groups[name]
+
+    def place(self, run: Run, place: int) -> None:
+        run.place = place
+        if run.group_name and run.group_limit and place != THROTTLED:
+            self.group(run.group_name).put(run.id, run.group_limit, place)
+
+    def flush(self) -> None:
+        self._tx.write_many(_INSERT_ADMISSIONS, self._spent)
+        for key in {row[0] for row in self._spent}:
+            if len(self._throttles[key]) > _REMEMBERED:
+                del self._throttles[key]  # read again, without what has expired
+        self._spent = []
+
+    def _admitted(self, key: str) -> list[int]:
+        if key not in self._throttles:
+            self._throttles[key] = sorted(self._tx.scalars(_SPENT, key=key, now=self._tx.now))
+        return self._throttles[key]
+
+    def _key(self, submission: Submission, template: str | None, what: str) -> str:
+        launch = submission.launch
+        if template is None:
+            graph = launch.program.graph
+            file = f"{graph.folder or ''}/{graph.filename}"[-300:] if graph.filename else launch.program.graph_id
+            return launch.program.workflow or submission.schedule_id or file
+        try:
+            name = render_text(template, {"input": from_json(launch.input)}).strip()
+            return check_label(self._masker.mask(name), "name")
+        except OnbeatError as error:
+            raise OnbeatError(self._masker.mask(f"{what}: {error.message}")) from None

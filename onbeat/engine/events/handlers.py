@@ -1,0 +1,119 @@
+"""Handlers: bodies that run when an event happens."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from onbeat.api.records import EventType
+from onbeat.core.errors import NotFound, OnbeatError
+from onbeat.core.names import check_name
+from onbeat.core.values import to_json
+from onbeat.engine.admission.decisions import Refusal
+from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.runs.body import Bodies, Body
+from onbeat.engine.runs.repository import EMPTY_GRAPH
+from onbeat.engine.runs.state import Context, Run, Stop
+from onbeat.engine.runs.submission import Launch, Submission
+from onbeat.expressions.rendering import holds
+from onbeat.storage.tables import handlers
+from onbeat.storage.transaction import Tx, is_database_error
+from onbeat.workflows.stored_graphs import store_graph
+from onbeat.workflows.versions import Program
+
+Event = dict[str, Any]
+
+
+class Handler(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    on: EventType
+    body: Body
+    updated_at: int
+    condition: str | None = None
+    schedule_id: str | None = None
+    schedule_tag: str | None = None
+    all_schedules: bool = False
+
+    def takes(self, schedule: dict[str, Any] | None) -> bool:
+        if schedule is None:
+            return not (self.schedule_id or self.schedule_tag or self.all_schedules)
+        if self.schedule_id:
+            return bool(self.schedule_id == schedule["id"])
+        return self.schedule_tag is None or self.schedule_tag in schedule["tags"]
+
+    def wants(self, event: Event) -> bool:
+        try:
+            return self.condition is None or holds(self.condition, {"event": event}, failed=False)
+        except OnbeatError as error:
+            raise OnbeatError(f"the condition of handler {self.name} failed: {error.message}") from None
+
+
+def all_handlers(tx: Tx) -> list[Handler]:
+    rows = tx.rows(handlers.select().order_by(handlers.c.name))
+    return [msgspec.json.decode(row.document, type=Handler) for row in rows]
+
+
+def _by_event(tx: Tx) -> dict[str, list[Handler]]:
+    found: dict[str, list[Handler]] = {}
+    for handler in all_handlers(tx):
+        found.setdefault(handler.on, []).append(handler)
+    return found
+
+
+def handlers_on(tx: Tx, event_type: str) -> list[Handler]:
+    return tx.remembered(_by_event).get(event_type, [])
+
+
+def get_handler(tx: Tx, name: str) -> Handler:
+    row = tx.first(handlers.select().where(handlers.c.name == check_name(name, "handler name")))
+    if row is None:
+        raise NotFound(f"there is no handler {name!r}; see `onbeat handler list`")
+    return msgspec.json.decode(row.document, type=Handler)
+
+
+def put_handler(tx: Tx, handler: Handler) -> None:
+    tx.put(handlers, name=check_name(handler.name, "handler name"), document=to_json(handler))
+    tx.forget(_by_event)
+
+
+def delete_handler(tx: Tx, name: str) -> None:
+    tx.write(handlers.delete().where(handlers.c.name == get_handler(tx, name).name))
+    tx.forget(_by_event)
+
+
+def raise_event(batch: Batch, bodies: Bodies, event: Event) -> None:
+    """Its handlers' runs are created in the transaction that caused it, so each starts exactly once."""
+    for handler in handlers_on(batch.tx, event["type"]):
+        if handler.takes(event["schedule"]):
+            start_handler(batch, bodies, handler, event)
+
+
+def start_handler(batch: Batch, bodies: Bodies, handler: Handler, event: Event, *, test: bool = False) -> Run | None:
+    """A handler that cannot start leaves a failed run, so that its fault is seen but fails nothing else."""
+    tags = (f"handler:{handler.name}", *handler.body.tags)
+    try:
+        if not (test or handler.wants(event)):
+            return None
+        launch = bodies.launch(batch.tx, handler.body)
+        context = event_context(batch, launch.context, event, quiet=True)
+        (run,) = batch.submit([Submission(launch, "handler", tags=tags, patience="endless", context=context)])
+        if isinstance(run, Refusal):
+            raise OnbeatError(run.reason)
+    except Exception as error:
+        if is_database_error(error):
+            raise
+        run = _failed_run(batch, handler, tags, str(error))
+    return run
+
+
+def event_context(batch: Batch, context: Context, event: Event, *, quiet: bool) -> Context:
+    return replace(context, variables={**context.variables, "event": batch.vault.protect(to_json(event))}, quiet=quiet)
+
+
+def _failed_run(batch: Batch, handler: Handler, tags: tuple[str, ...], reason: str) -> Run:
+    program = Program(store_graph(batch.tx, EMPTY_GRAPH), EMPTY_GRAPH)
+    launch = Launch(program, handler.body.target, "{}", None, Context(quiet=True))
+    (run,) = batch.submit([Submission(launch, "handler", tags=tags)])
+    assert isinstance(run, Run)
+    batch.stop(run, Stop("failed", reason))
+    return run

@@ -1,0 +1,107 @@
+"""What handlers are told."""
+
+from typing import Any
+
+from onbeat.core.clock import to_iso
+from onbeat.core.errors import Invalid
+from onbeat.core.names import did_you_mean
+from onbeat.engine.events.handlers import Event
+from onbeat.engine.runs.logs import log_tail
+from onbeat.engine.runs.outcome import first_failure
+from onbeat.engine.runs.state import Run
+from onbeat.expressions.rendering import check_condition
+from onbeat.expressions.syntax import parse
+from onbeat.secrets.vault import shown
+from onbeat.storage.settings import get_setting
+from onbeat.storage.transaction import Tx
+
+CONSOLE_URL = "console_url"
+_LONGEST_SUMMARY = 300
+
+
+def make_event(
+    tx: Tx,
+    event_type: str,
+    happened: str,
+    *,
+    schedule: dict[str, Any] | None = None,
+    run: Run | None = None,
+    reason: str | None = None,
+    scheduled_at: int | None = None,
+    input: Any = None,
+) -> Event:
+    """`happened` follows the name of the schedule or run in the summary."""
+    summary = " ".join(f"{_subject(schedule, run)} {happened}{': ' + reason if reason else ''}".split())
+    return {
+        "type": event_type,
+        "summary": summary if len(summary) <= _LONGEST_SUMMARY else summary[: _LONGEST_SUMMARY - 1] + "…",
+        "schedule": schedule,
+        "scheduled_at": to_iso(run.scheduled_at if run else scheduled_at),
+        "input": shown(run.input) if run else input,
+        "reason": reason,
+        "run": _run_facts(tx, run) if run else None,
+    }
+
+
+def _subject(schedule: dict[str, Any] | None, run: Run | None) -> str:
+    if schedule:
+        return str(schedule["name"] or schedule["id"])
+    return f"{run.title} ({run.id})" if run else "onbeat"
+
+
+def _run_facts(tx: Tx, run: Run) -> dict[str, Any]:
+    failed = first_failure(run)
+    failed_step = failed.step if failed else None
+    console = get_setting(tx, CONSOLE_URL)
+    return {
+        "id": run.id,
+        "status": run.status,
+        "error": run.error,
+        "failed_step": failed_step,
+        "log_tail": log_tail(tx, run.id, failed_step),
+        "url": f"{console}/runs/{run.id}" if console else None,
+    }
+
+
+def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Event:
+    """Every field is filled in, so that a handler's expressions can all be tried."""
+    schedule = schedule or {"id": "sch-0000000000000000", "name": "sample", "tags": []}
+    reason = "this is a test of the handler"
+    event = make_event(
+        tx,
+        event_type,
+        f"sent a sample {event_type}",
+        schedule=schedule,
+        reason=reason,
+        scheduled_at=tx.now,
+        input={},
+    )
+    status = {"run.succeeded": "succeeded", "run.cancelled": "cancelled", "schedule.recovered": "succeeded"}
+    event["run"] = {
+        "id": "run-sample",
+        "status": status.get(event_type, "failed"),
+        "error": reason,
+        "failed_step": "main",
+        "log_tail": "a sample line of log",
+        "url": get_setting(tx, CONSOLE_URL),
+    }
+    return event
+
+
+def check_event_condition(tx: Tx, event_type: str, text: str) -> str:
+    """Each field is looked up in the sample event, even one that `and` or `or` would not reach."""
+    condition, sample = check_condition(text), sample_event(tx, event_type, None)
+    for variable, *keys in parse(condition).paths:
+        if variable != "event":
+            raise Invalid(
+                f"a handler's condition sees only `event`, not {variable!r}; write a field such as event.input"
+            )
+        found, place = sample, "event"
+        for key in map(str, keys):
+            if place == "event.input" or not isinstance(found, dict):
+                break
+            if key not in found:
+                hint = did_you_mean(key[:100], found) or f" It has {', '.join(found)}."
+                raise Invalid(f"the condition cannot work: {place} has no field {key[:100]!r}.{hint}")
+            found, place = found[key], f"{place}.{key}"
+    return condition

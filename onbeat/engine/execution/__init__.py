@@ -1,0 +1,1 @@
+"""Workers: claiming steps, executing them and reporting back."""

@@ -1,0 +1,95 @@
+"""A Celery worker, on threads of an onbeat worker's process."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from celery import bootsteps
+from celery.worker import state as celery_state
+
+from onbeat.engine.execution.celery.broker import TASK, Broker
+from onbeat.engine.execution.celery.offers import Offer, OfferedWorker
+
+log = logging.getLogger("onbeat")
+state: Any = celery_state  # its type stubs allow only None for `should_stop`
+
+_NUDGE_SECONDS = 0.05
+_GOODBYE_SECONDS = 5
+
+
+class Consumer:
+    def __init__(self, broker: Broker, lanes: Sequence[str], worker: OfferedWorker) -> None:
+        self._broker = broker
+        self._queues = list(map(broker.queue, lanes))
+        self._worker = worker
+        self._connected = False
+        state.should_stop = None
+
+        @broker.app.task(name=TASK, shared=False)
+        def step(*named: Any) -> None:
+            offer = msgspec.convert(named, Offer)
+            if (offer.run_id + offer.step).isprintable():
+                worker.source.see_through(offer)
+
+        class Link(bootsteps.StartStopStep):
+            requires = ("celery.worker.consumer.tasks:Tasks",)
+            start = staticmethod(self._on_connect)
+            stop = staticmethod(self._on_disconnect)
+
+        broker.app.steps["consumer"].add(Link)
+        broker.app.set_default()  # where the threads of the pool look for the task
+        self._thread = threading.Thread(target=self._run, name="onbeat-celery", daemon=True)
+        self._thread.start()
+
+    async def close(self) -> None:
+        state.should_stop = True
+        self._worker.source.close()
+        await asyncio.to_thread(self._thread.join, _GOODBYE_SECONDS)
+
+    def _run(self) -> None:
+        # The controller alone, unlike `celery worker`, leaves signals and logging to onbeat.
+        while self._worker.accepting and not state.should_stop:
+            self._broker.app.WorkController(
+                queues=self._queues,
+                pool_cls="threads",
+                concurrency=self._worker.slots,
+                without_mingle=True,
+                without_gossip=True,
+                without_heartbeat=True,
+            ).start()
+            if self._worker.accepting and not state.should_stop:
+                time.sleep(1)
+
+    def _on_connect(self, parent: Any) -> None:
+        self._connected = True
+        log.info("taking steps from %s, on %s", self._broker.address, ", ".join(self._queues))
+        self._ack_failed = False
+        channel = parent.task_consumer.channel
+        channel.basic_ack = partial(self._acknowledge, channel.basic_ack)
+        # Celery's loop acknowledges what a thread has finished only when something else wakes it.
+        self._nudges = parent.timer.call_repeatedly(_NUDGE_SECONDS, self._nudge, (parent,))
+
+    def _on_disconnect(self, parent: Any) -> None:
+        if self._connected:
+            self._connected = False
+            self._nudges.cancel()
+            if not state.should_stop:
+                log.error("lost the broker %s; waiting, and trying again", self._broker.address)
+
+    def _acknowledge(self, basic_ack: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        try:
+            basic_ack(*arguments, **options)
+        except Exception:
+            self._ack_failed = True
+
+    def _nudge(self, parent: Any) -> None:
+        if not self._worker.accepting:
+            state.should_stop = True
+        elif self._ack_failed:
+            # On Redis, Celery would count that offer against the slots until it next reconnects.
+            raise parent.connection_errors[0]("an acknowledgement failed")

@@ -1,0 +1,132 @@
+"""Executes steps on this machine."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from onbeat.core.errors import OnbeatError
+from onbeat.engine.execution.executor import Inbox, Task
+from onbeat.engine.execution.scratch import Scratch
+from onbeat.engine.runs.logs import Attempt, LogBuffer
+from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.step_settings import timed_out
+from onbeat.engine.runs.variables import with_secrets
+from onbeat.expressions.rendering import render_step
+from onbeat.nodes.kinds import BUILTIN_KINDS, check_config
+from onbeat.nodes.protocol import Answer, Call, Failed
+from onbeat.nodes.registry import Nodes, installed_kinds
+
+_NEED_NO_FOLDER = frozenset({"http", "sleep", "workflow"})
+
+
+class LocalExecutor:
+    def __init__(self, inbox: Inbox, nodes: Nodes, scratch: Scratch) -> None:
+        self.inbox = inbox
+        self.scratch = scratch
+        self.calls: dict[Attempt, LocalCall] = {}
+        self._nodes = nodes
+
+    def start(self, tasks: list[Task]) -> None:
+        ready: list[Call] = []
+        for task in tasks:
+            call = self.calls[task.attempt] = LocalCall(self, task)
+            try:
+                call.prepare()
+            except (OnbeatError, OSError) as error:
+                call.finish(Failed(str(error)))
+            except Exception as error:
+                call.finish(Failed(f"internal error: {error!r}"))
+            else:
+                ready.append(call)
+        self._nodes.start(ready)
+
+    def stop(self, attempt: Attempt, reason: str, *, kill: bool = False) -> None:
+        if call := self.calls.get(attempt):
+            call.stop(reason, kill)
+
+    def release(self, ended: Iterable[Run]) -> None:
+        self.scratch.release(ended)
+
+    async def close(self) -> None:
+        await self._nodes.close()
+
+
+class LocalCall:
+    on_stop: Callable[[bool], None] | None = None
+    cwd: str | None = None
+    _buffer: LogBuffer | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _stopped_for: str | None = None
+
+    def __init__(self, executor: LocalExecutor, task: Task) -> None:
+        self._executor = executor
+        self._task = task
+        step = task.step
+        self.run_id = task.attempt.run_id
+        self.step_id = step.id
+        self.attempt = task.attempt.number
+        self.kind = step.kind
+        self.config: dict[str, Any] = step.config
+        self.env = step.env
+        self.python = step.python
+        self.timeout_ms = task.timeout_ms
+        self.is_root = not step.needs
+        self.variables = task.variables
+
+    def prepare(self) -> None:
+        task = self._task
+        step, graph, cwd = task.step, task.run.graph, task.step.cwd
+        if step.templated:
+            self.config, self.env, cwd = render_step(step, with_secrets(task.run, self.variables, task.vault))
+            if step.kind not in BUILTIN_KINDS and (kind := installed_kinds().get(step.kind)):
+                check_config(kind, self.config)
+        if step.kind == "script":
+            self.config = {**self.config, "folder": graph.folder}
+        if step.kind not in _NEED_NO_FOLDER:
+            self._locate(graph.folder, cwd)
+        if self.timeout_ms:
+            reason = timed_out(self.timeout_ms)
+            self._timer = asyncio.get_running_loop().call_later(self.timeout_ms / 1000, self.stop, reason, False)
+
+    def _locate(self, folder: str | None, cwd: str | None) -> None:
+        task = self._task
+        cwd = cwd and os.path.expanduser(cwd)
+        is_alone = len(task.run.graph.steps) == 1 and task.step.for_each is None and not task.step.retries
+        if folder is None and not (is_alone and cwd is None) and not os.path.isabs(cwd or ""):
+            folder = self._executor.scratch.workspace(task.run)
+        self.cwd = os.path.join(folder or "", cwd) if cwd else folder
+        if self.python and os.sep in self.python:
+            self.python = os.path.join(folder or "", os.path.expanduser(self.python))
+
+    def log(self, text: str, stream: int = 0) -> None:
+        if self._buffer is None:
+            self._buffer = LogBuffer(self._task.attempt, self._task.vault.masker)
+        self._buffer.write(text, stream)
+        self._executor.inbox.logged(self._buffer)
+
+    def stop(self, reason: str, kill: bool) -> None:
+        if self._stopped_for is None or kill:
+            self._stopped_for = self._stopped_for or reason
+            if self.on_stop:
+                self.on_stop(kill)
+
+    def finish(self, answer: Answer) -> None:
+        executor, task = self._executor, self._task
+        if executor.calls.pop(task.attempt, None) is None:
+            return
+        self.on_stop = None
+        if self._timer:
+            self._timer.cancel()
+        if self._buffer:
+            self._buffer.close()
+            executor.inbox.logged(self._buffer)
+        if self._stopped_for is not None:
+            answer = Failed(self._stopped_for, getattr(answer, "output", None))
+        elif isinstance(answer, Failed):
+            # By the secrets it was given, which may have changed since.
+            answer.error = task.vault.masker.mask_error(answer.error)
+        executor.inbox.answer(task.attempt, answer)
+
+    def run_dir(self) -> str:
+        return self._executor.scratch.run_dir(self._task.run, self._task.vault)

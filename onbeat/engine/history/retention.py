@@ -1,0 +1,107 @@
+"""Prunes old history in small batches, between the loop's passes."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from onbeat.core.clock import DAY
+from onbeat.core.ids import run_id_floor
+from onbeat.core.values import from_json
+from onbeat.engine.engine import Engine
+from onbeat.engine.events.handlers import all_handlers
+from onbeat.engine.runs.failure_index import ending_keys
+from onbeat.storage import tables
+from onbeat.storage.bulk import Delete
+from onbeat.storage.settings import get_setting, set_setting
+from onbeat.storage.sql import among
+from onbeat.storage.tables import admissions, graphs, runs, sessions, versions
+from onbeat.storage.transaction import Tx
+
+BATCH = 250
+_GAP_MS = 2 * DAY
+_OLD_RUNS = (
+    select(
+        runs.c.id, runs.c.tags, runs.c.status, runs.c.origin, runs.c.workflow, runs.c.schedule_id, runs.c.finished_at
+    )
+    .where(runs.c.id > bindparam("after"), runs.c.id < bindparam("before"))
+    .order_by(runs.c.id)
+    .limit(BATCH)
+)
+_DELETE_BY_RUN = [
+    *(table.delete().where(among(table.c.run_id, "ids")) for table in (tables.steps, tables.logs, tables.idempotency)),
+    runs.delete().where(among(runs.c.id, "ids")),
+]
+_DELETE_TAGS = Delete(tables.tags)
+
+
+class Retention:
+    def __init__(self, engine: Engine, keep_ms: int) -> None:
+        self._engine = engine
+        self._database = engine.database
+        self._keep_ms = keep_ms
+        self._graphs_swept_at: int | None = None
+        self._started_at = self._database.clock.now()
+        self._swept = self._database.clock.monotonic()
+        # For plugins: pruning their own records before a time, and naming the graphs they still need.
+        self.sweeps: list[Callable[[int], Awaitable[None]]] = []
+        self.graph_users: list[Callable[[], Awaitable[set[str | None]]]] = []
+
+    async def prune(self) -> None:
+        cutoff = await self._database.write(self._begin)
+        after: str | None = ""
+        while after is not None and cutoff > 0:
+            after = await self._database.write(partial(self._prune_runs, after, cutoff))
+        for sweep in self.sweeps:
+            await sweep(cutoff)
+        elapsed = self._database.clock.monotonic()
+        if self._graphs_swept_at is None or elapsed - self._graphs_swept_at >= min(DAY, self._keep_ms):
+            self._graphs_swept_at = elapsed
+            await self._prune_graphs(cutoff)
+
+    def _begin(self, tx: Tx) -> int:
+        """The cutoff. A long stretch that this process did not live through may be a wrong clock, and ages nothing."""
+        swept_at, gaps = get_setting(tx, "retention") or (self._started_at, [])
+        elapsed = self._database.clock.monotonic()
+        unseen = tx.now - swept_at - (elapsed - self._swept)
+        self._swept = elapsed
+        if unseen > _GAP_MS:
+            gaps = [*gaps, (tx.now, unseen)]
+        gaps = [(end, length) for end, length in gaps if tx.now - self._keep_ms < end <= tx.now]
+        set_setting(tx, "retention", (tx.now, gaps))
+        cutoff = tx.now - self._keep_ms - sum(length for _, length in gaps)
+        tx.write(admissions.delete().where(admissions.c.expires_at < tx.now))
+        tx.write(sessions.delete().where(sessions.c.expires_at < tx.now))
+        return int(cutoff)
+
+    def _prune_runs(self, after: str, cutoff: int, tx: Tx) -> str | None:
+        rows = tx.rows(_OLD_RUNS, after=after, before=run_id_floor(cutoff))
+        old = [row for row in rows if row.finished_at is not None and row.finished_at < cutoff]
+        kept = self._engine.hooks.runs_to_keep(tx, old)
+        if old := [row for row in old if row.id not in kept]:
+            tx.write_many(
+                _DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))]
+            )
+            for statement in _DELETE_BY_RUN:
+                tx.write(statement, ids=[row.id for row in old])
+        return rows[-1].id if len(rows) == BATCH else None
+
+    async def _prune_graphs(self, cutoff: int) -> None:
+        def unused(tx: Tx) -> set[Any]:
+            found = set(tx.scalars(select(graphs.c.id).where(graphs.c.stored_at < cutoff)))
+            for column in (versions.c.graph_id, runs.c.graph_id) if found else ():
+                found.difference_update(tx.scalars(select(column).distinct()))
+            return found - {handler.body.graph_id for handler in all_handlers(tx)}
+
+        # Owners are asked first: one that lets go of a graph meanwhile may just have made a run of it.
+        if not await self._database.read(lambda tx: tx.first(select(graphs.c.id).where(graphs.c.stored_at < cutoff))):
+            return
+        in_use = [await users() for users in self.graph_users]
+        doomed = list((await self._database.read(unused)).difference(*in_use))
+        for start in range(0, len(doomed), BATCH):
+            await self._database.write(partial(_delete_graphs, doomed[start : start + BATCH], cutoff))
+
+
+def _delete_graphs(graph_ids: Sequence[str], cutoff: int, tx: Tx) -> None:
+    tx.write(graphs.delete().where(among(graphs.c.id, "ids"), graphs.c.stored_at < cutoff), ids=graph_ids)

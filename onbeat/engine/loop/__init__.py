@@ -1,0 +1,1 @@
+"""The loop that keeps time and takes the turns."""

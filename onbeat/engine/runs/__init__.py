@@ -1,0 +1,1 @@
+"""One run: its state, how it moves, and how it is stored."""

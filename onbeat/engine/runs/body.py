@@ -1,0 +1,207 @@
+"""A body: what a run, a schedule or a handler is asked to execute."""
+
+import os
+from typing import Any
+
+from msgspec import Struct
+
+from onbeat.api import records
+from onbeat.api.requests import RunRequest
+from onbeat.core.durations import parse_duration
+from onbeat.core.errors import Invalid, NotFound
+from onbeat.core.names import check_label, check_name, did_you_mean
+from onbeat.core.values import canonical_json, checked_json, from_json
+from onbeat.engine.runs.signals import known_kinds, known_signals
+from onbeat.engine.runs.state import DEFAULT_CAPABILITY
+from onbeat.engine.runs.submission import Launch, make_launch
+from onbeat.storage.tables import applied
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Graph
+from onbeat.workflows.inputs import check_input, defaults_of
+from onbeat.workflows.loading.compile import StepOptions, load_workflow, node_graph, script_graph
+from onbeat.workflows.stored_graphs import load_graph, store_graph
+from onbeat.workflows.versions import Program, Workflows, split_reference
+
+WORKFLOW_KINDS = ("graph", "broadcast-static", "broadcast-dynamic")
+STEP_OPTIONS = ("env", "cwd", "python", "timeout", "retries")
+FIELDS_OF_KIND = {
+    "script": ("body", "folder", *STEP_OPTIONS),
+    "pipeline": ("body", "folder"),
+    "node": ("config", "folder", *STEP_OPTIONS),
+    "signal": ("config", "folder", *STEP_OPTIONS),
+    **dict.fromkeys(WORKFLOW_KINDS, ("version",)),
+}
+KIND_FIELDS = ("body", "config", "version", "folder", *STEP_OPTIONS)
+_NO_OPTIONS = StepOptions()
+_MAX_TAGS = 32
+
+
+class Body(Struct, frozen=True, omit_defaults=True):
+    kind: records.Kind
+    target: str
+    version: int | None = None
+    graph_id: str | None = None  # None for a stored workflow
+    folder: str | None = None
+    config: dict[str, Any] | None = None
+    options: StepOptions = _NO_OPTIONS
+    literal: bool = False  # holds no expressions, whatever it looks like
+    input: str = "{}"
+    tags: tuple[str, ...] = ()
+    requires: str | None = None
+
+
+def _compiled(_tx: Tx) -> dict[bytes, str]:
+    return {}
+
+
+def precompiled(_tx: Tx) -> dict[tuple[str, str, str | None], Graph | Invalid]:
+    """Pipelines that the caller compiled before it took the writer's turn, by text, file name and folder."""
+    return {}
+
+
+def _launches(_tx: Tx) -> dict[Any, Launch]:
+    return {}
+
+
+class Bodies:
+    def __init__(self, workflows: Workflows) -> None:
+        self._workflows = workflows
+
+    def compile(self, tx: Tx, request: RunRequest, *, one_off: bool = False, literal: bool = False) -> Body:
+        """Check a request against what is stored, and store its graph. Only a one-off may be a graph file."""
+        kind = request.get("kind")
+        if kind is None:
+            raise Invalid(f"`kind` is missing; it is one of {', '.join(FIELDS_OF_KIND)}")
+        if kind == "graph" and request.get("body") is not None:
+            kind = "pipeline"
+        for field in KIND_FIELDS:
+            if request.get(field) not in (None, {}) and field not in FIELDS_OF_KIND[kind]:
+                fix = "set it in the file" if field in STEP_OPTIONS else "leave it out"
+                raise Invalid(f"`{field}` does not apply to a {kind}; {fix}")
+        requires = request.get("requires")
+        common: dict[str, Any] = {
+            "input": checked_json(request.get("input") or {}, "the input"),
+            "tags": check_tags(request.get("tags") or ()),
+            "requires": check_name(requires, "capability") if requires not in (None, DEFAULT_CAPABILITY) else None,
+        }
+        if kind in WORKFLOW_KINDS:
+            body = Body(kind, *self._workflow(tx, kind, request), **common)
+        else:
+            body = self._inline(tx, kind, request, literal, common)
+        graph = self._program(tx, body).graph
+        if graph.form == "graph" and body.graph_id and not one_off:
+            name = os.path.splitext(body.target)[0]
+            raise Invalid(
+                f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
+                f"and then use `-w {name}` here"
+            )
+        if schema := _input_schema(tx, body, graph):
+            check_input(schema, request.get("input") or {})
+        return body
+
+    def launch(self, tx: Tx, body: Body) -> Launch:
+        """What the body runs at this moment."""
+        known = tx.local(_launches)
+        key = (body.graph_id or body.target, body.version, body.input, body.requires)
+        if key not in known:
+            signal = (body.target, _signal_arguments(tx, body)) if body.kind == "signal" else None
+            known[key] = make_launch(self._program(tx, body), body.input, body.requires, signal)
+        return known[key]
+
+    def _program(self, tx: Tx, body: Body) -> Program:
+        if body.graph_id:
+            return Program(body.graph_id, load_graph(tx, body.graph_id))
+        return self._workflows.resolve(tx, body.target, body.version)
+
+    def _workflow(self, tx: Tx, kind: str, request: RunRequest) -> tuple[str, int | None]:
+        name, pinned = split_reference(_target(request, "the workflow's name"))
+        version = request.get("version")
+        if pinned is not None and version not in (None, pinned):
+            raise Invalid(f"`target` names version {pinned}, but `version` is {version}; give one of them")
+        is_applied = applied.select().where(applied.c.subject == "workflow", applied.c.name == name)
+        if kind == "broadcast-static" and tx.first(is_applied) is None:
+            raise NotFound(f"no applied file defines a workflow {name!r}; `onbeat apply` it, or use kind graph")
+        return name, version if pinned is None else pinned
+
+    def _inline(self, tx: Tx, kind: records.Kind, request: RunRequest, literal: bool, common: dict[str, Any]) -> Body:
+        text, config, folder = request.get("body"), request.get("config"), check_folder(request.get("folder"))
+        if kind in ("node", "signal"):
+            target = _target(request, "the kind of node")
+            if kind == "signal":
+                _check_signal(tx, target)
+            kind = "signal" if target in known_signals(tx) else "node"
+            checked_json(config, "the config")
+        elif text is None:
+            raise Invalid(f"`body` is missing: a {kind} needs the text of its file")
+        else:
+            target = check_label(os.path.basename(request.get("target") or kind), "file name")
+        options = _options(request)
+        compiled = tx.local(_compiled)
+        key = canonical_json([kind, target, text, config, folder, options, literal])
+        if key not in compiled:
+            if text is None:
+                graph = node_graph(target, config, folder, options, known_kinds(tx), literal=literal)
+            elif kind == "script":
+                graph = script_graph(text, target, folder, options)
+            elif isinstance(ready := tx.local(precompiled).get((text, target, folder)), Invalid):
+                raise ready
+            else:
+                graph = ready or load_workflow(text, target, folder, known_kinds(tx), self._workflows.file_keys)
+            compiled[key] = store_graph(tx, graph)
+        return Body(kind, target, None, compiled[key], folder, config, options, literal, **common)
+
+
+def check_tags(tags: Any) -> tuple[str, ...]:
+    checked = tuple(dict.fromkeys(check_label(tag.strip(), "tag") for tag in tags))
+    if len(checked) > _MAX_TAGS:
+        raise Invalid(f"there are {len(checked)} tags; the limit is {_MAX_TAGS}")
+    for tag in checked:
+        if tag.startswith(("schedule:", "handler:")):
+            raise Invalid(f"tags that start with {tag.partition(':')[0]}: are set by onbeat; rename {tag!r}")
+    return checked
+
+
+def check_folder(folder: str | None) -> str | None:
+    if folder is not None and not (os.path.isabs(folder) and folder.isprintable() and len(folder) < 4096):
+        raise Invalid(f"`folder` must be an absolute path, not {folder[:200]!r}")
+    return folder
+
+
+def _target(request: RunRequest, meaning: str) -> str:
+    if target := request.get("target"):
+        return target
+    raise Invalid(f"`target` is missing: give {meaning}")
+
+
+def _check_signal(tx: Tx, name: str) -> None:
+    if name not in known_signals(tx):
+        hint = did_you_mean(name, known_signals(tx)) or " Register its file with `onbeat apply FILE`."
+        raise NotFound(f"there is no signal {name[:200]!r}.{hint}")
+
+
+def _signal_arguments(tx: Tx, body: Body) -> dict[str, Any]:
+    _check_signal(tx, body.target)
+    defaults = defaults_of(known_signals(tx)[body.target].declaration["inputSchema"])
+    return {**defaults, **from_json(body.input), **(body.config or {})}
+
+
+def _options(request: RunRequest) -> StepOptions:
+    timeout = request.get("timeout")
+    options = StepOptions(
+        env=request.get("env") or None,
+        cwd=request.get("cwd"),
+        python=request.get("python"),
+        timeout_ms=None if timeout is None else parse_duration(timeout),
+        retries=request.get("retries"),
+    )
+    return _NO_OPTIONS if options == _NO_OPTIONS else options
+
+
+def _input_schema(tx: Tx, body: Body, graph: Graph) -> dict[str, Any] | None:
+    if body.kind != "signal":
+        return graph.input_schema
+    schema = known_signals(tx)[body.target].declaration["inputSchema"]
+    return {
+        **schema,
+        "required": [key for key in schema.get("required", ()) if key not in (body.config or {})],
+    }

@@ -1,0 +1,23 @@
+"""Where plugins join the engine. Every hook runs inside the transaction that called for it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Select
+
+from onbeat.engine.runs.state import Run
+from onbeat.storage.transaction import Tx
+
+
+@dataclass
+class Hooks:
+    # Runs that admission has just let in, before any of their steps is looked at.
+    on_admitted: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
+    on_ended: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
+    # The `schedule` of an event, for each of the `schedule_id` labels given.
+    describe_schedules: Callable[[Tx, set[str]], dict[str, dict[str, Any]]] = lambda _tx, _ids: {}
+    # A query for the runs that carry a tag but are not in the tag index, newest first, below a run id.
+    unindexed_runs: Callable[[str, str | None], Select[Any] | None] = lambda _tag, _before: None
+    # Of these old runs, the ids that retention must keep.
+    runs_to_keep: Callable[[Tx, Sequence[Any]], set[str]] = lambda _tx, _runs: set()

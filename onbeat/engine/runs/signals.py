@@ -1,0 +1,41 @@
+"""The signals that `apply` has registered. Each is a kind of step."""
+
+import msgspec
+
+from onbeat.api.requests import SignalDeclaration
+from onbeat.nodes.kinds import Kind
+from onbeat.nodes.registry import installed_kinds
+from onbeat.storage.tables import applied
+from onbeat.storage.transaction import Tx
+
+CAPABILITY_PREFIX = "signal:"
+
+
+class Signal(msgspec.Struct, frozen=True):
+    source: str
+    declaration: SignalDeclaration
+
+
+def _load(tx: Tx) -> dict[str, Signal]:
+    rows = tx.rows(applied.select().where(applied.c.subject == "signal"))
+    return {row.name: Signal(row.source, msgspec.json.decode(row.content)) for row in rows}
+
+
+def _kinds(tx: Tx) -> dict[str, Kind]:
+    return installed_kinds() | {
+        name: Kind(name, signal.declaration["inputSchema"], CAPABILITY_PREFIX + name)
+        for name, signal in known_signals(tx).items()
+    }
+
+
+def known_signals(tx: Tx) -> dict[str, Signal]:
+    return tx.remembered(_load)
+
+
+def known_kinds(tx: Tx) -> dict[str, Kind]:
+    return tx.remembered(_kinds)
+
+
+def signals_changed(tx: Tx) -> None:
+    tx.forget(_load)
+    tx.forget(_kinds)

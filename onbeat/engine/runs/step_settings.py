@@ -1,0 +1,42 @@
+"""The terms on which a step runs, from its own settings, its run's and its signal's."""
+
+from onbeat.core.clock import MINUTE
+from onbeat.core.durations import format_duration, parse_duration
+from onbeat.engine.runs.signals import CAPABILITY_PREFIX, known_signals
+from onbeat.engine.runs.state import DEFAULT_CAPABILITY, Run
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Retries, Step
+
+DEFAULT_MAX_PARALLEL = 64
+# After a cancel or a timeout, a clean-up step must not keep its run alive for ever.
+CLEANUP_TIMEOUT_MS = 5 * MINUTE
+
+
+def lane_of(run: Run, step: Step) -> str:
+    """The capabilities that a worker needs for the step, with spaces between them."""
+    capability = run.context.requires or run.graph.requires or DEFAULT_CAPABILITY
+    if step.requires and step.requires.startswith(CAPABILITY_PREFIX):
+        return f"{capability} {step.requires}"
+    return step.requires or capability
+
+
+def retries_of(tx: Tx, step: Step) -> Retries | None:
+    if step.retries:
+        return step.retries
+    signal = known_signals(tx).get(step.kind)
+    return Retries(count) if signal and (count := signal.declaration["retries"]) else None
+
+
+def own_timeout(tx: Tx, step: Step) -> int | None:
+    if step.timeout_ms or not step.requires:
+        return step.timeout_ms
+    signal = known_signals(tx).get(step.kind)
+    return parse_duration(timeout) if signal and (timeout := signal.declaration["timeout"]) else None
+
+
+def timeout_of(tx: Tx, run: Run, step: Step) -> int | None:
+    return own_timeout(tx, step) or (CLEANUP_TIMEOUT_MS if run.context.stop else None)
+
+
+def timed_out(timeout_ms: int | None) -> str:
+    return f"timed out after {format_duration(timeout_ms or 0)}"

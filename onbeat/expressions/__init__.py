@@ -1,0 +1,1 @@
+"""`${{ … }}`: parsing, checking and evaluating it within a budget."""

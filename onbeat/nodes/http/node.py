@@ -1,0 +1,146 @@
+"""The `http` kind."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager
+from functools import lru_cache
+from typing import Any
+from urllib.request import getproxies_environment, proxy_bypass
+
+import aiohttp
+
+from onbeat import __version__
+from onbeat.core.errors import Invalid
+from onbeat.core.limits import MAX_BYTES
+from onbeat.core.values import as_text
+from onbeat.nodes.http.request import Request
+from onbeat.nodes.http.retry_after import seconds_to_wait
+from onbeat.nodes.output import NOT_JSON, brief, fits, parsed, too_long
+from onbeat.nodes.protocol import CUT_OFF, Answer, AsyncNode, Call, Failed, Succeeded
+
+DEFAULT_TIMEOUT_SECONDS = 60.0
+
+_KEEP_ALIVE_SECONDS = 1  # less than servers allow, so that none closes a connection as it is reused
+_MOST_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_LONGEST_QUOTED_BODY = 300
+_CUT_OFF_REASON = too_long("body", "Ask for less, or download it in a shell or code step.")
+
+
+class HttpNode(AsyncNode):
+    def __init__(self) -> None:
+        # With trust_env, aiohttp would go to a thread twice per request, and send what ~/.netrc holds.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": f"onbeat/{__version__}"},
+            timeout=aiohttp.ClientTimeout(),
+        )
+        # aiohttp would send a GET, PUT or DELETE again if the server hangs up. Only `retries` may do that.
+        self._session._retry_connection = False
+        self._proxies = getproxies_environment()
+        self._goes_direct = lru_cache(maxsize=256)(proxy_bypass)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def run(self, call: Call) -> Answer:
+        request = Request.of(call.config)
+        expected = _expected_statuses(call.config.get("expect_status"))
+        try:
+            async with asyncio.timeout(None if call.timeout_ms else DEFAULT_TIMEOUT_SECONDS):
+                for _ in range(_MOST_REDIRECTS + 1):
+                    async with self._send(request) as response:
+                        status, location = response.status, response.headers.get("Location")
+                        if status not in _REDIRECTS or status in expected or not location:
+                            return _answer(request, response, await _read_body(response), expected)
+                    request = request.redirected(status, location)
+            cause = f"more than {_MOST_REDIRECTS} redirects"
+        except TimeoutError:
+            cause = f"timed out after {DEFAULT_TIMEOUT_SECONDS:g}s; set `timeout` to wait longer"
+        except aiohttp.ClientResponseError as error:  # its text would repeat the URL, or the proxy's
+            cause = " ".join(error.message.split())
+        except aiohttp.ClientConnectorError as error:
+            cause = f"cannot connect to {error.host}:{error.port}: {error.os_error}"
+        except aiohttp.ClientError as error:
+            cause = f"{type(error).__name__}: {error}"
+        return Failed(brief(f"{_name(request)} failed: {cause}"))
+
+    def _send(self, request: Request) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        url = request.url
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if proxy and self._goes_direct(f"{url.host}:{url.port}"):
+            proxy = None
+        elif proxy and "://" not in proxy:
+            proxy = f"http://{proxy}"
+        return self._session.request(
+            request.method,
+            url,
+            headers=request.headers,
+            data=request.body,
+            proxy=proxy,
+            allow_redirects=False,
+        )
+
+
+def _name(request: Request) -> str:
+    """Without the path and query, which often hold a token."""
+    return f"{request.method} {request.url.origin()}"
+
+
+def _expected_statuses(given: Any) -> list[int]:
+    if given is None:
+        return []
+    texts = [as_text(status) for status in (given if isinstance(given, list) else [given])]
+    if not all(text.isdecimal() and len(text) == 3 for text in texts):
+        raise Invalid("`expect_status` must be a status or a list of them, such as [200, 404]")
+    return list(map(int, texts))
+
+
+async def _read_body(response: aiohttp.ClientResponse) -> bytearray | None:
+    """None if it is too long. aiohttp inflates a compressed body only as fast as it is read."""
+    body = bytearray()
+    while chunk := await response.content.readany():
+        body += chunk
+        if len(body) > MAX_BYTES:
+            response.close()
+            return None
+    return body
+
+
+def _decoded(content: bytearray, charset: str) -> tuple[str, str | None]:
+    """The text, and why it is only good for quoting in an error, if it is."""
+    try:
+        return content.decode(charset), None
+    except LookupError:
+        return _decoded(content, "utf-8")
+    except UnicodeError:
+        reason = f"the body is not valid {charset} text. Download it in a shell or code step."
+        return content.decode(errors="replace"), reason
+
+
+def _answer(
+    request: Request, response: aiohttp.ClientResponse, content: bytearray | None, expected: list[int]
+) -> Answer:
+    text, left_out = ("", _CUT_OFF_REASON) if content is None else _decoded(content, response.charset or "utf-8")
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in response.raw_headers:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    status = response.status
+    output: dict[str, Any] = {"status": status, "headers": headers, "body": text}
+    if not left_out:
+        is_labelled = "json" in headers.get("content-type", "").lower()
+        if (is_labelled or text.lstrip()[:1] in ("{", "[")) and (body := parsed(text)) is not NOT_JSON:
+            output["body"] = body
+    if left_out or not fits(output, len(text)):
+        output = {"status": status, "headers": headers, CUT_OFF: {"body": left_out or _CUT_OFF_REASON}}
+    if status in expected or (not expected and status < 400):
+        return Succeeded(output)
+    error = f"{_name(request)} answered {status} {response.reason or ''}".rstrip()
+    if expected:
+        error += f", not {' or '.join(map(str, expected))}"
+    if text and len(text) <= _LONGEST_QUOTED_BODY and "\n" not in text.strip():
+        error += f": {text.strip()}"
+    wait = seconds_to_wait(headers.get("retry-after"))
+    error = brief(error.encode(errors="replace").decode())
+    return Failed(error, output, None if wait is None else round(wait * 1000))

@@ -1,0 +1,1 @@
+"""Steps that call Python, in warm processes."""

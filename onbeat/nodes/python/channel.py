@@ -1,0 +1,178 @@
+"""The engine's side of one Python worker: its pipes, and the jobs that it holds."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from onbeat.nodes.output import READ_SIZE, LogDecoder
+from onbeat.nodes.protocol import Call
+from onbeat.nodes.python.fork_server import Template
+from onbeat.nodes.python.worker import wire
+
+
+class Pace:
+    """How a body behaved last time, shared by all its jobs. None until it has run."""
+
+    slow: bool | None = None
+
+
+class Job:
+    __slots__ = ("call", "channel", "line", "on_stop", "over", "pace", "setbacks")
+
+    def __init__(self, call: Call, pace: Pace, line: bytes, on_stop: Callable[["Job", bool], None]) -> None:
+        self.call = call
+        self.pace = pace
+        self.line = line
+        self.on_stop = on_stop
+        self.channel: Channel | None = None
+        self.setbacks = 0  # how often it was taken back from behind a slow body
+        self.over = False
+
+    def is_quick(self) -> bool:
+        """A body whose pace varies could hold up one batch after another, so trust in it runs out."""
+        return self.pace.slow is False and self.setbacks < 2
+
+    def stop(self, kill: bool) -> None:
+        if not self.over:
+            self.on_stop(self, kill)
+
+
+Report = tuple[Job, int, bytes]  # a job, and the flags and payload of its answer
+
+
+class Channel:
+    def __init__(self, number: int, slot: int, template: Template, on_readable: Callable[["Channel"], object]) -> None:
+        self.number = number
+        self.pid = 0  # until the worker is ready
+        self.slot = slot  # in the ledger
+        self.since = 0.0  # when it last got jobs or became idle
+        self.jobs: deque[Job] = deque()  # unanswered, in the order that they run
+        self.ending = False
+        self.last_report: Report | None = None  # kept back until the worker's processes are gone
+        self._mark = template.mark
+        self._lines_sent = 0
+        self._unsent = bytearray()
+        self._unread = b""
+        self._parts: list[bytes] = []
+        self._decoder: LogDecoder | None = None
+        self._loop = asyncio.get_running_loop()
+        with ExitStack() as theirs, ExitStack() as ours:
+            their_lines, self._lines = _pipe(theirs, ours)
+            self._spare_tokens, self._tokens = _pipe(ours, ours)
+            self._output, their_output = _pipe(ours, theirs)
+            for descriptor in (self._lines, self._spare_tokens, self._output):
+                os.set_blocking(descriptor, False)
+            template.fork(number, [their_lines, self._spare_tokens, their_output])
+            self._descriptors = ours.pop_all()
+        self._loop.add_reader(self._output, on_readable, self)
+
+    def give(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            job.channel = self
+        self.jobs.extend(jobs)
+        first = self._lines_sent + 1
+        self._lines_sent += len(jobs)
+        was_waiting = bool(self._unsent)
+        self._unsent += b"\n".join([job.line for job in jobs]) + b"\n"
+        if not was_waiting and not self._flush():
+            self._loop.add_writer(self._lines, self._on_writable)
+        os.write(self._tokens, b"".join(map(wire.TOKEN.pack, range(first, self._lines_sent + 1))))
+
+    def take_back(self) -> list[Job]:
+        """The jobs that the worker has not begun, and now never will."""
+        try:
+            count = len(os.read(self._spare_tokens, READ_SIZE)) // wire.TOKEN.size
+        except BlockingIOError:
+            return []
+        jobs = [self.jobs.pop() for _ in range(count)][::-1]
+        for job in jobs:
+            job.channel = None
+        return jobs
+
+    def read(self) -> list[Report]:
+        """Pass output to the jobs' logs, and return the answers that came with it."""
+        try:
+            data = os.read(self._output, READ_SIZE)
+        except BlockingIOError:
+            return []
+        if not data:
+            self._loop.remove_reader(self._output)
+            return []
+        data = self._unread + data
+        reports: list[Report] = []
+        done = 0
+        while (at := data.find(self._mark, done)) >= 0:
+            if at > done:
+                self._log(data[done:at])
+                done = at
+            start = at + wire.HEADER.size
+            if start > len(data):
+                break
+            _, flags, length = wire.HEADER.unpack_from(data, at)
+            if start + length > len(data):
+                break
+            done = start + length
+            self._on_frame(flags, data[start:done], reports)
+        else:
+            at = data.rfind(self._mark[:1], done)
+            end = at if at >= 0 and self._mark.startswith(data[at:]) else len(data)
+            if end > done:
+                self._log(data[done:end])
+                done = end
+        self._unread = data[done:]
+        return reports
+
+    def close(self) -> None:
+        """An idle worker exits when it sees this."""
+        self._loop.remove_reader(self._output)
+        self._loop.remove_writer(self._lines)
+        self._descriptors.close()
+
+    def _on_frame(self, flags: int, payload: bytes, reports: list[Report]) -> None:
+        if flags & wire.READY:
+            self.pid = int(payload)
+            return
+        if flags & wire.MORE:
+            self._parts.append(payload)
+            return
+        if self._parts:
+            payload = b"".join([*self._parts, payload])
+            self._parts.clear()
+        if self._decoder:
+            self._log(b"", final=True)
+            self._decoder = None
+        if flags & wire.LAST or (self.ending and len(self.jobs) == 1):
+            self.last_report = self.jobs[0], flags, payload
+        else:
+            job = self.jobs.popleft()
+            job.over = True
+            reports.append((job, flags, payload))
+
+    def _log(self, data: bytes, *, final: bool = False) -> None:
+        if self.jobs:
+            self._decoder = self._decoder or LogDecoder()
+            if text := self._decoder.decode(data, final=final):
+                self.jobs[0].call.log(text)
+
+    def _flush(self) -> bool:
+        try:
+            del self._unsent[: os.write(self._lines, self._unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:  # the template is about to report the worker's death
+            self._unsent.clear()
+        return not self._unsent
+
+    def _on_writable(self) -> None:
+        if self._flush():
+            self._loop.remove_writer(self._lines)
+
+
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """A pipe whose ends are closed with the given stacks."""
+    ends = os.pipe()
+    reader.callback(os.close, ends[0])
+    writer.callback(os.close, ends[1])
+    return ends

@@ -1,0 +1,157 @@
+"""Making a callable of a step's source or a signal, and JSON or a message of how it ended."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import os
+import sys
+from _ast import PyCF_ONLY_AST
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import CodeType, FunctionType
+from typing import Any
+
+from onbeat.core.errors import OnbeatError
+from onbeat.core.limits import MAX_BYTES, MAX_NESTING
+from onbeat.nodes.python.worker.modules import Workspace, standard_module
+from onbeat.nodes.python.worker.wire import VARIABLES
+from onbeat.sdk.app import load_file, locate, module_name
+
+STEP_FILE = "<code>"
+_CUT_OFF = "cut_off"
+
+
+class _PartlyCutOff(dict[str, Any]):
+    """An output that explains, instead of giving nothing, when asked for a value that it left out."""
+
+    def __missing__(self, key: str) -> Any:
+        self.get(key)
+        raise KeyError(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if key not in self and key in self[_CUT_OFF]:
+            raise LookupError(self[_CUT_OFF][key])
+        return super().get(key, default)
+
+
+_decode = json.JSONDecoder().raw_decode
+_decode_guarded = json.JSONDecoder(
+    object_hook=lambda found: _PartlyCutOff(found) if isinstance(found.get(_CUT_OFF), dict) else found
+).raw_decode
+
+
+def decode_job(line: str) -> Any:
+    return (_decode_guarded if _CUT_OFF in line else _decode)(line)[0]
+
+
+@lru_cache(maxsize=1024)
+def _compiled(source: str) -> CodeType:
+    """The source becomes a function's body as a tree, which keeps its line numbers and its strings."""
+    statements = compile(source, STEP_FILE, "exec", PyCF_ONLY_AST, dont_inherit=True).body  # type: ignore[attr-defined]
+
+    def under(keyword: str) -> CodeType:
+        tree: Any = compile(f"{keyword} step({', '.join(VARIABLES)}): pass", STEP_FILE, "exec", PyCF_ONLY_AST)
+        tree.body[0].body = statements or tree.body[0].body
+        module = compile(tree, STEP_FILE, "exec", dont_inherit=True)
+        return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+
+    try:
+        return under("def")
+    except SyntaxError:
+        pass
+    return under("async def")
+
+
+def step_body(source: str, variables: list[Any]) -> Callable[[], Any]:
+    fresh_globals = {"__name__": "__main__", "__builtins__": builtins}
+    return partial(FunctionType(_compiled(source), fresh_globals), *variables)
+
+
+def signal_body(workspace: Workspace, file: str, name: str, arguments: list[Any]) -> Callable[[], Any]:
+    if not workspace.memo:
+        before = dict(os.environ)
+        module = module_name(file)
+        workspace.watch(module, file)
+        workspace.is_broken = True  # until it has loaded: a shared App may hold half its signals
+        signals = {signal.name: signal for signal in load_file(file, module)[0]}
+        workspace.is_broken = False
+        workspace.memo.update(signals=signals, env=dict(os.environ.items() - before.items()))
+    # What the file set as it loaded, say from a .env file, holds for every call.
+    os.environ.update(workspace.memo["env"])
+    if name not in workspace.memo["signals"]:
+        raise OnbeatError(f"{file} no longer defines the signal {name!r}; apply it again")
+    bound: Callable[[], Any] = workspace.memo["signals"][name].bind(*arguments)
+    return bound
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(type(value), "__dataclass_fields__"):
+        return sys.modules["dataclasses"].asdict(value)
+    raise TypeError(f"it holds a value of type {type(value).__name__}; use dicts, lists, text and numbers")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
+
+
+_SCALARS = frozenset({int, float, bool, type(None)})
+
+
+def _refuse_if_huge(value: Any) -> None:
+    """The encoder cannot be stopped, and a value whose parts are shared may be tiny in memory but endless as JSON."""
+    level, room = [value], MAX_BYTES
+    for _ in range(MAX_NESTING + 2):
+        below: list[Any] = []
+        for member in level:
+            kind = type(member)
+            if kind in _SCALARS:
+                continue
+            if kind is str:
+                room -= len(member)
+            elif isinstance(member, dict):
+                below += member
+                below += member.values()
+            elif isinstance(member, (list, tuple)):
+                below += member
+            else:
+                below += [getattr(member, name, None) for name in getattr(kind, "__dataclass_fields__", ())]
+            if len(below) > room:  # each member takes a byte at least
+                raise OnbeatError("the returned value is too large; the limit is 1 MiB")
+        if not below:
+            return
+        level, room = below, room - len(below)
+    raise RecursionError
+
+
+def encode_result(value: Any) -> bytes:
+    if value is None:
+        return b"null"
+    try:
+        if type(value) not in _SCALARS:
+            _refuse_if_huge(value)
+        encoded = _encode(value).encode()
+    except RecursionError:
+        raise OnbeatError(f"the returned value is nested deeper than the limit of {MAX_NESTING} levels") from None
+    except (TypeError, ValueError) as error:
+        cause = "it holds NaN or an infinity" if "Out of range float" in str(error) else error
+        raise OnbeatError(f"the returned value is not JSON: {cause}") from None
+    if len(encoded) > MAX_BYTES:
+        raise OnbeatError(f"the returned value is {len(encoded):,} bytes; the limit is 1 MiB")
+    return encoded
+
+
+def explain(error: BaseException, file: str, source: str | None) -> tuple[str, str]:
+    """A message that ends with the line in `file`, and a traceback without the worker's own frames."""
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_code.co_filename != file:
+        trace = trace.tb_next
+    if trace is None and isinstance(error, OnbeatError):
+        return error.message, ""
+    traceback = standard_module("traceback")
+    if source is not None:
+        standard_module("linecache").cache[file] = len(source), None, source.splitlines(True), file
+    message, line = locate(error, file)
+    details = "".join(traceback.format_exception(type(error), error, trace))
+    return message + (f" (line {line})" if line else ""), details

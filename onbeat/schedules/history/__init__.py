@@ -1,0 +1,1 @@
+"""Describing and pruning schedules and their ticks."""

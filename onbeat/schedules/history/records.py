@@ -1,0 +1,125 @@
+"""Schedules and ticks as the API's records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Select, bindparam, func, select
+
+from onbeat.api import records
+from onbeat.core.clock import to_iso
+from onbeat.core.ids import run_id_time
+from onbeat.core.values import from_json
+from onbeat.engine.history.bodies import body_records
+from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG
+from onbeat.schedules.model import Schedule
+from onbeat.schedules.settings import cadence_fields, policy_fields
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.firing import owners
+from onbeat.schedules.ticking.overlap import scope_of
+from onbeat.storage.sql import among
+from onbeat.storage.tables import marks, runs, ticks
+from onbeat.storage.transaction import Tx
+
+_other = ticks.alias()
+_LATEST = (
+    select(func.max(_other.c.scheduled_at))
+    .where(_other.c.schedule_id == marks.c.schedule_id, _other.c.scheduled_at <= bindparam("now"))
+    .correlate(marks)
+    .scalar_subquery()
+)
+_STANDING = (
+    select(
+        marks.c.schedule_id,
+        marks.c.failing_reason,
+        ticks.c.scheduled_at,
+        ticks.c.outcome,
+        ticks.c.reason,
+        ticks.c.run_id,
+    )
+    .outerjoin_from(marks, ticks, (ticks.c.schedule_id == marks.c.schedule_id) & (ticks.c.scheduled_at == _LATEST))
+    .where(among(marks.c.schedule_id, "ids"))
+)
+_NO_STANDING = (None,) * 5
+
+
+def schedule_records(desk: Desk, schedules: Sequence[Schedule]) -> list[records.Schedule]:
+    tx = desk.tx
+    if tx.writable:
+        desk.journal.flush()
+    standings = {row[0]: row[1:] for row in tx.rows(_STANDING, ids=[schedule.id for schedule in schedules], now=tx.now)}
+    all_settings = [schedule.settings for schedule in schedules]
+    bodies = body_records(tx, [settings.body for settings in all_settings])
+    found: list[Any] = []
+    for schedule, settings, body in zip(schedules, all_settings, bodies, strict=True):
+        failing, last_at, outcome, reason, run_id = standings.get(schedule.id, _NO_STANDING)
+        found.append(
+            {
+                "id": schedule.id,
+                "name": schedule.name,
+                **body,
+                **cadence_fields(settings.cadence),
+                **policy_fields(settings),
+                "overlapScope": scope_of(tx, settings),
+                "enabled": schedule.enabled,
+                "pausedReason": None if schedule.enabled else schedule.paused_reason,
+                "lastPause": from_json(schedule.paused_reason) if schedule.enabled and schedule.paused_reason else None,
+                "nextRunAt": to_iso(schedule.due_at),
+                "lastRunAt": to_iso(last_at),
+                "lastRunId": run_id,
+                "lastRunStatus": outcome,
+                "lastRunReason": reason,
+                "failing": failing,
+                "owners": [handler.name for handler in owners(tx, schedule)],
+                "source": schedule.file,
+                "createdAt": to_iso(schedule.created_at),
+                "updatedAt": to_iso(schedule.updated_at),
+                "createdBy": schedule.created_by,
+            }
+        )
+    return found
+
+
+def tick_records(tx: Tx, schedule_id: str, before: int | None, limit: int) -> list[records.Tick]:
+    query = (
+        select(*list(ticks.c)[1:], runs.c.status, runs.c.error)
+        .outerjoin(runs, runs.c.id == ticks.c.run_id)
+        .where(ticks.c.schedule_id == schedule_id)
+        .order_by(ticks.c.scheduled_at.desc())
+        .limit(limit)
+    )
+    rows = tx.rows(query if before is None else query.where(ticks.c.scheduled_at < before))
+    return [
+        {
+            "scheduledAt": to_iso(scheduled_at),
+            "decidedAt": to_iso(decided_at),
+            "outcome": outcome,
+            "reason": reason,
+            "runId": run_id,
+            "count": count,
+            "runStatus": status,
+            "runError": error,
+        }
+        for scheduled_at, decided_at, outcome, reason, run_id, count, status, error in rows
+    ]
+
+
+def runs_of_ticks(tag: str, before: str | None) -> Select[Any] | None:
+    """Ticks are the index for the tag `schedule:<id>`: their runs' ids sort as their deadlines do."""
+    if not tag.startswith(SCHEDULE_TAG):
+        return None
+    query = (
+        select(*LISTED)
+        .join_from(ticks, runs, runs.c.id == ticks.c.run_id)
+        .where(ticks.c.schedule_id == tag.removeprefix(SCHEDULE_TAG))
+        .order_by(ticks.c.scheduled_at.desc())
+    )
+    return query.where(ticks.c.scheduled_at <= run_id_time(before)) if before else query
+
+
+def failing_schedules(desk: Desk, limit: int) -> list[records.FailingSchedule]:
+    query = select(marks.c.schedule_id, marks.c.failing_reason).where(marks.c.failing_since.is_not(None))
+    rows = desk.tx.rows(query.order_by(marks.c.failing_since.desc()).limit(limit))
+    schedules = desk.roster.get(row[0] for row in rows)
+    return [
+        {"id": found, "name": schedules[found].name, "reason": reason} for found, reason in rows if found in schedules
+    ]

@@ -1,0 +1,1 @@
+"""Schedules that come from files and crontabs."""

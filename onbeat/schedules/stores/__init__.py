@@ -1,0 +1,1 @@
+"""The places that keep schedules. Their protocol is `onbeat.schedules.store`."""

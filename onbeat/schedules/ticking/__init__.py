@@ -1,0 +1,1 @@
+"""Deciding deadlines, and following the runs that they start."""

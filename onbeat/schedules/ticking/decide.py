@@ -1,0 +1,74 @@
+"""What becomes of a deadline. Pure functions that follow the tables in docs/schedules.md."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from onbeat.api.records import Outcome, OverlapPolicy
+from onbeat.core.clock import SECOND, to_iso
+from onbeat.engine.admission.decisions import Refusal
+from onbeat.schedules.model import Settings
+
+MAX_BACKLOG = 1_000
+ASK_AGAIN_MS = 30 * SECOND
+RETRY_FAULT_MS = 10 * SECOND
+
+
+class Arrivals(Struct):
+    """The deadlines that have come since the schedule was last looked at."""
+
+    missed: int  # how many of the oldest will never fire
+    ticks: list[int]  # the rest
+    late: bool  # the ticks are not simply one deadline, on time
+    latest: int
+    following: int | None
+
+
+def arrivals(settings: Settings, deadline: int, now: int) -> Arrivals:
+    """The misfire policy. `deadline` is the oldest that is undecided, and it is due."""
+    cadence, policy = settings.cadence, settings.misfire
+    span = cadence.span(deadline, now, MAX_BACKLOG if policy == "catch-up" else 1)
+    latest = span.latest[-1]
+    on_time = now - (latest + cadence.offset_ms) < settings.grace_ms
+    ticks = span.latest if on_time or policy != "skip" else []
+    late = not on_time or (span.count > 1 and policy != "skip")
+    return Arrivals(span.count - len(ticks), ticks, late, latest, span.following)
+
+
+class Decision(Struct, frozen=True):
+    outcome: Outcome
+    reason: str
+    cancel: Sequence[str] = ()
+    ask_again_ms: int | None = None  # for a held tick; None waits for a run to end
+
+
+FIRE = Decision("triggered", "nothing is in its way")
+
+
+def decide(overlap: OverlapPolicy, *, blockers: Sequence[str], held_ahead: int | None, catching_up: bool) -> Decision:
+    """The overlap policy. `blockers` are the live runs in a tick's way; `held_ahead` is an earlier, held tick."""
+    if overlap == "buffer-one" and held_ahead is not None:
+        return Decision("skipped:overlap", f"the tick of {to_iso(held_ahead)} is already held")
+    if overlap == "allow" or not blockers:
+        return FIRE
+    runs = ", ".join(blockers[:3])
+    if catching_up:
+        return Decision("held", f"catching up, after {runs}")
+    if overlap == "skip":
+        return Decision("skipped:overlap", f"{runs} had not finished")
+    if overlap == "buffer-one":
+        return Decision("held", f"waiting for {runs} to finish")
+    return Decision("held", f"waiting for {runs} to stop", cancel=blockers)
+
+
+def decide_refused(overlap: OverlapPolicy, refusal: Refusal, *, next_in_ms: int | None) -> Decision:
+    """A tick was to fire, and no run was made. `next_in_ms` is the time until the schedule's next deadline."""
+    if refusal.gate == "invalid":
+        return Decision("skipped:invalid", refusal.reason)
+    if refusal.gate == "fault":
+        if next_in_ms is None or next_in_ms >= ASK_AGAIN_MS:
+            return Decision("held", f"{refusal.reason}; it will be tried again", ask_again_ms=RETRY_FAULT_MS)
+        return Decision("errored", refusal.reason)
+    if overlap == "buffer-one":
+        return Decision("held", refusal.reason, ask_again_ms=ASK_AGAIN_MS)
+    return Decision("skipped:concurrency" if refusal.gate == "concurrency" else "skipped:throttle", refusal.reason)

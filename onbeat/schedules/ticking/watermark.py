@@ -1,0 +1,98 @@
+"""`schedule.previous`: the successful run with the greatest deadline before a run's own."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from onbeat.core.clock import to_iso
+from onbeat.core.errors import OnbeatError
+from onbeat.core.ids import derived_run_id
+from onbeat.core.values import to_json
+from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.variables import NO_PREVIOUS
+from onbeat.schedules.state import Mark
+from onbeat.schedules.ticking.changes import Desk
+from onbeat.secrets.vault import shown
+from onbeat.storage.tables import late_successes, runs, ticks
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Graph
+
+SUCCESSFUL_TICKS = (
+    select(ticks.c.scheduled_at, ticks.c.run_id)
+    .join(runs, runs.c.id == ticks.c.run_id)
+    .where(runs.c.status == "succeeded")
+)
+LATE_SUCCESSES = select(late_successes.c.scheduled_at, late_successes.c.run_id)
+
+
+class _Success(NamedTuple):
+    scheduled_at: int
+    run_id: str
+
+
+def note_success(desk: Desk, mark: Mark, run: Run) -> None:
+    deadline = _deadline(run)
+    is_latest = mark.success_at is None or deadline >= mark.success_at
+    if is_latest:
+        mark.success_at, mark.success_run_id = deadline, run.id
+        desk.journal.touch(mark)
+    if not is_latest or run.id != derived_run_id(deadline, mark.schedule_id):
+        desk.tx.write(late_successes.insert(), schedule_id=mark.schedule_id, scheduled_at=deadline, run_id=run.id)
+
+
+def give_watermarks(desk: Desk, readers: dict[Run, str]) -> None:
+    """`readers` are the runs that use the variable `schedule`, each with its schedule's id."""
+    ids = set(readers.values())
+    schedules, marks, vault = desk.roster.get(ids), desk.journal.marks(ids), desk.batch.vault
+    previous = {run: _previous(desk.tx, marks[schedule_id], _deadline(run)) for run, schedule_id in readers.items()}
+    earlier_runs = desk.batch.store.load(
+        success.run_id for run, success in previous.items() if success and _may_read_output(run.graph)
+    )
+    for run, schedule_id in readers.items():
+        watermark: object = NO_PREVIOUS
+        if success := previous[run]:
+            stored = earlier_runs[success.run_id].output if success.run_id in earlier_runs else None
+            try:
+                output = vault.reveal(stored)
+            except OnbeatError:
+                output = shown(stored)
+            watermark = {"run_id": success.run_id, "scheduled_at": to_iso(success.scheduled_at), "output": output}
+        seen = {
+            "id": schedule_id,
+            "name": schedules[schedule_id].name if schedule_id in schedules else None,
+            "scheduled_at": to_iso(run.scheduled_at),
+            "previous": watermark,
+        }
+        run.context = replace(
+            run.context, variables={**run.context.variables, "schedule": vault.protect(to_json(seen))}
+        )
+
+
+def _deadline(run: Run) -> int:
+    assert run.scheduled_at is not None, "every run of a schedule has a deadline"
+    return run.scheduled_at
+
+
+def _previous(tx: Tx, mark: Mark, deadline: int) -> _Success | None:
+    if mark.success_at is None or mark.success_run_id is None:
+        return None
+    if mark.success_at < deadline:
+        return _Success(mark.success_at, mark.success_run_id)
+    found = [
+        tx.first(
+            query.where(table.c.schedule_id == mark.schedule_id, table.c.scheduled_at < deadline)
+            .order_by(table.c.scheduled_at.desc())
+            .limit(1)
+        )
+        for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes))
+    ]
+    return max((_Success(*row) for row in found if row), default=None)
+
+
+def _may_read_output(graph: Graph) -> bool:
+    """A plain shell step sees only the previous time, so the output need not be copied into its run."""
+    return graph.output is not None or any(
+        step.kind not in ("shell", "script") or step.templated or step.condition or step.for_each
+        for step in graph.steps
+    )

@@ -1,0 +1,153 @@
+"""Secrets, encrypted with a key that the database never sees."""
+
+import hashlib
+import os
+import secrets as random
+from base64 import urlsafe_b64encode
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import select
+
+from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError, TooLarge
+from onbeat.core.limits import MAX_ENV_VALUE
+from onbeat.core.names import check_name
+from onbeat.core.values import from_json, to_json
+from onbeat.secrets.masking import Masker
+from onbeat.storage.settings import get_setting, set_setting
+from onbeat.storage.tables import secrets
+from onbeat.storage.transaction import Tx
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
+
+KEY_FILE = "secret.key"
+_FINGERPRINT = "secret_key_fingerprint"
+# A stored value that holds a secret is this mark, the sealed JSON, a line break, and the masked JSON.
+_SEALED = "!"
+_ALL = secrets.select().order_by(secrets.c.name)
+
+
+def shown(stored: str | None) -> Any:
+    """A stored value as people may see it."""
+    if stored is None:
+        return None
+    return from_json(stored.partition("\n")[2] if stored[0] == _SEALED else stored)
+
+
+class Vault:
+    """The secrets at one moment. Without the right key it is empty, and `problem` says why."""
+
+    def __init__(self, cipher: "Fernet | None" = None, rows: Sequence[Any] = (), problem: str | None = None) -> None:
+        self._cipher = cipher
+        self.problem = problem
+        self.values = {name: self._unseal(sealed) for name, sealed, _, _ in rows}
+        previous = [self._unseal(sealed) for _, _, sealed, _ in rows if sealed]
+        self.masker = Masker([*self.values.values(), *previous])
+
+    def protect(self, document: str) -> str:
+        """JSON in the form that is stored."""
+        if self._cipher is None or not self.masker.occurs_in_json(document):
+            return document
+        masked = to_json(self.masker.mask_value(from_json(document)))
+        return f"{_SEALED}{self._cipher.encrypt(document.encode()).decode()}\n{masked}"
+
+    def reveal(self, stored: str | None) -> Any:
+        if stored is None:
+            return None
+        return from_json(self._unseal(stored[1:].partition("\n")[0]) if stored[0] == _SEALED else stored)
+
+    def _unseal(self, sealed: str) -> str:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            if self._cipher:
+                return self._cipher.decrypt(sealed).decode()
+        except InvalidToken:
+            pass
+        raise Invalid(self.problem or "a value was encrypted with a secret key that is no longer in use")
+
+
+class Secrets:
+    def __init__(self, home: Path, key: str | None) -> None:
+        self._key_file = home / KEY_FILE
+        self._key = key
+        self._latest: tuple[Any, Vault] = (None, Vault())
+
+    def vault(self, tx: Tx) -> Vault:
+        return tx.remembered(self._open)
+
+    def _open(self, tx: Tx) -> Vault:
+        if get_setting(tx, _FINGERPRINT) is None:
+            return self._latest[1]
+        rows = [tuple(row) for row in tx.rows(_ALL)]
+        if rows != self._latest[0]:
+            try:
+                self._latest = rows, Vault(self._cipher(tx), rows)
+            except OnbeatError as error:
+                return Vault(problem=error.message if rows else None)
+        return self._latest[1]
+
+    def check_key(self, tx: Tx) -> None:
+        if problem := self.vault(tx).problem:
+            raise Conflict(problem)
+
+    def set(self, tx: Tx, name: str, value: str) -> None:
+        check_name(name, "secret name")
+        if not value.strip():
+            raise Invalid(f"the value for secret {name} is empty")
+        if len(value.encode()) > MAX_ENV_VALUE:
+            raise TooLarge(f"the value for secret {name} is larger than the limit of 64 KiB")
+        if tx.first(_ALL.limit(1)) is None:
+            set_setting(tx, _FINGERPRINT, _derive(self._read_key() or self._create_key())[1])
+        sealed = self._cipher(tx).encrypt(value.encode()).decode()
+        # Storing the same value again must not push out the one before it, which live runs may still carry.
+        before = secrets.c.previous if self.vault(tx).values.get(name) == value else secrets.c.sealed
+        previous = tx.scalar(select(before).where(secrets.c.name == name))
+        tx.put(secrets, name=name, sealed=sealed, previous=previous, updated_at=tx.now)
+        tx.forget(self._open)
+
+    def delete(self, tx: Tx, name: str) -> None:
+        if not tx.write(secrets.delete().where(secrets.c.name == check_name(name, "secret name"))):
+            raise NotFound(f"there is no secret {name!r}; see `onbeat secret list`")
+        tx.forget(self._open)
+
+    def _cipher(self, tx: Tx) -> "Fernet":
+        wanted = get_setting(tx, _FINGERPRINT)
+        key = self._read_key()
+        if key and _derive(key)[1] == wanted:
+            return _derive(key)[0]
+        found = f"this one is {_derive(key)[1]}" if key else "this process has none"
+        raise Conflict(
+            f"the secrets are encrypted with the key whose fingerprint is {wanted}, and {found}. "
+            f"Set ONBEAT_SECRET_KEY to the content of {KEY_FILE} in the home where they were stored."
+        )
+
+    def _read_key(self) -> str | None:
+        return self._key or (self._key_file.read_text().strip() if self._key_file.exists() else None)
+
+    def _create_key(self) -> str:
+        key = random.token_urlsafe(32)
+        write_key(self._key_file, key)
+        return key
+
+
+def write_key(path: Path, key: str) -> None:
+    """Private, and on the disk before anything is encrypted with it."""
+    with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        print(key, file=file, flush=True)
+        os.fsync(file.fileno())
+    folder = os.open(path.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
+@lru_cache(maxsize=4)
+def _derive(key: str) -> tuple["Fernet", str]:
+    """The cipher and its fingerprint. The key may be a passphrase, so deriving is slow on purpose."""
+    from cryptography.fernet import Fernet
+
+    material = hashlib.scrypt(key.strip().encode(), salt=b"onbeat secrets", n=2**14, r=8, p=1, dklen=38)
+    return Fernet(urlsafe_b64encode(material[:32])), material[32:].hex()

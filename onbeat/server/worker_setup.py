@@ -1,0 +1,120 @@
+"""The worker of one process: its executor, and what it provides."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from onbeat.engine.engine import Engine
+from onbeat.engine.execution.claims import Family, Provided
+from onbeat.engine.execution.executor import Inbox
+from onbeat.engine.execution.local import LocalExecutor
+from onbeat.engine.execution.scratch import Scratch
+from onbeat.engine.execution.worker import Worker
+from onbeat.engine.loop.clock_watch import ClockWatch
+from onbeat.engine.loop.loop import Loop
+from onbeat.engine.runs.signals import CAPABILITY_PREFIX, Signal, known_signals
+from onbeat.engine.runs.wakeups import NEVER
+from onbeat.nodes.process_registry import ProcessRegistry
+from onbeat.nodes.python.signals import SignalSource
+from onbeat.nodes.registry import Nodes
+from onbeat.server.config import Config
+from onbeat.storage.address import Address, require_extra
+from onbeat.storage.transaction import Tx
+
+if TYPE_CHECKING:  # Celery is an extra, and slow to import
+    from onbeat.engine.execution.celery.broker import Broker
+    from onbeat.engine.execution.celery.consumer import Consumer
+    from onbeat.engine.execution.celery.dispatcher import Dispatcher
+
+
+class WorkerSetup:
+    """It is also a stage of the loop, so that signals applied later are picked up."""
+
+    def __init__(self, config: Config, engine: Engine, loop: Loop, signal_files: Mapping[str, str]) -> None:
+        self._config = config
+        self._engine = engine
+        self._loop = loop
+        self._event_loop = asyncio.get_running_loop()
+        self._signal_files = signal_files
+        self._signals: dict[str, Signal] | None = None
+        self._scratch = Scratch(config.work_folder / "runs")
+        self._nodes = Nodes(ProcessRegistry(loop.instance.folder / "processes"))
+        self._source = (Family if config.work == "own" else Provided)(config.provides)
+        self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
+        self._consumer: Consumer | None = None
+        if config.work != "none":
+            inbox = Inbox(loop.wake)
+            executor = LocalExecutor(inbox, self._nodes, self._scratch)
+            if config.executor == "celery":
+                self._join_fleet(executor, inbox)
+            else:
+                loop.worker = Worker(
+                    loop.instance.id, config.slots, self._source, executor, inbox, engine.database.clock
+                )
+            loop.announce(config.provides)
+            loop.stages.append(self)
+        if config.work == "any":
+            self._nodes.warm()
+
+    def adopt(self, run_id: str) -> None:
+        """This process started the run."""
+        if isinstance(self._source, Family):
+            self._source.run_ids.add(run_id)
+            self._loop.wake()
+
+    async def tidy(self) -> None:
+        await self._scratch.sweep(self._engine.database)
+
+    async def close(self) -> None:
+        for part in (self._dispatcher, self._consumer, self._nodes):
+            if part:
+                await part.close()
+
+    def advance(self, tx: Tx, clock_watch: ClockWatch) -> None:
+        signals = known_signals(tx)
+        if signals is self._signals or signals == self._signals:
+            return
+        self._signals = signals
+        files = dict(self._signal_files)
+        # A separate worker loads only what it was given. A server also loads what is applied on its machine.
+        if self._config.ticking or self._config.work == "own":
+            files = {name: signal.source for name, signal in signals.items() if os.path.isfile(signal.source)} | files
+        self._source.capabilities = {*self._config.provides, *(CAPABILITY_PREFIX + name for name in files)}
+        pythons = {name: signal.declaration.get("python") for name, signal in signals.items()}
+        sources = {name: SignalSource(path, self._config.python or pythons.get(name)) for name, path in files.items()}
+        self._event_loop.call_soon_threadsafe(self._load, sources)
+
+    def next_due(self, tx: Tx) -> int:
+        return NEVER
+
+    def _join_fleet(self, executor: LocalExecutor, inbox: Inbox) -> None:
+        broker = _broker(self._config)
+        from onbeat.engine.execution.celery.consumer import Consumer
+        from onbeat.engine.execution.celery.offers import OfferedWorker, Offers
+
+        config, loop = self._config, self._loop
+        self._source = offers = Offers(config.provides, loop.wake)
+        loop.worker = OfferedWorker(
+            loop.instance.id, config.slots, offers, executor, inbox, self._engine.database.clock
+        )
+        for_signals = (f"{own} {CAPABILITY_PREFIX}{name}" for own in config.provides for name in self._signal_files)
+        self._consumer = Consumer(broker, [*config.provides, *for_signals], loop.worker)
+
+    def _load(self, sources: dict[str, SignalSource]) -> None:
+        self._nodes.load_signals(sources)
+        self._loop.announce(self._source.capabilities)
+
+
+def _broker(config: Config) -> "Broker":
+    require_extra("celery", "celery", "redis")
+    from onbeat.engine.execution.celery.broker import Broker
+
+    return Broker(Address("ONBEAT_BROKER", config.broker or ""))
+
+
+def _dispatcher(config: Config, engine: Engine) -> "Dispatcher":
+    broker = _broker(config)
+    from onbeat.engine.execution.celery.dispatcher import Dispatcher
+
+    return Dispatcher(broker, engine.database)

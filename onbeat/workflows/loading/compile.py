@@ -1,0 +1,238 @@
+"""Turns a pipeline, a graph, a script or a single node into the one `Graph` that the engine runs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.limits import MAX_BYTES, MAX_STEPS
+from onbeat.core.names import check_label
+from onbeat.core.places import Place
+from onbeat.core.values import checked_json
+from onbeat.core.yaml import checked_text, read_places
+from onbeat.expressions.syntax import VARIABLES
+from onbeat.expressions.usage import WITHOUT_ITEM, Usage
+from onbeat.nodes.kinds import SCRIPT_KIND, Kind
+from onbeat.workflows.graph import Graph, Step
+from onbeat.workflows.loading import fields
+from onbeat.workflows.loading.actions import SHELL_VARIABLES, find_kind, read_config
+from onbeat.workflows.loading.ordering import check_order, check_steps_exist
+from onbeat.workflows.loading.steps import KEY_HINTS, STEP_KEYS, ReadStep, read_id, read_step
+
+__all__ = ["ExtensionCheck", "Place", "StepOptions", "load_workflow", "node_graph", "script_graph"]
+
+# Checks a plugin's top-level key. It gets the plain value and its place, refuses with
+# `raise place.at(0, "cron").error("…")`, and returns the JSON to keep in `Graph.extensions`.
+ExtensionCheck = Callable[[Any, Place], Any]
+
+_INHERITED = ("env", "cwd", "python")
+_MAX_INHERITED_BYTES = 16 * MAX_BYTES
+_TOP_KEYS = (
+    *("steps", "nodes", "name", "description", "input_schema", "output"),
+    *(*_INHERITED, "timeout", "requires", "concurrency", "throttle"),
+)
+_SCRIPT_HINT = "; if this is a script, call it from a `run` step (or use --as script, in commands that take scripts)"
+_TOP_HINTS = {
+    **dict.fromkeys(STEP_KEYS, " It belongs in a step, under steps or nodes."),
+    **{key: KEY_HINTS[key] for key in ("environment", "variables", "dir", "workdir", "working_dir")},
+    **dict.fromkeys(["jobs", "tasks", "stages"], " Did you mean 'steps' (a list) or 'nodes' (a map)?"),
+    **dict.fromkeys(["input", "inputs", "params", "parameters"], " Did you mean 'input_schema'?"),
+    **dict.fromkeys(["on", "cron", "every", "triggers"], " Write schedules: [{every: 5m}]."),
+}
+
+
+class StepOptions(Struct, frozen=True):
+    """What the command line may set for a script or a single node."""
+
+    env: dict[str, str] | None = None
+    cwd: str | None = None
+    python: str | None = None
+    timeout_ms: int | None = None
+    retries: int | None = None
+
+
+def load_workflow(
+    text: str,
+    filename: str,
+    folder: str | None,
+    kinds: Mapping[str, Kind],
+    extensions: Mapping[str, ExtensionCheck],
+) -> Graph:
+    source = checked_text(text, filename)
+    root = read_places(source, filename)
+    if not isinstance(root.content, dict):
+        hint = _SCRIPT_HINT if root.content and isinstance(root.content, str) else ""
+        raise root.error(f"a workflow is a map with steps or nodes, such as steps: [{{run: echo hello}}]{hint}")
+    found = fields.given(fields.settings(root, "the workflow", "", (*_TOP_KEYS, *extensions), _TOP_HINTS))
+    steps = _read_steps(root, found, kinds)
+    check_order(steps)
+    usage = Usage()
+    settings = _read_settings(found, usage)
+    check_steps_exist(usage, steps)
+    used = usage.variables.union(*(read.usage.variables for read in steps.values()))
+    return Graph(
+        form="pipeline" if "steps" in found else "graph",
+        steps=tuple(read.step for read in steps.values()),
+        source=source,
+        filename=filename,
+        folder=folder,
+        extensions={
+            key: place.check(extensions[key], place.value(), place) for key, place in found.items() if key in extensions
+        },
+        uses=_in_order(used),
+        **settings,
+    )
+
+
+def script_graph(text: str, filename: str, folder: str | None, options: StepOptions) -> Graph:
+    source = checked_text(text, filename)
+    if not source.strip():
+        raise InvalidFile(filename, None, "the script is empty; write a command in it")
+    usage = Usage()
+    usage.variables.update(SHELL_VARIABLES)
+    step = _only_step(SCRIPT_KIND, {"source": source, "filename": filename}, False, options, usage, literal=False)
+    return Graph("script", (step,), source, filename, folder, uses=_in_order(usage.variables))
+
+
+def node_graph(
+    kind: str,
+    config: dict[str, Any] | None,
+    folder: str | None,
+    options: StepOptions,
+    kinds: Mapping[str, Kind],
+    *,
+    literal: bool = False,
+) -> Graph:
+    """With `literal`, nothing in the config or the options is an expression."""
+    checked_json(config, "config")
+    usage = Usage()
+    try:
+        found = find_kind(Place.of(kind, "node"), kinds)
+        place = Place.of({} if config is None else config, "config")
+        config, templated = read_config(found, place, usage, None if literal else WITHOUT_ITEM)
+    except InvalidFile as error:
+        raise Invalid(error.cause) from None
+    step = _only_step(found, config, templated, options, usage, literal=literal)
+    return Graph("node", (step,), folder=folder, uses=_in_order(usage.variables))
+
+
+def _only_step(
+    kind: Kind, config: dict[str, Any], templated: bool, options: StepOptions, usage: Usage, *, literal: bool
+) -> Step:
+    given = {
+        "env": options.env or {},
+        "cwd": options.cwd,
+        "python": options.python,
+        "retries": options.retries or 0,
+    }
+    checked_json(given, "env")
+    place = Place.of(given, "options")
+    try:
+        fields.environment(place.at("env"))
+        cwd = fields.typed(place.at("cwd"), "cwd") or None
+        python = fields.fixed(place.at("python"), "python") if options.python else None
+        retries = fields.retries(place.at("retries"))
+        if not literal:
+            templated |= usage.scan(place, WITHOUT_ITEM)
+    except InvalidFile as error:
+        raise Invalid(error.cause) from None
+    if usage.steps:
+        raise Invalid(f"there is no step {next(iter(usage.steps))!r} to read: this runs alone; write a pipeline")
+    return Step(
+        "main",
+        kind.name,
+        config,
+        env=dict(options.env or {}),
+        cwd=cwd,
+        python=python,
+        timeout_ms=options.timeout_ms,
+        retries=retries,
+        requires=kind.requires,
+        templated=templated,
+        reads=None if usage.any_step else (),
+    )
+
+
+def _in_order(variables: set[str]) -> tuple[str, ...]:
+    return tuple(name for name in VARIABLES if name in variables)
+
+
+def _read_settings(found: dict[str, Place], usage: Usage) -> dict[str, Any]:
+    """The top-level keys, as fields of `Graph`."""
+    settings: dict[str, Any] = {}
+    for key, place in found.items():
+        if key == "name":
+            settings[key] = place.check(check_label, fields.fixed(place, key), "name")
+        elif key == "description":
+            settings[key] = fields.typed(place, key)
+        elif key == "timeout":
+            settings["timeout_ms"] = fields.duration(place, key)
+        elif key == "requires":
+            settings[key] = fields.capability(place)
+        elif key in ("concurrency", "throttle"):
+            settings[key] = fields.concurrency(place) if key == "concurrency" else fields.throttle(place)
+            usage.scan(place, ("input",))
+        elif key == "output":
+            settings[key] = place.value()
+            usage.scan(place, WITHOUT_ITEM)
+        elif key == "input_schema":
+            from onbeat.workflows.loading.input_schema import read_input_schema
+
+            settings[key] = read_input_schema(place)
+    return settings
+
+
+def _read_steps(root: Place, found: dict[str, Place], kinds: Mapping[str, Kind]) -> dict[str, ReadStep]:
+    if "steps" in found and "nodes" in found:
+        raise found["nodes"].error("a workflow has either steps (a list) or nodes (a map); keep one")
+    is_pipeline = "nodes" not in found
+    whole = root.at("steps" if is_pipeline else "nodes")
+    if whole is root or whole.is_null or not whole.content:
+        raise whole.error("the workflow has no steps; add some, such as steps: [{run: echo hello}]")
+    places = _pipeline_places(whole) if is_pipeline else _graph_places(whole)
+    if len(places) > MAX_STEPS:
+        raise whole.error(f"there are {len(places):,} steps; the limit is {MAX_STEPS:,}. Use for_each, or split it")
+    for key in found.keys() & _INHERITED:
+        shared = fields.environment(found[key]) if key == "env" else {key: found[key]}
+        size = sum(len(name) + len(fields.typed(place, name)) + 64 for name, place in shared.items())
+        if size * len(places) > _MAX_INHERITED_BYTES:
+            raise found[key].error(f"{key} is copied into each step, past the limit of 16 MiB; set it where needed")
+    steps: dict[str, ReadStep] = {}
+    follows: tuple[str, ...] = ()
+    for step_id, place in places.items():
+        steps[step_id] = read_step(step_id, place, follows, found, kinds)
+        follows = (step_id,) if is_pipeline else ()
+    return steps
+
+
+def _pipeline_places(whole: Place) -> dict[str, Place]:
+    if not isinstance(whole.content, list):
+        raise whole.error("steps must be a list, with '- ' before each step; for a map from id to step, write nodes")
+    written: dict[str, Place] = {}
+    ids: dict[int, str] = {}
+    for number, place in enumerate(whole.content, 1):
+        if (named := place.at("id")) is not place and not named.is_null:
+            step_id = ids[number] = read_id(fields.typed(named, "id"), named)
+            if step_id in written:
+                raise named.error(f"duplicate id {step_id!r}, first on line {written[step_id].line}; rename one")
+            written[step_id] = named
+    places = {}
+    for number, place in enumerate(whole.content, 1):
+        step_id = ids.get(number, f"step{number}")
+        clashes = 1
+        while number not in ids and step_id in written:
+            clashes += 1
+            step_id = f"step{number}_{clashes}"
+        places[step_id] = place
+    return places
+
+
+def _graph_places(whole: Place) -> dict[str, Place]:
+    if not isinstance(whole.content, dict):
+        raise whole.error("nodes must be a map from id to step; for a list, write steps")
+    for step_id, place in whole.content.items():
+        read_id(step_id, place)
+        if (named := place.at("id")) is not place and named.content != step_id:
+            raise named.error(f"under nodes the key is the id ({step_id!r}); remove this line")
+    return whole.content

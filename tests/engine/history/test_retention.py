@@ -1,0 +1,77 @@
+"""What pruning removes, and what it keeps."""
+
+import pytest
+from sqlalchemy import func, select
+
+from onbeat.engine.history.retention import BATCH
+from onbeat.storage import tables
+from tests.engine.support import ended, release, start, status
+from tests.support import backends
+
+
+def count(rig, *wanted):
+    with backends.connect(rig.config.database_address) as connection:
+        return [connection.scalar(select(func.count()).select_from(table)) for table in wanted]
+
+
+def listed(rig):
+    return {run["id"] for run in rig.client.runs.list(limit=None)}
+
+
+def test_finished_runs_go_after_thirty_days_with_all_that_is_theirs(rig):
+    rig.run("steps: [run: echo logged]", tags=["old"], idempotency_key="once")
+    rig.client.runs.start_many([rig.node("sleep", duration="1s")] * BATCH)
+    rig.advance("29d")
+    rig.prune()
+    assert len(listed(rig)) == BATCH + 1
+
+    rig.advance("2d")
+    rig.prune()
+    assert count(rig, tables.runs, tables.steps, tables.logs, tables.tags, tables.idempotency, tables.graphs) == [0] * 6
+
+
+def test_live_runs_recent_ends_and_the_bodies_in_use_are_kept(rig):
+    rig.publish("stored", "steps: [run: exit 0]")
+    rig.client.handlers.set("told", on="run.cancelled", **rig.node("shell", run="exit 1"))
+    rig.client.schedules.create(**rig.node("shell", run="exit 2"), interval="1d", enabled=False)
+    live, recent = rig.start("steps: [sleep: 60d]"), rig.start("steps: [sleep: 20d]")
+    rig.run("steps: [run: exit 3]")
+    rig.advance("31d")
+    rig.prune()
+
+    assert listed(rig) == {live, recent}
+    assert count(rig, tables.graphs) == [5]
+    rig.advance("30d")
+    assert status(rig, live) == "succeeded"
+    assert ended(rig, start(rig, "stored"))["status"] == "succeeded"
+
+
+def test_a_schedule_keeps_its_latest_run_and_its_latest_success(make_rig):
+    rig = make_rig(retention_ms=60_000)
+    schedule_id = rig.client.schedules.create(**rig.node("shell", run="test ! -e broken"), interval="1s")["id"]
+    rig.advance("2s")
+    release(rig, "broken")
+    rig.advance("2s")
+    rig.client.schedules.pause(schedule_id)
+    rig.advance("2m")
+    rig.prune()
+    kept = [(run["status"], run["scheduledAt"][-3:]) for run in rig.client.runs.list()]
+    assert kept == [("failed", "04Z"), ("succeeded", "02Z")]
+
+
+@pytest.mark.parametrize("while_down", [False, True])
+def test_a_clock_that_jumps_ten_years_prunes_nothing(rig, while_down):
+    run_id = rig.run("steps: [run: exit 0]")["id"]
+    if while_down:
+        rig.prune()
+        rig.restart(down="3650d")
+    else:
+        rig.jump("3650d")
+    for _ in range(2):
+        rig.prune()
+        rig.advance("1d")
+    assert listed(rig) == {run_id}
+
+    rig.advance("30d")
+    rig.prune()
+    assert listed(rig) == set()

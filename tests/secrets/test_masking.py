@@ -1,0 +1,76 @@
+"""A secret stays hidden when it is escaped again and again, or is part of a longer Base64 text."""
+
+import json
+from base64 import b64encode
+from itertools import product
+
+import pytest
+
+from onbeat.secrets.masking import MASK, Masker
+from tests.secrets.test_secrets import ENV, assert_hidden
+from tests.support.loopback import loopback_server
+
+WRAPPERS = [
+    lambda text: json.dumps({"k": text}),
+    lambda text: json.dumps({"k": text}, ensure_ascii=False),
+    lambda text: json.dumps(text).replace("/", "\\/"),
+    repr,
+    lambda text: repr(text.encode()),
+]
+
+
+@pytest.mark.parametrize("middle", ["ü", '"', "'", "\\", "/", "\t", "'\"\\/é😀"])
+def test_three_layers_of_escaping(middle):
+    secret = f"opening{middle}closing"
+    masker = Masker([secret])
+    for first, second, third in product([str, *WRAPPERS], repeat=3):
+        text = third(second(first(secret)))
+        assert "opening" not in masker.mask(text)
+        assert masker.occurs_in_json(json.dumps(text, ensure_ascii=False))
+        safe, held = masker.mask_stream(text[: text.index("closing")])
+        assert "opening" not in safe + masker.mask(held + text[text.index("closing") :])
+
+
+def test_a_secret_without_letters_or_digits():
+    masker = Masker(['"§!', ""])
+    assert masker.mask('a "§! b') == f"a {MASK} b"
+    assert masker.occurs_in_json(json.dumps('"§!', ensure_ascii=False))
+    assert not masker.occurs_in_json('"§!"')
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "Sommerglück2027"])
+def test_base64_at_every_alignment(secret):
+    for before, after in product(["", "a", "ab"], repeat=2):
+        masked = Masker([secret]).mask(b64encode(f"{before}{secret}{after}".encode()).decode())
+        assert MASK in masked
+        assert len(masked.replace(MASK, "").rstrip("=")) <= 2 * len(before + after) + 1
+
+
+def test_json_that_holds_a_secret_is_passed_on_and_printed(sqlite_rig):
+    sqlite_rig.client.secrets.set("TOKEN", 'opening-glück"\\-closing')
+    run = sqlite_rig.run(f"""
+        {ENV}
+        steps:
+          - id: made
+            code: |
+              import json, os
+              return dict(creds=json.dumps(dict(pw=os.environ["TOKEN"])))
+          - code: print(steps["made"]["output"])
+          - id: shown
+            run: printf %s "$MADE"
+            env: {{MADE: "${{{{ steps.made.output }}}}"}}
+          - run: printf %s "$SHOWN"
+            env: {{SHOWN: "${{{{ steps.shown.output }}}}"}}
+    """)
+    assert run["status"] == "succeeded"
+    assert_hidden(sqlite_rig)
+
+
+@pytest.mark.parametrize("user", ["u", "us", "use"])
+def test_a_password_in_a_url_is_masked_when_its_header_is_echoed(sqlite_rig, user):
+    sqlite_rig.client.secrets.set("TOKEN", "Sommerglück2027")
+    with loopback_server(lambda request: (200, {}, request.headers["Authorization"].encode())) as server:
+        url = server.url.replace("//", "//" + user + ":${{ secrets.TOKEN }}@")
+        run = sqlite_rig.run(f"steps: [http: '{url}']")
+    assert run["output"]["body"].startswith("Basic ")
+    assert MASK in run["output"]["body"]
