@@ -1,4 +1,4 @@
-"""The engine's side of one Python worker: its pipes, and the jobs that it holds."""
+"""The engine's side of one Python worker: its pipes, and the requests that it holds."""
 
 import asyncio
 import os
@@ -8,20 +8,20 @@ from contextlib import ExitStack
 
 from onbeat.nodes.output import READ_SIZE, LogDecoder
 from onbeat.nodes.protocol import Call
-from onbeat.nodes.python.fork_server import Template
+from onbeat.nodes.python.fork_server import ForkServer
 from onbeat.nodes.python.worker import wire
 
 
 class Pace:
-    """How a body behaved last time, shared by all its jobs. None until it has run."""
+    """How a body behaved last time, shared by all its requests. None until it has run."""
 
     slow: bool | None = None
 
 
-class Job:
+class Request:
     __slots__ = ("call", "channel", "line", "on_stop", "over", "pace", "setbacks")
 
-    def __init__(self, call: Call, pace: Pace, line: bytes, on_stop: Callable[["Job", bool], None]) -> None:
+    def __init__(self, call: Call, pace: Pace, line: bytes, on_stop: Callable[["Request", bool], None]) -> None:
         self.call = call
         self.pace = pace
         self.line = line
@@ -39,19 +39,21 @@ class Job:
             self.on_stop(self, kill)
 
 
-Report = tuple[Job, int, bytes]  # a job, and the flags and payload of its answer
+Report = tuple[Request, int, bytes]  # a request, and the flags and payload of its answer
 
 
 class Channel:
-    def __init__(self, number: int, slot: int, template: Template, on_readable: Callable[["Channel"], object]) -> None:
+    def __init__(
+        self, number: int, slot: int, fork_server: ForkServer, on_readable: Callable[["Channel"], object]
+    ) -> None:
         self.number = number
         self.pid = 0  # until the worker is ready
-        self.slot = slot  # in the ledger
-        self.since = 0.0  # when it last got jobs or became idle
-        self.jobs: deque[Job] = deque()  # unanswered, in the order that they run
+        self.slot = slot  # in the registry
+        self.since = 0.0  # when it last got requests or became idle
+        self.requests: deque[Request] = deque()  # unanswered, in the order that they run
         self.ending = False
         self.last_report: Report | None = None  # kept back until the worker's processes are gone
-        self._mark = template.mark
+        self._mark = fork_server.mark
         self._lines_sent = 0
         self._unsent = bytearray()
         self._unread = b""
@@ -64,35 +66,35 @@ class Channel:
             self._output, their_output = _pipe(ours, theirs)
             for descriptor in (self._lines, self._spare_tokens, self._output):
                 os.set_blocking(descriptor, False)
-            template.fork(number, [their_lines, self._spare_tokens, their_output])
+            fork_server.fork(number, [their_lines, self._spare_tokens, their_output])
             self._descriptors = ours.pop_all()
         self._loop.add_reader(self._output, on_readable, self)
 
-    def give(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            job.channel = self
-        self.jobs.extend(jobs)
+    def give(self, requests: list[Request]) -> None:
+        for request in requests:
+            request.channel = self
+        self.requests.extend(requests)
         first = self._lines_sent + 1
-        self._lines_sent += len(jobs)
+        self._lines_sent += len(requests)
         was_waiting = bool(self._unsent)
-        self._unsent += b"\n".join([job.line for job in jobs]) + b"\n"
+        self._unsent += b"\n".join([request.line for request in requests]) + b"\n"
         if not was_waiting and not self._flush():
             self._loop.add_writer(self._lines, self._on_writable)
         os.write(self._tokens, b"".join(map(wire.TOKEN.pack, range(first, self._lines_sent + 1))))
 
-    def take_back(self) -> list[Job]:
-        """The jobs that the worker has not begun, and now never will."""
+    def take_back(self) -> list[Request]:
+        """The requests that the worker has not begun, and now never will."""
         try:
             count = len(os.read(self._spare_tokens, READ_SIZE)) // wire.TOKEN.size
         except BlockingIOError:
             return []
-        jobs = [self.jobs.pop() for _ in range(count)][::-1]
-        for job in jobs:
-            job.channel = None
-        return jobs
+        requests = [self.requests.pop() for _ in range(count)][::-1]
+        for request in requests:
+            request.channel = None
+        return requests
 
     def read(self) -> list[Report]:
-        """Pass output to the jobs' logs, and return the answers that came with it."""
+        """Pass output to the requests' logs, and return the answers that came with it."""
         try:
             data = os.read(self._output, READ_SIZE)
         except BlockingIOError:
@@ -143,25 +145,25 @@ class Channel:
         if self._decoder:
             self._log(b"", final=True)
             self._decoder = None
-        if flags & wire.LAST or (self.ending and len(self.jobs) == 1):
-            self.last_report = self.jobs[0], flags, payload
+        if flags & wire.LAST or (self.ending and len(self.requests) == 1):
+            self.last_report = self.requests[0], flags, payload
         else:
-            job = self.jobs.popleft()
-            job.over = True
-            reports.append((job, flags, payload))
+            request = self.requests.popleft()
+            request.over = True
+            reports.append((request, flags, payload))
 
     def _log(self, data: bytes, *, final: bool = False) -> None:
-        if self.jobs:
+        if self.requests:
             self._decoder = self._decoder or LogDecoder()
             if text := self._decoder.decode(data, final=final):
-                self.jobs[0].call.log(text)
+                self.requests[0].call.log(text)
 
     def _flush(self) -> bool:
         try:
             del self._unsent[: os.write(self._lines, self._unsent)]
         except BlockingIOError:
             pass
-        except BrokenPipeError:  # the template is about to report the worker's death
+        except BrokenPipeError:  # the fork server is about to report the worker's death
             self._unsent.clear()
         return not self._unsent
 

@@ -1,4 +1,4 @@
-"""The engine's side of a template: the process that forks the workers of one interpreter."""
+"""The engine's side of a fork server: the process that forks the workers of one interpreter."""
 
 import asyncio
 import os
@@ -22,11 +22,15 @@ _ENTRY_POINT = str(Path(__file__).parent / "worker" / "__main__.py")
 _SECONDS_TO_EXIT = 5
 
 
-class Template:
+class ForkServer:
     def __init__(
-        self, python: str, ledger: ProcessRegistry, on_exit: Callable[[int, int], None], on_lost: Callable[[str], None]
+        self,
+        python: str,
+        registry: ProcessRegistry,
+        on_exit: Callable[[int, int], None],
+        on_lost: Callable[[str], None],
     ) -> None:
-        """`on_exit` gets a worker's number and exit code, `on_lost` the reason the template is gone."""
+        """`on_exit` gets a worker's number and exit code, `on_lost` the reason the fork server is gone."""
         # Its first byte is never part of UTF-8, so no text is held back as a possible frame.
         self.mark = b"\xff" + secrets.token_bytes(wire.MARK_SIZE - 1).replace(b"\xff", b"\xfe")
         self._python = python
@@ -36,13 +40,13 @@ class Template:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         try:
-            # The socket is its stdin, so the template sees the end of it however the engine dies.
+            # The socket is its stdin, so the fork server sees the end of it however the engine dies.
             self._process = subprocess.Popen(
-                [python, _ENTRY_POINT, self.mark.hex(), str(ledger.folder / random_id("python"))],
+                [python, _ENTRY_POINT, self.mark.hex(), str(registry.folder / random_id("python"))],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
-                env=base_environment(ledger),
+                env=base_environment(registry),
                 start_new_session=True,
             )
         except OSError as error:
@@ -59,7 +63,7 @@ class Template:
         try:
             socket.send_fds(self._control, [wire.WORKER_NUMBER.pack(number)], descriptors)
         except ConnectionError:
-            return  # reading finds the template gone, and the reason
+            return  # reading finds the fork server gone, and the reason
 
     async def close(self) -> None:
         self._hang_up()

@@ -52,8 +52,8 @@ def _signal_body(path: str, name: str, modified: int) -> _Body:
 
 
 class PythonNode(Node):
-    def __init__(self, ledger: ProcessRegistry, reaper: Reaper, signals: Mapping[str, SignalSource]) -> None:
-        self._ledger = ledger
+    def __init__(self, registry: ProcessRegistry, reaper: Reaper, signals: Mapping[str, SignalSource]) -> None:
+        self._registry = registry
         self._reaper = reaper
         self._signals = signals
         self._pools: dict[str, Pool] = {}
@@ -66,7 +66,7 @@ class PythonNode(Node):
         used = set()
         for call in calls:
             try:
-                body, line = self._code_job(call) if call.kind == "code" else self._signal_job(call, signals)
+                body, line = self._code_request(call) if call.kind == "code" else self._signal_request(call, signals)
             except Exception as error:
                 call.finish(failure(error))
                 continue
@@ -83,10 +83,10 @@ class PythonNode(Node):
 
     def _pool(self, python: str) -> Pool:
         if python not in self._pools:
-            self._pools[python] = Pool(python, self._ledger, self._reaper)
+            self._pools[python] = Pool(python, self._registry, self._reaper)
         return self._pools[python]
 
-    def _code_job(self, call: Call) -> tuple[_Body, bytes]:
+    def _code_request(self, call: Call) -> tuple[_Body, bytes]:
         source = text_of(call.config, "source")
         body = _code_body(source)
         variables = call.variables
@@ -95,7 +95,7 @@ class PythonNode(Node):
         values = list(map(variables.get, body.variables))
         return body, _line(call, body, None, source, values, call.cwd)
 
-    def _signal_job(self, call: Call, known: dict[str, _Body]) -> tuple[_Body, bytes]:
+    def _signal_request(self, call: Call, known: dict[str, _Body]) -> tuple[_Body, bytes]:
         path = self._signals[call.kind].path
         if call.kind not in known:
             try:

@@ -104,18 +104,18 @@ def test_spare_workers_are_let_go(rig, monkeypatch):
     source = "import os, time\nopen(str(item), 'w')\nwhile len(os.listdir()) < 5: time.sleep(0.005)\n" + PID
     steps = [rig.code(source, variables={"item": n}) for n in range(5)]
     rig.finish(*steps)
-    template = psutil.Process(rig.python("import os; return os.getppid()").output)
-    rig.until(lambda: len(template.children()) == 1)
+    fork_server = psutil.Process(rig.python("import os; return os.getppid()").output)
+    rig.until(lambda: len(fork_server.children()) == 1)
     assert sum(is_alive(step.output) for step in steps) <= 1
 
 
-def test_the_pool_recovers_when_an_idle_worker_or_the_template_is_killed(rig):
+def test_the_pool_recovers_when_an_idle_worker_or_the_fork_server_is_killed(rig):
     os.kill(worker := rig.python(PID).output, signal.SIGKILL)
     rig.until(lambda: not is_alive(worker))
-    template = rig.python("import os; return os.getppid()").output
+    fork_server = rig.python("import os; return os.getppid()").output
     holder = rig.start(rig.code(HOLD))
     worker = rig.first_line(holder)
-    os.kill(template, signal.SIGKILL)
+    os.kill(fork_server, signal.SIGKILL)
     assert "SIGKILL" in rig.wait(holder).error
     assert not is_alive(worker)
     assert rig.python("return 1").output == 1

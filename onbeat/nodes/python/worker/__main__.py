@@ -1,4 +1,4 @@
-"""Starts a template. It is run by its path, because the interpreter may not have onbeat installed."""
+"""Starts a fork server. It is run by its path, because the interpreter may not have onbeat installed."""
 
 import sys
 

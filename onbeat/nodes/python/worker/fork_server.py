@@ -17,7 +17,7 @@ from onbeat.nodes.python.worker.surroundings import remove_folder
 _DESCRIPTORS = struct.Struct("3i")
 
 
-class Template:
+class ForkServer:
     def __init__(self, control: int, mark: bytes, folder: str) -> None:
         self._control = _socket.socket(fileno=control)
         self._mark = mark
@@ -67,7 +67,7 @@ class Template:
         for descriptor in descriptors:
             os.close(descriptor)
 
-    def _become_worker(self, number: int, jobs: int, tokens: int, output: int) -> None:
+    def _become_worker(self, number: int, requests: int, tokens: int, output: int) -> None:
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
@@ -75,7 +75,7 @@ class Template:
             self._control.close()
             os.close(self._child_exited)
             os.close(self._wakeup)
-            Worker(jobs, tokens, output, self._mark, self._folder_of(number)).run()
+            Worker(requests, tokens, output, self._mark, self._folder_of(number)).run()
             os._exit(0)
         finally:
             os._exit(1)
@@ -95,9 +95,9 @@ def serve(mark: bytes, folder: str) -> None:
     control = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    template = Template(control, mark, folder)
+    fork_server = ForkServer(control, mark, folder)
     try:
         with suppress(ConnectionError):
-            template.run()
+            fork_server.run()
     finally:
-        template.kill_workers()
+        fork_server.kill_workers()

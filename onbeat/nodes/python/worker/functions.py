@@ -41,7 +41,7 @@ _decode_guarded = json.JSONDecoder(
 ).raw_decode
 
 
-def decode_job(line: str) -> Any:
+def decode_request(line: str) -> Any:
     return (_decode_guarded if _CUT_OFF in line else _decode)(line)[0]
 
 
@@ -63,12 +63,12 @@ def _compiled(source: str) -> CodeType:
     return under("async def")
 
 
-def step_body(source: str, variables: list[Any]) -> Callable[[], Any]:
+def code_function(source: str, variables: list[Any]) -> Callable[[], Any]:
     fresh_globals = {"__name__": "__main__", "__builtins__": builtins}
     return partial(FunctionType(_compiled(source), fresh_globals), *variables)
 
 
-def signal_body(workspace: Workspace, file: str, name: str, arguments: list[Any]) -> Callable[[], Any]:
+def signal_function(workspace: Workspace, file: str, name: str, arguments: list[Any]) -> Callable[[], Any]:
     if not workspace.memo:
         before = dict(os.environ)
         module = module_name(file)

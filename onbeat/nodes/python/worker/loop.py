@@ -1,4 +1,4 @@
-"""A worker: take a token, run that job, answer, and again."""
+"""A worker: take a token, run that request, answer, and again."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ from time import monotonic
 from types import CoroutineType
 from typing import Any
 
-from onbeat.nodes.python.worker import functions as bodies
-from onbeat.nodes.python.worker import wire
+from onbeat.nodes.python.worker import functions, wire
 from onbeat.nodes.python.worker.modules import LocalModules, standard_module
 from onbeat.nodes.python.worker.surroundings import Surroundings
 
 _SLOW_SECONDS = 0.002
 # Leaks add up, not least the C library's copy of every run id that was ever in the environment.
-_MOST_JOBS = 20_000
+_MOST_REQUESTS = 20_000
 
 
 class Worker:
-    def __init__(self, jobs: int, tokens: int, output: int, mark: bytes, private_folder: str) -> None:
-        for descriptor in (jobs, tokens, output):
+    def __init__(self, requests: int, tokens: int, output: int, mark: bytes, private_folder: str) -> None:
+        for descriptor in (requests, tokens, output):
             os.set_inheritable(descriptor, False)
-        self._jobs = open(jobs, "rb")  # noqa: SIM115
+        self._requests = open(requests, "rb")  # noqa: SIM115
         self._tokens = tokens
         self._output = output
         self._mark = mark
@@ -36,23 +35,23 @@ class Worker:
         while number := self._take_token():
             line = b""
             while lines_read < number:  # the lines in between were taken back
-                line = self._jobs.readline()
+                line = self._requests.readline()
                 lines_read += 1
-            flags, payload = self._run_job(*bodies.decode_job(line.decode()))
-            if not (self._surroundings.leave() and self._modules.can_unload and number < _MOST_JOBS):
+            flags, payload = self._run_request(*functions.decode_request(line.decode()))
+            if not (self._surroundings.leave() and self._modules.can_unload and number < _MOST_REQUESTS):
                 self._send(flags | wire.LAST, payload)
                 return
             self._send(flags, payload)
 
     def _take_token(self) -> int:
-        """The line number of the next job, or 0 when the engine has let go of this worker."""
+        """The line number of the next request, or 0 when the engine has let go of this worker."""
         while True:
             try:
                 return int.from_bytes(os.read(self._tokens, wire.TOKEN.size), "little")
             except BlockingIOError:
                 select.select([self._tokens], [], [])
 
-    def _run_job(
+    def _run_request(
         self,
         signal_file: str | None,
         source_or_name: str,
@@ -66,20 +65,20 @@ class Worker:
             self._surroundings.enter(cwd, identity, env)
             self._modules.enter(cwd, signal_file, env)
             if signal_file:
-                body = bodies.signal_body(self._modules.active, signal_file, source_or_name, values)
+                function = functions.signal_function(self._modules.active, signal_file, source_or_name, values)
             else:
-                body = bodies.step_body(source_or_name, values)
+                function = functions.code_function(source_or_name, values)
             began = monotonic()
-            value = body()
+            value = function()
             if isinstance(value, CoroutineType):
                 value = standard_module("asyncio").run(value)
-            flags, payload = 0, bodies.encode_result(value)
+            flags, payload = 0, functions.encode_result(value)
         except BaseException as error:
             if os.getpid() != self._pid:
                 code = (error.code or 0) if isinstance(error, SystemExit) else 1
                 os._exit(code if isinstance(code, int) else 1)
             source = None if signal_file else source_or_name
-            message, details = bodies.explain(error, signal_file or bodies.STEP_FILE, source)
+            message, details = functions.explain(error, signal_file or functions.STEP_FILE, source)
             self._surroundings.log(details)
             flags, payload = wire.ERROR, message.encode(errors="replace")
         if os.getpid() != self._pid:  # the body forked, and only the original may answer

@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -34,14 +35,28 @@ def remove_folder(path: str) -> None:
         rmtree(path, ignore_errors=True)
 
 
+def _watch_environment() -> set[bytes]:
+    """The names that get set or unset from now on. Going through all of os.environ takes longer than a quick step."""
+    touched: set[bytes] = set()
+
+    def watched(change: Callable[..., None]) -> Callable[..., None]:
+        def noting(name: Any, *value: Any) -> None:
+            change(name, *value)
+            touched.add(name if type(name) is bytes else os.fsencode(name))
+
+        return noting
+
+    os.putenv, os.unsetenv = watched(os.putenv), watched(os.unsetenv)  # os.environ calls them
+    return touched
+
+
 class Surroundings:
     def __init__(self, output: int, private_folder: str) -> None:
         self._output = output
         self._private_folder = private_folder
         self._in_private_folder = False
-        # Comparing the dict behind os.environ takes a fiftieth of the time of going through it.
-        self._live_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-        self._environment = self._live_environment.copy()
+        self._environment = dict(os.environb)
+        self._touched = _watch_environment()
         self._umask = os.umask(0o077)
         self._stdin = sys.stdin
         self._adopts_orphans = (
@@ -62,8 +77,8 @@ class Surroundings:
         for name, text in zip((b"ONBEAT_RUN_ID", b"ONBEAT_STEP_ID", b"ONBEAT_ATTEMPT"), identity):  # noqa: B905
             value = text.encode()
             if self._environment.get(name) != value:
-                os.putenv(name, value)
-                self._environment[name] = self._live_environment[name] = value
+                self._environment[name] = os.environb[name] = value
+        self._touched.clear()
         if env:
             os.environ.update(env)
             if "TZ" in env:
@@ -73,10 +88,10 @@ class Surroundings:
         """Undo what a body changed. False if something of it remains, so that the worker must go."""
         self._flush()
         self._reset_process()
-        if self._live_environment != self._environment:
-            for name in self._live_environment.keys() - self._environment.keys():
-                del os.environb[name]
-            os.environb.update(self._environment.items() - self._live_environment.items())
+        if self._touched:
+            for name in self._touched - self._environment.keys():
+                os.environb.pop(name, None)
+            os.environb.update({name: self._environment[name] for name in self._touched & self._environment.keys()})
             time.tzset()
         if _thread._count() or self._has_children():
             self.log("onbeat: stopping the threads or processes that the step left running\n")
@@ -86,7 +101,7 @@ class Surroundings:
     def environment_changed(self, env: dict[str, str] | None) -> bool:
         """Whether the body, given `env`, set variables itself."""
         given = {os.fsencode(name): os.fsencode(value) for name, value in (env or {}).items()}
-        return self._live_environment != {**self._environment, **given}
+        return any(os.environb.get(name) != given.get(name, self._environment.get(name)) for name in self._touched)
 
     def log(self, text: str) -> None:
         self._flush()
