@@ -1,6 +1,6 @@
 """What the API answers. Times are ISO 8601 in UTC; durations are text such as `1h30m`."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NotRequired, TypeVar
 
 from typing_extensions import TypedDict
 
@@ -45,6 +45,7 @@ class Page(TypedDict, Generic[T]):
 class Error(TypedDict):
     error: str
     message: str
+    field: NotRequired[str]  # the part of the request at fault, such as `cron` or `input.days`
 
 
 class Body(TypedDict):

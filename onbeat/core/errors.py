@@ -2,14 +2,18 @@
 
 
 class OnbeatError(Exception):
-    """`code` and `status` are what the HTTP API answers with."""
+    """`code` and `status` are what the HTTP API answers with.
+
+    `field` is the part of the request at fault, where there is one, as the API spells it: `cron`, `input.days`.
+    """
 
     code = "error"
     status = 400
 
-    def __init__(self, message: str, *, code: str | None = None) -> None:
+    def __init__(self, message: str, *, code: str | None = None, field: str | None = None) -> None:
         super().__init__(message)
         self.message = message
+        self.field = field
         if code is not None:
             self.code = code
 

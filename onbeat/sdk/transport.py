@@ -171,6 +171,6 @@ def _refusal(response: http.client.HTTPResponse) -> errors.OnbeatError:
     kind = _ERRORS.get(response.status, errors.OnbeatError)
     try:
         answer = msgspec.json.decode(response.read())
-        return kind(answer["message"], code=answer["error"])
+        return kind(answer["message"], code=answer["error"], field=answer.get("field"))
     except (msgspec.DecodeError, KeyError, TypeError):
         return kind(f"the server answered {response.status} {response.reason}; is this onbeat's address?")

@@ -72,5 +72,5 @@ def stock(rig):
 def refusal(response):
     """The status and code of an error, which must have just the two fields."""
     answer = response.json()
-    assert answer.keys() == {"error", "message"}, answer
+    assert answer.keys() - {"field"} == {"error", "message"}, answer
     return response.status_code, answer["error"]

@@ -64,9 +64,4 @@ async def _refuse(request: Request, error: Exception) -> Response:
             {"error": "internal", "message": f"internal error: {type(error).__name__}; see the server's log"},
             500,
         )
-    # A browser logs every 4xx as an error of the page, though the console expects these and shows them in place.
-    if request.headers.get("x-onbeat-refusal") == "inline" and response.status_code in (404, 409, 413, 422):
-        response.headers["X-Onbeat-Status"] = str(response.status_code)
-        response.headers["Cache-Control"] = "no-store"
-        response.status_code = 200
     return response

@@ -147,4 +147,7 @@ def reply_started(request: Request, run: RunDetail) -> Response:
 
 
 def error_record(error: OnbeatError) -> Error:
-    return {"error": error.code, "message": error.message}
+    record: Error = {"error": error.code, "message": error.message}
+    if error.field:
+        record["field"] = error.field
+    return record

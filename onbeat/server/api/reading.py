@@ -100,9 +100,11 @@ def explain(faults: Sequence[Any]) -> Invalid:
     fault = min(faults, key=lambda fault: fault["type"] != "extra_forbidden")
     field = ".".join(map(str, fault["loc"][1:]))[:200]
     if fault["type"] != "extra_forbidden":
-        return Invalid(f"`{field}`: {fault['msg']}" if field else f"the request's body: {fault['msg']}")
+        return Invalid(
+            f"`{field}`: {fault['msg']}" if field else f"the request's body: {fault['msg']}", field=field or None
+        )
     if field in _READ_ONLY:
-        return Invalid(f"`{field}` cannot be set; leave it out")
+        return Invalid(f"`{field}` cannot be set; leave it out", field=field)
     known = requests.ScheduleRequest.__annotations__
     hint = "" if field in known else did_you_mean(field, known)
-    return Invalid(f"unknown field `{field}`.{hint or ' /api/v1/openapi.json lists the fields.'}")
+    return Invalid(f"unknown field `{field}`.{hint or ' /api/v1/openapi.json lists the fields.'}", field=field)

@@ -1,5 +1,6 @@
 """One real server and one headless Chromium for all the console's tests."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -70,13 +71,19 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
+def _is_fault(message):
+    """The browser logs the API's refusals too, which the console expects and shows in place."""
+    is_refusal = "/api/v1/" in message.location["url"] and re.search(r"status of (404|409|413|422)", message.text)
+    return message.type in ("error", "warning") and not is_refusal
+
+
 @pytest.fixture(scope="package")
 def _tab(browser, server):
     context = browser.new_context(base_url=server.url, timezone_id="America/New_York", locale="en-GB")
     context.set_default_timeout(PATIENCE_MS)
     tab = context.new_page()
     tab.faults = []
-    tab.on("console", lambda message: message.type in ("error", "warning") and tab.faults.append(message.text))
+    tab.on("console", lambda message: _is_fault(message) and tab.faults.append(message.text))
     tab.on("pageerror", lambda error: tab.faults.append(error.stack))
     tab.on("request", lambda request: "//127.0.0.1:" in request.url or tab.faults.append(f"loaded {request.url}"))
     tab.on("dialog", lambda dialog: dialog.accept())

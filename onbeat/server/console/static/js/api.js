@@ -20,7 +20,7 @@ export function parseJson(text) {
 export async function send(method, address, { body, headers } = {}) {
   const options = {
     method,
-    headers: { ...CONSOLE_HEADERS, "X-Onbeat-Refusal": "inline", ...headers },
+    headers: { ...CONSOLE_HEADERS, ...headers },
     body: body === undefined ? undefined : JSON.stringify(body),
   };
   let response, answer;
@@ -30,11 +30,11 @@ export async function send(method, address, { body, headers } = {}) {
   } catch {
     throw new Refusal("The server does not answer. Check that onbeat is running, and try again.", { code: "away" });
   }
-  if (response.ok && !response.headers.has("X-Onbeat-Status")) return answer;
+  if (response.ok) return answer;
   // Not a redirect, which would lose what was typed.
   const isSignedOut = response.status === 401 && address.startsWith("/api/");
   const message = isSignedOut ? "You are signed out. Sign in again in another tab, then try again here." : answer.message;
-  throw new Refusal(message, { code: answer.error });
+  throw new Refusal(message, { code: answer.error, field: answer.field });
 }
 
 export const api = (method, path, body) => send(method, `/api/v1${path}`, { body });

@@ -92,7 +92,7 @@ function changesIn(request) {
 }
 
 function report({ message, field }) {
-  if (field) return showError(form, field, message);
+  if (field && $(`[data-field="${CSS.escape(field)}"]`)) return showError(form, field, message);
   const file = kind() in STARTERS && `${typed("filename") ?? STARTERS[kind()].file}:`;
   if (file && message.startsWith(file)) {
     const [, line, cause] = message.slice(file.length).match(/^(?:(\d+):)? (.*)/s);
