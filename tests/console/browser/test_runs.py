@@ -78,7 +78,7 @@ def test_ten_thousand_steps_and_a_megabyte_of_log_keep_the_page_small(page, clie
 
 
 def test_markup_stays_text_and_every_page_fits_a_phone(page, client):
-    text = MARKUP + "x" * 100
+    text = MARKUP + "W" * 100  # too wide for a phone in any font
     workflow = {
         "description": text,
         "input_schema": {"properties": {"note": {"type": "string", "title": text, "description": text}}},
@@ -105,6 +105,8 @@ def test_markup_stays_text_and_every_page_fits_a_phone(page, client):
         "/workflows/marked/versions": [".diff"],
         "/handlers": [".tag"],
         f"/schedules?tag={MARKUP}": [".filters"],
+        f"/schedules?tag={'W' * 100}&q={text}": [],
+        f"/runs?tag={text}": [".tag"],
     }.items():
         page.goto(path)
         for place in places:
