@@ -19,7 +19,7 @@ def each_checked(kind: type[T], items: list[Any]) -> list[T | OnbeatError]:
         try:
             results.append(checked(kind, item))
         except OnbeatError as error:
-            results.append(type(error)(error.message))  # without the frames that hold pydantic's findings
+            results.append(type(error)(error.message, field=error.field))  # without the frames of pydantic's findings
     return results
 
 
