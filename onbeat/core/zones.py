@@ -19,10 +19,10 @@ def load_zone(name: str) -> ZoneInfo:
 
 def machine_zone() -> str:
     """The IANA name of the zone that this machine's clock shows."""
-    import pendulum
+    from pendulum.tz.local_timezone import get_local_timezone
 
     try:
-        zone = load_zone(pendulum.local_timezone().name or "")
+        zone = load_zone(get_local_timezone().name or "")
     except (Invalid, ValueError, OSError):
         zone = None
     # A name left over in /etc/timezone need not be the zone in force, so compare them through a year.
