@@ -97,3 +97,12 @@ class Place(Struct, gc=False):
             if number["real"] and math.isfinite(real := float(content)):
                 return real
         raise self.error(f"{content[:40]} reads as a number that JSON cannot hold; quote it if it is text")
+
+
+def typed(place: Place, what: str) -> str:
+    """The characters typed, even if they look like a number or a boolean."""
+    if not isinstance(place.content, str):
+        raise place.error(f"{what} must be text, not a list or a map; quote it if it starts with [ or {{")
+    if "\0" in place.content:
+        raise place.error(f"{what} holds a NUL character; remove it")
+    return place.content

@@ -10,9 +10,9 @@ from onbeat.core.errors import Invalid
 from onbeat.core.schemas import spell_path
 from onbeat.core.values import as_text, from_json, lenient_json
 from onbeat.expressions.budget import ITEM, Budget
+from onbeat.expressions.expression import Expression, shown
 from onbeat.expressions.jinja_syntax import syntax_tree
 from onbeat.expressions.sandbox import Sandbox, defined, refuse_if_cut_off
-from onbeat.expressions.syntax import Expression, shown
 
 
 def _is_in(member: Any, whole: Any) -> bool:

@@ -9,8 +9,7 @@ from jinja2.parser import Parser
 
 from onbeat.core.limits import MAX_NESTING
 from onbeat.core.names import did_you_mean
-from onbeat.expressions.operations import FILTERS, METHODS, TESTS
-from onbeat.expressions.syntax import (
+from onbeat.expressions.expression import (
     STATUS_FUNCTIONS,
     VARIABLES,
     BadExpression,
@@ -19,6 +18,7 @@ from onbeat.expressions.syntax import (
     shown,
     without_strings,
 )
+from onbeat.expressions.operations import FILTERS, METHODS, TESTS
 
 _ENVIRONMENT = Environment()
 _FUNCTIONS = (*STATUS_FUNCTIONS, "range", "dict")

@@ -4,42 +4,13 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from onbeat.expressions.expression import OPEN, STRING, VARIABLES, BadExpression, Expression
 
-from onbeat.core.errors import Invalid
-
-OPEN = "${{"
-VARIABLES = ("input", "steps", "secrets", "run", "schedule", "event", "item")
-STATUS_FUNCTIONS = ("success", "failure", "always")
 MAX_EXPRESSION = 10_000
 
-_STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
-_BRACE_OR_STRING = re.compile(_STRING + r"""|[{}"']""", re.DOTALL)
+_BRACE_OR_STRING = re.compile(STRING + r"""|[{}"']""", re.DOTALL)
 _PATH_PART = re.compile(r"""\.([A-Za-z_]\w*)|\[(0|[1-9]\d{0,8})]|\['([\w.-]+)']|\["([\w.-]+)"]""", re.ASCII)
 _PATH = re.compile(f"({'|'.join(VARIABLES)})(?:{_PATH_PART.pattern})*+", re.ASCII)
-
-Path = tuple[str | int, ...]
-
-
-class Expression(Struct, frozen=True):
-    source: str
-    paths: tuple[Path, ...]  # each use of a variable, with the constant keys that follow it
-    functions: frozenset[str] = frozenset()
-    tree: Any = None  # Jinja's syntax tree; None if the expression is just its one path
-
-
-class BadExpression(Invalid):
-    text_line = 1  # the line of the surrounding text where it starts
-
-
-def shown(source: str) -> str:
-    """An expression as errors quote it."""
-    short = " ".join(source.split()).encode(errors="replace").decode()
-    return f"{OPEN} {short if len(short) <= 80 else short[:80] + '…'} }}}}"
-
-
-def without_strings(source: str) -> str:
-    return re.sub(_STRING, "''", source, flags=re.DOTALL)
 
 
 @lru_cache(maxsize=4096)

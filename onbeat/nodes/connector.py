@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from onbeat.core.errors import Invalid, OnbeatError
 from onbeat.core.names import check_name
+from onbeat.core.schemas import check_value
 from onbeat.core.values import checked_json, from_json
-from onbeat.nodes.kinds import Kind, check_config
 from onbeat.nodes.output import brief
 from onbeat.nodes.protocol import Answer, AsyncNode, Call, Failed, Succeeded
 
@@ -36,25 +36,29 @@ class Connector:
         self, name: str, schema: dict[str, Any], *, requires: str | None = None
     ) -> Callable[[Function], Function]:
         """Declare a function that takes a config matching `schema` and returns the step's output."""
-        kind = Kind(f"{self.name}.{check_name(name, 'action name')}", schema, requires)
+        kind = f"{self.name}.{check_name(name, 'action name')}"
 
         def declare(function: Function) -> Function:
-            if kind.name in self.actions:
-                raise Invalid(f"the action {kind.name!r} is declared twice")
-            self.actions[kind.name] = Action(kind, function)
+            if kind in self.actions:
+                raise Invalid(f"the action {kind!r} is declared twice")
+            self.actions[kind] = Action(kind, schema, requires, function)
             return function
 
         return declare
 
 
 class Action(AsyncNode):
-    def __init__(self, kind: Kind, function: Callable[[dict[str, Any]], Any]) -> None:
-        self.kind = kind
+    def __init__(
+        self, name: str, schema: dict[str, Any], requires: str | None, function: Callable[[dict[str, Any]], Any]
+    ) -> None:
+        self.name = name
+        self.schema = schema
+        self.requires = requires
         self._function = function
 
     async def run(self, call: Call) -> Answer:
         config = from_json(checked_json(call.config, "the config"))  # a copy: the function may change it
-        check_config(self.kind, config)
+        check_value(self.schema, config, self.name)
         try:
             if inspect.iscoroutinefunction(self._function):
                 output = await self._function(config)
@@ -65,7 +69,7 @@ class Action(AsyncNode):
             return Failed(brief(error.message), retry_after_ms=wait)
         except SystemExit as error:  # it would otherwise stop the event loop
             return Failed(f"SystemExit: {error}")
-        return Succeeded(from_json(checked_json(output, f"the output of {self.kind.name}")))
+        return Succeeded(from_json(checked_json(output, f"the output of {self.name}")))
 
 
 async def _in_thread(function: Callable[[dict[str, Any]], Any], config: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ _ROOM_FOR_INPUT_KEYS = 4 * MAX_ENV_VALUE
 _NOT_IN_A_NAME = re.compile(r"\W")
 
 
-def base_environment(ledger: ProcessRegistry) -> dict[bytes, bytes]:
+def base_environment(processes: ProcessRegistry) -> dict[bytes, bytes]:
     """This process's environment, less its credentials and what an outer run gave it."""
     inside_a_run = "ONBEAT_RUN_ID" in os.environ
     kept = {
@@ -26,7 +26,7 @@ def base_environment(ledger: ProcessRegistry) -> dict[bytes, bytes]:
         for name, value in os.environb.items()
         if name not in _WITHHELD and not (inside_a_run and name.startswith(b"INPUT_"))
     }
-    return kept | {OWNER_VARIABLE.encode(): ledger.owner.encode()}
+    return kept | {OWNER_VARIABLE.encode(): processes.owner.encode()}
 
 
 def run_variables(call: Call) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from onbeat.core.ids import random_id
 from onbeat.nodes.processes import living_groups, signal_group
 
-# Every step inherits the ledger's name in this variable. It proves whose a process is when its id cannot.
+# Every step inherits the registry's name in this variable. It proves whose a process is when its id cannot.
 OWNER_VARIABLE = "ONBEAT_OWNER"
 
 _ENTRY = struct.Struct("qd")  # a session's id, and when it was written

@@ -1,15 +1,11 @@
-"""Which kinds exist, and the node that runs each."""
+"""The nodes of one process, and which of them gets a call."""
 
-import logging
 import os
 import resource
-from collections.abc import Mapping
-from functools import cache
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Protocol
 
 from onbeat.core.names import did_you_mean
-from onbeat.nodes.connector import Action, Connector
-from onbeat.nodes.kinds import BUILTIN_KINDS, Kind
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
 from onbeat.nodes.protocol import Call, Failed, Node
@@ -20,39 +16,20 @@ if TYPE_CHECKING:
 
 _DESCRIPTORS_WANTED = 8192  # a running step holds up to four
 
-logger = logging.getLogger(__name__)
 
+class Runnable(Protocol):
+    """All that is asked of a kind here."""
 
-@cache
-def _installed_actions() -> dict[str, Action]:
-    from importlib.metadata import entry_points
-
-    actions: dict[str, Action] = {}
-    for entry in entry_points(group="onbeat.connectors"):
-        try:
-            connector = entry.load()
-            if not isinstance(connector, Connector):
-                raise TypeError(f"{entry.value} is not a Connector")
-            if taken := actions.keys() & connector.actions.keys():
-                raise ValueError(f"another connector already provides {', '.join(sorted(taken))}")
-        except (Exception, SystemExit) as error:
-            logger.warning("the connector %r is left out: %s: %s", entry.name, type(error).__name__, error)
-        else:
-            actions |= connector.actions
-    return actions
-
-
-@cache
-def installed_kinds() -> dict[str, Kind]:
-    return {**BUILTIN_KINDS, **{name: action.kind for name, action in _installed_actions().items()}}
+    def node(self, nodes: "Nodes") -> Node: ...
 
 
 class Nodes:
     """Routes calls to nodes, each of which is imported and made when it is first needed."""
 
-    def __init__(self, ledger: ProcessRegistry) -> None:
-        self._ledger = ledger
-        self._reaper = Reaper()
+    def __init__(self, processes: ProcessRegistry, kinds: Callable[[], Mapping[str, Runnable]]) -> None:
+        self._kinds = kinds
+        self.processes = processes
+        self.reaper = Reaper()
         self._signals: dict[str, SignalSource] = {}
         self._nodes: dict[str, Node] = {}
         self._python: PythonNode | None = None
@@ -63,7 +40,7 @@ class Nodes:
 
     def warm(self) -> None:
         """Start the default interpreter's template and one worker now."""
-        self._python_node().warm()
+        self.python().warm()
 
     def load_signals(self, signals: Mapping[str, SignalSource]) -> None:
         """Replace the set of signals that run here."""
@@ -87,42 +64,28 @@ class Nodes:
             if node := self._node(kind):
                 node.start(batch)
                 continue
-            hint = did_you_mean(kind, [*installed_kinds(), *self._signals])
+            hint = did_you_mean(kind, [*self._kinds(), *self._signals])
             for call in batch:
                 call.finish(Failed(f"this worker has no node kind, connector or signal {kind!r}.{hint}"))
 
     async def close(self) -> None:
-        for node in filter(None, [self._python, *self._nodes.values()]):
+        for node in filter(None, {self._python, *self._nodes.values()}):
             await node.close()
         self._python = None
         self._nodes.clear()
-        self._ledger.close()
+        self.processes.close()
 
-    def _node(self, kind: str) -> Node | None:
-        if kind == "code":
-            return self._python_node()
-        if kind in ("shell", "script", "http", "sleep", "workflow"):
-            if kind not in self._nodes:
-                self._nodes[kind] = self._make(kind)
-            return self._nodes[kind]
-        return self._python_node() if kind in self._signals else _installed_actions().get(kind)
-
-    def _python_node(self) -> "PythonNode":
+    def python(self) -> "PythonNode":
         if self._python is None:
             from onbeat.nodes.python.node import PythonNode
 
-            self._python = PythonNode(self._ledger, self._reaper, self._signals)
+            self._python = PythonNode(self.processes, self.reaper, self._signals)
         return self._python
 
-    def _make(self, kind: str) -> Node:
-        if kind == "http":
-            from onbeat.nodes.http.node import HttpNode
-
-            return HttpNode()
-        if kind in ("shell", "script"):
-            from onbeat.nodes.shell.node import ShellNode
-
-            return ShellNode(self._ledger, self._reaper)
-        from onbeat.nodes.waits import WaitingNode
-
-        return WaitingNode()
+    def _node(self, kind: str) -> Node | None:
+        if kind not in self._nodes:
+            if kind in self._signals:
+                return self.python()
+            if found := self._kinds().get(kind):
+                self._nodes[kind] = found.node(self)
+        return self._nodes.get(kind)

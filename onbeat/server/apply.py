@@ -14,7 +14,6 @@ from onbeat.core.values import from_json, to_json
 from onbeat.engine.events.handlers import all_handlers
 from onbeat.engine.history.bodies import edited_request
 from onbeat.engine.runs.signals import known_kinds, signals_changed
-from onbeat.nodes.registry import installed_kinds
 from onbeat.schedules.sources.file_entries import check_entries
 from onbeat.schedules.sources.file_sync import FileSchedules
 from onbeat.schedules.store import Filter
@@ -24,6 +23,7 @@ from onbeat.server.applied_paths import AppliedPaths
 from onbeat.server.broadcasts import broadcast_text
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.kinds.registry import runnable_kinds
 from onbeat.workflows.loading.compile import load_workflow
 from onbeat.workflows.stored_graphs import load_graphs, store_graph
 from onbeat.workflows.versions import Program
@@ -134,7 +134,7 @@ class _Apply:
     def _apply_signals(self, file: AppliedFile, folder: str | None) -> None:
         for signal in file.get("signals", ()):
             name = check_name(signal["name"], "signal name")
-            if name in (*installed_kinds(), "script"):
+            if name in runnable_kinds():
                 raise Invalid(f"{name!r} is already a kind of node; give the signal another name")
             entries = _entries(signal["schedules"], file["path"])
             declaration = {**signal, "schedules": []}

@@ -21,6 +21,7 @@ from onbeat.nodes.registry import Nodes
 from onbeat.server.config import Config
 from onbeat.storage.address import Address, require_extra
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.kinds.registry import runnable_kinds
 
 if TYPE_CHECKING:  # Celery is an extra, and slow to import
     from onbeat.engine.execution.celery.broker import Broker
@@ -39,7 +40,7 @@ class WorkerSetup:
         self._signal_files = signal_files
         self._signals: dict[str, Signal] | None = None
         self._scratch = Scratch(config.work_folder / "runs")
-        self._nodes = Nodes(ProcessRegistry(loop.instance.folder / "processes"))
+        self._nodes = Nodes(ProcessRegistry(loop.instance.folder / "processes"), runnable_kinds)
         self._source = (Family if config.work == "own" else Provided)(config.provides)
         self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
         self._consumer: Consumer | None = None

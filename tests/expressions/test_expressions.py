@@ -5,7 +5,8 @@ from types import MappingProxyType
 import pytest
 
 from onbeat.core.errors import Invalid
-from onbeat.expressions.rendering import check_condition, holds, render, render_step, render_text
+from onbeat.expressions.rendering import check_condition, holds, render, render_text
+from onbeat.workflows.rendering import render_step
 from tests.workflows.support import load, pipeline
 
 INPUT = {

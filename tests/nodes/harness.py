@@ -9,6 +9,7 @@ import uvloop
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.protocol import Failed, Succeeded
 from onbeat.nodes.registry import Nodes
+from onbeat.workflows.kinds.registry import runnable_kinds
 
 _runs = itertools.count(1)
 
@@ -64,7 +65,7 @@ class Rig:
         self.root = root
         self.folder = root / "project"
         self.folder.mkdir(exist_ok=True)
-        self.nodes = Nodes(ProcessRegistry(root / "ledger"))
+        self.nodes = Nodes(ProcessRegistry(root / "ledger"), runnable_kinds)
         self.faults = []
         self.loop = uvloop.new_event_loop()
         self.loop.set_exception_handler(lambda _, context: self.faults.append(context))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from onbeat.nodes import process_registry as ledger_module
+from onbeat.nodes import process_registry as registry_module
 from onbeat.nodes.process_registry import OWNER_VARIABLE, ProcessRegistry, kill_survivors
 from tests.support.processes import eventually, is_alive
 
@@ -60,27 +60,27 @@ def test_nothing_outlives_a_killed_engine_and_its_recovery(tmp_path, template_di
 
 
 def test_a_process_spawned_but_not_yet_recorded_is_found(tmp_path, sleeper):
-    ledger = ProcessRegistry(tmp_path)
-    detached_earlier = sleeper(**{OWNER_VARIABLE: ledger.owner})
+    registry = ProcessRegistry(tmp_path)
+    detached_earlier = sleeper(**{OWNER_VARIABLE: registry.owner})
     time.sleep(0.05)  # start times are coarse
-    ledger.reserve()
-    ours, stranger = sleeper(**{OWNER_VARIABLE: ledger.owner}), sleeper()
+    registry.reserve()
+    ours, stranger = sleeper(**{OWNER_VARIABLE: registry.owner}), sleeper()
     kill_survivors(tmp_path)
     assert [is_alive(pid) for pid in (ours, stranger, detached_earlier)] == [False, True, True]
 
 
 @pytest.mark.parametrize("why", ["released", "id reused", "another boot"])
 def test_strangers_are_spared(tmp_path, sleeper, monkeypatch, why):
-    pid, ledger = sleeper(), ProcessRegistry(tmp_path)
+    pid, registry = sleeper(), ProcessRegistry(tmp_path)
     with monkeypatch.context() as past:
         if why == "id reused":
-            earlier = ledger_module._started_at(pid) - 1
-            past.setattr(ledger_module, "_now", lambda: earlier)
+            earlier = registry_module._started_at(pid) - 1
+            past.setattr(registry_module, "_now", lambda: earlier)
         if why == "another boot":
-            past.setattr(ledger_module, "_suffix", lambda: ".earlier")
-        ledger.record(slot := ledger.reserve(), pid)
+            past.setattr(registry_module, "_suffix", lambda: ".earlier")
+        registry.record(slot := registry.reserve(), pid)
     if why == "released":
-        ledger.release(slot)
+        registry.release(slot)
     kill_survivors(tmp_path)
     kill_survivors(tmp_path / "never made")
     assert is_alive(pid)

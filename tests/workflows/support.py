@@ -1,4 +1,5 @@
-from onbeat.nodes.kinds import BUILTIN_KINDS, Kind
+from onbeat.workflows.kinds.base import Kind
+from onbeat.workflows.kinds.registry import BUILTIN_KINDS
 from onbeat.workflows.loading.compile import load_workflow
 
 KINDS = {

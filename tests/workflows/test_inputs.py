@@ -3,7 +3,7 @@ import re
 import pytest
 
 from onbeat.core.errors import Invalid
-from onbeat.nodes.kinds import check_config
+from onbeat.core.schemas import check_value
 from onbeat.workflows.inputs import check_input
 from tests.workflows.support import KINDS, load, pipeline
 
@@ -63,5 +63,5 @@ def test_older_dialects_and_recursive_schemas():
 
 def test_a_config_error_does_not_show_the_value():
     with pytest.raises(Invalid, match=r"chat\.post\.webhook must match") as refusal:
-        check_config(KINDS["chat.post"], {"webhook": "hush", "text": ""})
+        check_value(KINDS["chat.post"].schema, {"webhook": "hush", "text": ""}, "chat.post")
     assert "hush" not in refusal.value.message

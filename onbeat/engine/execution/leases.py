@@ -21,11 +21,11 @@ from onbeat.nodes.protocol import Failed
 from onbeat.storage.sql import DatabaseNow
 from onbeat.storage.tables import instances
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.kinds.registry import kind_of
 
 log = logging.getLogger("onbeat")
 
 LEASE_MS = 20 * SECOND
-_LEAVE_NO_TRACE = frozenset({"sleep", "workflow"})  # they only ask the engine, so asking again is safe
 _EXPIRED = select(instances.c.id).where(instances.c.seen_at < DatabaseNow() - bindparam("lease_ms"))
 
 
@@ -121,7 +121,7 @@ def retire(batch: Batch, instance_id: str, cause: str) -> None:
         if state is None or state.owner != instance_id:
             continue
         step = run.graph.by_id.get(row.step)
-        if step and step.kind in _LEAVE_NO_TRACE:
+        if step and kind_of(step.kind).only_asks_engine:
             give_back(batch, run, state)
         else:
             batch.answer(run, state, Failed(f"interrupted: {cause} while this step ran"))

@@ -12,12 +12,10 @@ from onbeat.engine.runs.logs import Attempt, LogBuffer
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.step_settings import timed_out
 from onbeat.engine.runs.variables import with_secrets
-from onbeat.expressions.rendering import render_step
-from onbeat.nodes.kinds import BUILTIN_KINDS, check_config
 from onbeat.nodes.protocol import Answer, Call, Failed
-from onbeat.nodes.registry import Nodes, installed_kinds
-
-_NEED_NO_FOLDER = frozenset({"http", "sleep", "workflow"})
+from onbeat.nodes.registry import Nodes
+from onbeat.workflows.kinds.registry import kind_of
+from onbeat.workflows.rendering import render_step
 
 
 class LocalExecutor:
@@ -79,11 +77,9 @@ class LocalCall:
         step, graph, cwd = task.step, task.run.graph, task.step.cwd
         if step.templated:
             self.config, self.env, cwd = render_step(step, with_secrets(task.run, self.variables, task.vault))
-            if step.kind not in BUILTIN_KINDS and (kind := installed_kinds().get(step.kind)):
-                check_config(kind, self.config)
-        if step.kind == "script":
-            self.config = {**self.config, "folder": graph.folder}
-        if step.kind not in _NEED_NO_FOLDER:
+        kind = kind_of(step.kind)
+        self.config = kind.in_folder(self.config, graph.folder)
+        if kind.needs_folder:
             self._locate(graph.folder, cwd)
         if self.timeout_ms:
             reason = timed_out(self.timeout_ms)

@@ -3,10 +3,10 @@
 import msgspec
 
 from onbeat.api.requests import SignalDeclaration
-from onbeat.nodes.kinds import Kind
-from onbeat.nodes.registry import installed_kinds
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.kinds.base import Kind
+from onbeat.workflows.kinds.registry import installed_kinds
 
 CAPABILITY_PREFIX = "signal:"
 

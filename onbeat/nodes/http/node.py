@@ -26,6 +26,20 @@ _LONGEST_QUOTED_BODY = 300
 _CUT_OFF_REASON = too_long("body", "Ask for less, or download it in a shell or code step.")
 
 
+class _HungUp(Exception):
+    pass
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """On these errors aiohttp would send a GET, PUT or DELETE again. Only `retries` may do that."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _HungUp(f"{type(error).__name__}: {error}") from None
+
+
 class HttpNode(AsyncNode):
     def __init__(self) -> None:
         # With trust_env, aiohttp would go to a thread twice per request, and send what ~/.netrc holds.
@@ -34,9 +48,8 @@ class HttpNode(AsyncNode):
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"onbeat/{__version__}"},
             timeout=aiohttp.ClientTimeout(),
+            middlewares=[_send_once],
         )
-        # aiohttp would send a GET, PUT or DELETE again if the server hangs up. Only `retries` may do that.
-        self._session._retry_connection = False
         self._proxies = getproxies_environment()
         self._goes_direct = lru_cache(maxsize=256)(proxy_bypass)
 
@@ -61,6 +74,8 @@ class HttpNode(AsyncNode):
             cause = " ".join(error.message.split())
         except aiohttp.ClientConnectorError as error:
             cause = f"cannot connect to {error.host}:{error.port}: {error.os_error}"
+        except _HungUp as error:
+            cause = str(error)
         except aiohttp.ClientError as error:
             cause = f"{type(error).__name__}: {error}"
         return Failed(brief(f"{_name(request)} failed: {cause}"))

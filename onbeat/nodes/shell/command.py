@@ -36,9 +36,9 @@ _STILL_OPEN_REASON = (
 class Command:
     """Driven by callbacks on descriptors, so that a step costs no thread and no task."""
 
-    def __init__(self, call: Call, ledger: ProcessRegistry, reaper: Reaper) -> None:
+    def __init__(self, call: Call, processes: ProcessRegistry, reaper: Reaper) -> None:
         self._call = call
-        self._ledger = ledger
+        self._processes = processes
         self._reaper = reaper
         self._loop = asyncio.get_running_loop()
         self._process: subprocess.Popen[bytes] | None = None
@@ -69,7 +69,7 @@ class Command:
                 source.seek(0)
             self._stdout_pipe, stdout = self._open_pipe(self._keep_stdout, childs_ends)
             _, stderr = self._open_pipe(self._keep_stderr, childs_ends)
-            self._slot = self._ledger.reserve()
+            self._slot = self._processes.reserve()
             try:
                 # Popen uses vfork, whose cost does not grow with the engine's memory.
                 self._process = process = subprocess.Popen(
@@ -77,7 +77,7 @@ class Command:
                 )
             except OSError as error:
                 raise Invalid(f"cannot run {error.filename or argv[0]}: {error.strerror}") from None
-        self._ledger.record(self._slot, process.pid)
+        self._processes.record(self._slot, process.pid)
         self._exit_watch = _exit_descriptor(process.pid)
         if self._exit_watch is None:
             self._poll(FIRST_LOOK_SECONDS)
@@ -90,7 +90,7 @@ class Command:
         for pipe in list(self._pipes):
             self._close_pipe(pipe)
         if self._slot is not None:
-            self._ledger.release(self._slot)
+            self._processes.release(self._slot)
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
         self._call.on_stop = None

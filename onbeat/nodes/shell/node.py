@@ -1,4 +1,4 @@
-"""The `shell` and `script` kinds."""
+"""Runs commands."""
 
 import asyncio
 import os
@@ -17,24 +17,23 @@ from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
 from onbeat.nodes.protocol import Call, Failed, Node
 from onbeat.nodes.shell.command import Command
-from onbeat.nodes.shell.script import script_argv
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 _SPAWNING_TURN_SECONDS = 0.01
 
 
 class ShellNode(Node):
-    def __init__(self, ledger: ProcessRegistry, reaper: Reaper) -> None:
-        self._ledger = ledger
+    def __init__(self, processes: ProcessRegistry, reaper: Reaper) -> None:
+        self._processes = processes
         self._reaper = reaper
-        self._environment = base_environment(ledger)
+        self._environment = base_environment(processes)
         self._waiting: deque[tuple[Call, Command]] = deque()
         self._has_turn = False
         bash = shutil.which("bash")
         self._strict_shell = [bash, "-e", "-o", "pipefail"] if bash else ["/bin/sh", "-e"]
 
     def start(self, calls: list[Call]) -> None:
-        self._waiting.extend((call, Command(call, self._ledger, self._reaper)) for call in calls)
+        self._waiting.extend((call, Command(call, self._processes, self._reaper)) for call in calls)
         if not self._has_turn:
             self._spawn_some()
 
@@ -56,7 +55,7 @@ class ShellNode(Node):
             asyncio.get_running_loop().call_soon(self._spawn_some)
 
     def _spawn(self, call: Call, command: Command) -> None:
-        argv = script_argv(call, command.scratch) if call.kind == "script" else self._argv(call, command)
+        argv = self.argv(call, command)
         if any("\0" in argument for argument in argv):
             raise Invalid("a command cannot hold a NUL character; pass such data through `stdin`")
         cwd = call.cwd
@@ -64,14 +63,14 @@ class ShellNode(Node):
             cwd = os.path.join(call.run_dir(), "work")
             os.makedirs(cwd, exist_ok=True)
         env = self._environment.copy()
-        written = call.config["source" if call.kind == "script" else "run"]
+        written = call.config.get("source") or call.config["run"]
         source = written if isinstance(written, str) else " ".join(argv)
         for name, value in usable(call, {"PWD": cwd, **run_variables(call), **call.env}, source).items():
             env[name.encode()] = os.fsencode(value)
         stdin = call.config.get("stdin")
         command.spawn(argv, cwd, env, None if stdin is None else as_text(stdin))
 
-    def _argv(self, call: Call, command: Command) -> list[str]:
+    def argv(self, call: Call, command: Command) -> list[str]:
         run = call.config.get("run")
         if isinstance(run, list):
             if not run:

@@ -12,6 +12,8 @@ from pathlib import Path
 from onbeat.core.text import clean_text
 from onbeat.nodes.config import text_of
 from onbeat.nodes.protocol import Call
+from onbeat.nodes.shell.command import Command
+from onbeat.nodes.shell.node import ShellNode
 
 _SHELLS = {"sh", "bash", "dash", "ash", "ksh", "mksh"}
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
@@ -33,7 +35,12 @@ run()
 """
 
 
-def script_argv(call: Call, scratch: Callable[[], str]) -> list[str]:
+class ScriptNode(ShellNode):
+    def argv(self, call: Call, command: Command) -> list[str]:
+        return _script_argv(call, command.scratch)
+
+
+def _script_argv(call: Call, scratch: Callable[[], str]) -> list[str]:
     """The command that runs the stored text. Copies go in the folder that `scratch` makes."""
     source = clean_text(text_of(call.config, "source"))
     name = os.path.basename(text_of(call.config, "filename", "")) or "script"

@@ -17,6 +17,7 @@ from onbeat.secrets.vault import shown
 from onbeat.storage.tables import late_successes, runs, ticks
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
+from onbeat.workflows.kinds.registry import kind_of
 
 SUCCESSFUL_TICKS = (
     select(ticks.c.scheduled_at, ticks.c.run_id)
@@ -93,6 +94,6 @@ def _previous(tx: Tx, mark: Mark, deadline: int) -> _Success | None:
 def _may_read_output(graph: Graph) -> bool:
     """A plain shell step sees only the previous time, so the output need not be copied into its run."""
     return graph.output is not None or any(
-        step.kind not in ("shell", "script") or step.templated or step.condition or step.for_each
+        kind_of(step.kind).sees_previous_output or step.templated or step.condition or step.for_each
         for step in graph.steps
     )

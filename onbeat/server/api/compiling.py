@@ -10,10 +10,10 @@ from onbeat.core.errors import Invalid
 from onbeat.core.names import check_label
 from onbeat.engine.runs.body import check_folder, precompiled
 from onbeat.engine.runs.signals import known_kinds
-from onbeat.nodes.kinds import Kind
 from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.system import System
 from onbeat.workflows.graph import Graph
+from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading.compile import load_workflow
 
 T = TypeVar("T")

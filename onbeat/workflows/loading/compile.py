@@ -11,12 +11,13 @@ from onbeat.core.names import check_label
 from onbeat.core.places import Place
 from onbeat.core.values import checked_json
 from onbeat.core.yaml import checked_text, read_places
-from onbeat.expressions.syntax import VARIABLES
+from onbeat.expressions.expression import VARIABLES
 from onbeat.expressions.usage import WITHOUT_ITEM, Usage
-from onbeat.nodes.kinds import SCRIPT_KIND, Kind
 from onbeat.workflows.graph import Graph, Step
+from onbeat.workflows.kinds.base import Kind
+from onbeat.workflows.kinds.registry import SCRIPT_KIND
 from onbeat.workflows.loading import fields
-from onbeat.workflows.loading.actions import SHELL_VARIABLES, find_kind, read_config
+from onbeat.workflows.loading.actions import find_kind, read_config
 from onbeat.workflows.loading.ordering import check_order, check_steps_exist
 from onbeat.workflows.loading.steps import KEY_HINTS, STEP_KEYS, ReadStep, read_id, read_step
 
@@ -90,8 +91,9 @@ def script_graph(text: str, filename: str, folder: str | None, options: StepOpti
     if not source.strip():
         raise InvalidFile(filename, None, "the script is empty; write a command in it")
     usage = Usage()
-    usage.variables.update(SHELL_VARIABLES)
-    step = _only_step(SCRIPT_KIND, {"source": source, "filename": filename}, False, options, usage, literal=False)
+    config = {"source": source, "filename": filename}
+    SCRIPT_KIND.note_usage(config, Place.of(config, filename), usage)
+    step = _only_step(SCRIPT_KIND, config, False, options, usage, literal=False)
     return Graph("script", (step,), source, filename, folder, uses=_in_order(usage.variables))
 
 

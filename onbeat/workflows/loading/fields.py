@@ -7,7 +7,8 @@ from typing import get_args
 from onbeat.core.durations import parse_duration, parse_wait
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place
-from onbeat.expressions.syntax import OPEN
+from onbeat.core.places import typed as typed
+from onbeat.expressions.expression import OPEN
 from onbeat.workflows.graph import Concurrency, GroupPolicy, Retries, Throttle
 
 _LARGEST = 1_000_000_000
@@ -36,15 +37,6 @@ def settings(
 def given(found: dict[str, Place]) -> dict[str, Place]:
     """Without the keys that were left empty."""
     return {key: place for key, place in found.items() if not place.is_null}
-
-
-def typed(place: Place, what: str) -> str:
-    """The characters typed, even if they look like a number or a boolean."""
-    if not isinstance(place.content, str):
-        raise place.error(f"{what} must be text, not a list or a map; quote it if it starts with [ or {{")
-    if "\0" in place.content:
-        raise place.error(f"{what} holds a NUL character; remove it")
-    return place.content
 
 
 def fixed(place: Place, what: str) -> str:

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from onbeat.core.limits import MAX_STEPS
 from onbeat.core.places import Place
+from onbeat.expressions.expression import VARIABLES
 from onbeat.expressions.rendering import check_condition
-from onbeat.expressions.syntax import VARIABLES, parse, sole_expression
+from onbeat.expressions.syntax import parse, sole_expression
 from onbeat.expressions.usage import WITHOUT_ITEM, Usage
-from onbeat.nodes.kinds import Kind
 from onbeat.workflows.graph import Step
+from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading import fields
 from onbeat.workflows.loading.actions import SHORT_FORMS, read_action, read_config
 
@@ -23,7 +24,6 @@ STEP_KEYS = (
     *("continue_on_error", "for_each", "max_parallel", "requires"),
 )
 _OTHER_SPELLINGS = {
-    "run": "command commands cmd script bash sh exec",
     "needs": "depends_on depends-on dependsOn depends dependencies after",
     "if": "when condition",
     "env": "environment variables",
@@ -32,14 +32,12 @@ _OTHER_SPELLINGS = {
     "continue_on_error": "ignore_errors allow_failure",
     "uses": "type kind action node",
     "with": "config args params",
-    "sleep": "wait delay",
     "name": "description",
 }
 KEY_HINTS = {
     **{other: f" Did you mean {key!r}?" for key, others in _OTHER_SPELLINGS.items() for other in others.split()},
-    **dict.fromkeys(["shell", "stdin"], " Write `uses: shell`, with run, shell and stdin under `with`."),
-    **dict.fromkeys(["url", "method", "headers", "query", "json", "body"], " Indent it under http."),
-    "input": " Write workflow: {name: NAME, input: {…}}.",
+    **{other: f" Did you mean {key!r}?" for key, kind in SHORT_FORMS.items() for other in kind.other_spellings},
+    **{key: hint for kind in SHORT_FORMS.values() for key, hint in kind.step_hints.items()},
 }
 
 

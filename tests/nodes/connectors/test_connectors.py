@@ -16,7 +16,7 @@ from onbeat.nodes.connector import Connector
 REPOSITORY = Path(__file__).parents[3]
 DISCOVER = """
 import json, pathlib, sys
-from onbeat.nodes.registry import installed_kinds
+from onbeat.workflows.kinds.registry import installed_kinds
 kinds = list(installed_kinds())
 heavy = sorted({"httpx", "smtplib", "aiohttp", "jsonschema"} & sys.modules.keys())
 from tests.nodes.harness import Rig

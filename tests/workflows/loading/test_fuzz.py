@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from onbeat.core.errors import OnbeatError
 from onbeat.core.values import to_json
 from onbeat.expressions.operations import FILTERS, METHODS, TESTS
-from onbeat.expressions.rendering import render, render_step, render_text
+from onbeat.expressions.rendering import render, render_text
 from onbeat.workflows.inputs import check_input
 from onbeat.workflows.loading.steps import STEP_KEYS
+from onbeat.workflows.rendering import render_step
 from tests.workflows.support import load
 
 ROUNDS = 1500

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from onbeat.core.errors import Invalid, InvalidFile
-from onbeat.expressions.rendering import render_step
 from onbeat.workflows.graph import Concurrency, Graph, Retries, Throttle
 from onbeat.workflows.loading.compile import StepOptions, node_graph, script_graph
+from onbeat.workflows.rendering import render_step
 from tests.workflows.support import KINDS, load, pipeline
 
 DOCS = Path(__file__).parents[3] / "docs"
