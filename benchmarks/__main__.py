@@ -19,6 +19,7 @@ def parse():
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="by default all; or `wide`, and any of its cases")
     parser.add_argument("--repeat", type=int, metavar="N", help="samples of each (default 3; 1 for --quick and wide)")
     parser.add_argument("--quick", action="store_true", help="a tenth of the size, to check that everything runs")
+    parser.add_argument("--no-history", action="store_true", help="start onbeat without its 500,000 runs, for tuning")
     parser.add_argument("--only", nargs="+", choices=SYSTEMS, metavar="SYSTEM", help=", ".join(SYSTEMS))
     parser.add_argument("--all-peers", action="store_true", help="also the slow pairings that no target needs")
     options = parser.parse_args()
@@ -41,13 +42,15 @@ def main():
         signal.signal(number, signal.default_int_handler)
     began, interrupted = time.monotonic(), False
     try:
-        with Bench(options.quick) as bench:
+        with Bench(options.quick, not options.no_history) as bench:
             suite.collect(bench, results, options)
     except KeyboardInterrupt:
         interrupted = True
         notes.append("**Interrupted**: the table has only the samples taken so far.")
     if options.quick:
         notes.append("**Quick run** at a tenth of the stated sizes: these figures are not results.")
+    if options.no_history:
+        notes.append("**No history**: onbeat started without its runs, so these figures are not results.")
     notes.append(f"Medians, with --repeat {options.repeat}, in {(time.monotonic() - began) / 60:.1f} minutes.")
     print(suite.render(results), *notes, sep="\n\n")
     return int(interrupted or suite.has_failures(results))

@@ -1,7 +1,6 @@
 """Runs the workloads on each system in turn, and sets the medians against the targets."""
 
 import operator
-from statistics import median
 
 from benchmarks.harness.bench import number
 from benchmarks.report import absence, table
@@ -25,7 +24,7 @@ def collect(bench, results, options):
 
 
 def render(results):
-    rows = [_row(name, row, samples) for name, samples in results.items() if samples for row in WORKLOADS[name].rows]
+    rows = [_row(name, row, results) for name, samples in results.items() if samples for row in WORKLOADS[name].rows]
     return table(["Workload", "Figure", "onbeat", "Peers (onbeat's ratio to each)", "Target", "Met"], rows)
 
 
@@ -41,19 +40,22 @@ def _values(samples, figure):
     return [] if _failure(samples) else [sample[figure] for sample in samples if figure in sample]
 
 
-def _cell(system, samples, figure):
+def _cell(system, samples, row):
     if reason := _failure(samples):
         return reason if absence(system) else f"failed: {reason}"
-    if not (values := _values(samples, figure)):
+    if not (values := _values(samples, row.figure)):
         return ""
     spread = f" [{number(min(values))} to {number(max(values))}]" if min(values) < max(values) else ""
     worst = dict.fromkeys(sample["worst"] for sample in samples if "worst" in sample)
-    return number(median(values)) + spread + (f" ({'; '.join(worst)})" if worst else "")
+    return number(row.summary(values)) + spread + (f" ({'; '.join(worst)})" if worst else "")
 
 
-def _row(name, row, samples):
-    medians = {system: median(values) for system, taken in samples.items() if (values := _values(taken, row.figure))}
-    cells = {system: _cell(system, taken, row.figure) for system, taken in samples.items()}
+def _row(name, row, results):
+    samples = results[name]
+    if row.peer in WORKLOADS:
+        samples = {"onbeat": samples.get("onbeat", []), row.peer: results.get(row.peer, {}).get("onbeat", [])}
+    medians = {name: row.summary(values) for name, taken in samples.items() if (values := _values(taken, row.figure))}
+    cells = {system: _cell(system, taken, row) for system, taken in samples.items()}
     ours = medians.get("onbeat")
     peers = [
         f"{system} {cell}" + (f" (**{ours / medians[system]:.2f}x**)" if ours and medians.get(system) else "")
@@ -62,7 +64,7 @@ def _row(name, row, samples):
     ]
     target = met = ""
     if row.sign:
-        target = f"{row.sign} {row.limit:.3g}" + (f"x {row.peer}" if row.peer else "")
+        target = f"{row.sign} {number(row.limit)}" + (f"x {row.peer}" if row.peer else "")
         base = medians.get(row.peer) if row.peer else 1
         if ours is None or base is None:
             met = "not measured"

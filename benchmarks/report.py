@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 from sqlalchemy.exc import DBAPIError
 
-from benchmarks.harness.databases import POSTGRES, administer
+from benchmarks.harness.databases import POSTGRES, added_round_trip, administer
 
 _PACKAGES = ("onbeat", "apscheduler", "dbos", "huey", "pgqueuer", "procrastinate", "temporalio", "aiohttp")
 
@@ -59,6 +59,7 @@ def _servers():
             administer(POSTGRES, f"SHOW {name}") for name in ("server_version", "fsync", "synchronous_commit")
         )
         yield f"PostgreSQL {version.split()[0]} (fsync {fsync}, synchronous_commit {commit})"
+        yield f"a delay proxy that adds {added_round_trip(1):.2f} ms for 1 and {added_round_trip(5):.2f} ms for 5"
     except (DBAPIError, ImportError):
         yield "no PostgreSQL"
     if shutil.which("temporal"):

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from statistics import median
 
-from benchmarks.measures import commands, idle, lookups, throughput, timed
+from benchmarks.measures import commands, disk, idle, lookups, one_at_a_time, throughput, timed
 
 # `floor` is the same work with no engine: bare spawns, bare aiohttp, or a bare `import click`.
 SYSTEMS = ("onbeat", "apscheduler", "dbos", "huey", "pgqueuer", "procrastinate", "temporal", "floor")
@@ -12,12 +13,16 @@ SYSTEMS = ("onbeat", "apscheduler", "dbos", "huey", "pgqueuer", "procrastinate",
 
 @dataclass(frozen=True)
 class Row:
-    """A figure to show. Its target is `sign limit`, or with a peer, `sign limit` times the peer's figure."""
+    """A figure to show. Its target is `sign limit`, or with a peer, `sign limit` times the peer's figure.
+
+    A peer is another system, or onbeat on another workload.
+    """
 
     figure: str
     sign: str | None = None
     limit: float | None = None
     peer: str | None = None
+    summary: Callable = median
 
 
 @dataclass(frozen=True)
@@ -29,16 +34,38 @@ class Workload:
     repeats: bool = True
 
 
+_LAG = Row("worst lag ms", "≤", 250, summary=max)
+
 WORKLOADS = {
+    "singles": Workload(one_at_a_time.singles, [Row("runs/s", "≥", 2, "huey"), _LAG], ("huey",)),
+    "trip": Workload(one_at_a_time.trip, [Row("p50 ms", "≤", 1 / 2, "huey"), _LAG], ("huey",)),
+    # The peers run bodies in the submitter's process, so they are measured beside one of these three.
+    "singles-1ms-1": Workload(
+        partial(one_at_a_time.singles, away=1, workers=1), [Row("runs/s"), _LAG], (), ("dbos", "pgqueuer")
+    ),
+    "singles-1ms-4": Workload(
+        partial(one_at_a_time.singles, away=1, workers=4),
+        [Row("runs/s", "≥", 3, "dbos"), _LAG],
+        ("dbos", "pgqueuer"),
+    ),
+    "singles-1ms-10": Workload(
+        partial(one_at_a_time.singles, away=1, workers=10), [Row("runs/s", "≥", 0.8, "singles-1ms-1"), _LAG]
+    ),
+    "trip-1ms-4": Workload(
+        partial(one_at_a_time.trip, away=1, workers=4), [Row("p50 ms", "≤", 1.5, "dbos"), _LAG], ("dbos",)
+    ),
+    "ticks-5ms-10": Workload(
+        partial(one_at_a_time.ticks, away=5, workers=10), [Row("% of ticks", "≥", 100, summary=min), _LAG]
+    ),
     "burst-1k": Workload(
-        partial(timed.fire, count=1_000), [Row("p99 ms", "≤", 1 / 3, "apscheduler")], ("apscheduler",), ("dbos",)
+        partial(timed.fire, count=1_000), [Row("p99 ms", "≤", 1 / 6, "apscheduler")], ("apscheduler",), ("dbos",)
     ),
     "burst-10k": Workload(
-        partial(timed.fire, count=10_000), [Row("p99 ms", "≤", 1 / 4, "apscheduler")], ("apscheduler",), ("dbos",)
+        partial(timed.fire, count=10_000), [Row("p99 ms", "≤", 1 / 6, "apscheduler")], ("apscheduler",), ("dbos",)
     ),
     "steady-1k": Workload(
         partial(timed.fire, count=1_000, seconds=8),
-        [Row("% of ticks", "≥", 100), Row("p99 ms", "≤", 1 / 3, "apscheduler")],
+        [Row("% of ticks", "≥", 100), Row("p99 ms", "≤", 1 / 4, "apscheduler")],
         ("apscheduler",),
         ("dbos", "procrastinate"),
     ),
@@ -48,7 +75,7 @@ WORKLOADS = {
     "precision": Workload(
         partial(timed.fire, count=1, seconds=7), [Row("p50 ms", "≤", 1 / 4, "dbos")], ("dbos",), ("apscheduler",)
     ),
-    "runs": Workload(partial(throughput.runs, kind="sqlite"), [Row("runs/s", "≥", 5, "huey")], ("huey",), ("dbos",)),
+    "runs": Workload(partial(throughput.runs, kind="sqlite"), [Row("runs/s", "≥", 8, "huey")], ("huey",), ("dbos",)),
     "runs-postgres": Workload(
         partial(throughput.runs, kind="postgres"),
         [Row("runs/s", "≥", 1, "pgqueuer"), Row("runs/s", "≥", 10, "dbos")],
@@ -57,7 +84,10 @@ WORKLOADS = {
     "chains": Workload(throughput.chains, [Row("steps/s", "≥", 4, "huey")], ("huey",), ("dbos",)),
     "shell": Workload(throughput.shell, [Row("steps/s", "≥", 0.7, "floor")], ("floor",)),
     "http": Workload(throughput.http, [Row("steps/s", "≥", 0.3, "floor")], ("floor",)),
-    # A sample is long, and hardly varies.
+    # These two hardly vary.
+    "disk": Workload(
+        disk.bytes_per_run, [Row("bytes for 1.2 kB", "≤", 3_000), Row("bytes for 100 kB", "≤", 120_000)], repeats=False
+    ),
     "idle": Workload(
         idle.idle,
         [

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.harness.checks import BadSample, Late
-from benchmarks.harness.databases import database
+from benchmarks.harness.databases import database, reached
 from benchmarks.harness.processes import Child
 from benchmarks.harness.seeding import seed
 from benchmarks.harness.server import Site
@@ -33,15 +33,16 @@ def _out_of_time(_number, _frame):
 
 
 class Bench(ExitStack):
-    def __init__(self, quick):
+    def __init__(self, quick, has_history):
         super().__init__()
         self.quick = quick
+        self._runs = RUNS if has_history else 0
         self.slack = 1  # multiplies the time allowed for setting up before a deadline
         self._built = {}
         signal.signal(signal.SIGALRM, _out_of_time)
 
     def size(self, full):
-        return max(1, full // 10) if self.quick else full
+        return max(1, full // 10) if self.quick and full else full
 
     def seconds(self, full):
         return 3 if self.quick else full
@@ -86,21 +87,22 @@ class Bench(ExitStack):
             yield Path(path)
 
     @contextmanager
-    def site(self, kind="sqlite", runs=RUNS, schedules=SCHEDULES):
+    def site(self, kind="sqlite", runs=None, schedules=SCHEDULES):
         """A home of its own, on a copy of the seeded history."""
-        runs, schedules = self.size(runs), self.size(schedules)
+        runs, schedules = self.size(self._runs if runs is None else runs), self.size(schedules)
 
         def build():
             site = self.enter_context(self._site(kind, None))
             seed(site, runs, schedules)
             return site.address
 
-        with self._site(kind, self.once(f"{runs:,} runs of {schedules:,} schedules on {kind}", build)) as site:
+        template = self.once(f"{runs:,} runs of {schedules:,} schedules on {kind}", build) if schedules else None
+        with self._site(kind, template) as site:
             yield site
 
     @contextmanager
-    def server(self, *arguments, **options):
-        with self.site(*arguments, **options) as site, site.serve() as server:
+    def server(self, *arguments, away=None, workers=0, **options):
+        with self.site(*arguments, **options) as site, site.serve(away, workers) as server:
             yield server
 
     @contextmanager
@@ -108,9 +110,9 @@ class Bench(ExitStack):
         with self.folder() as home, database(kind, home, template) as address:
             yield Site(home, address)
 
-    def peer(self, system, action, kind="sqlite", **options):
+    def peer(self, system, action, kind="sqlite", away=None, **options):
         """What a function in `benchmarks.peers` returns, in a process and on a database of its own."""
-        with self.folder() as folder, database(kind, folder) as address:
+        with self.folder() as folder, database(kind, folder) as direct, reached(direct, away) as address:
             return ask_peer(folder, system, action, address=address, **options)
 
 

@@ -3,9 +3,13 @@
 import os
 import secrets
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from statistics import median
 
 from sqlalchemy import NullPool, create_engine, make_url
+
+from benchmarks.harness.checks import seconds_of
+from tests.support.delay_proxy import delayed
 
 POSTGRES = os.environ.get("ONBEAT_BENCH_POSTGRES", "postgresql://127.0.0.1/postgres")
 
@@ -22,6 +26,22 @@ def administer(address, statement):
     with connect(address, isolation_level="AUTOCOMMIT") as connection:
         result = connection.exec_driver_sql(statement)
         return result.scalar() if result.returns_rows else None
+
+
+def reached(address, away):
+    """A context that gives the address to use, so that the database is `away` milliseconds there and back."""
+    return delayed(address, away) if away else nullcontext(address)
+
+
+def added_round_trip(away):
+    """The milliseconds that the proxy really adds to a query."""
+
+    def round_trip(address):
+        with connect(address, isolation_level="AUTOCOMMIT") as connection:
+            return 1000 * median(seconds_of(connection.exec_driver_sql, "SELECT 1") for _ in range(100))
+
+    with delayed(POSTGRES, away) as address:
+        return round_trip(address) - round_trip(POSTGRES)
 
 
 @contextmanager

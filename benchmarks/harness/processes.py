@@ -36,6 +36,7 @@ class Child:
                 start_new_session=True,
             )  # fmt: skip
         self.process = psutil.Process(self._popen.pid)
+        self._descendants = []
 
     def log(self):
         return self._log.read_text(errors="replace")
@@ -52,18 +53,21 @@ class Child:
 
         return wait_for(found, f"a process to print {marker!r}", seconds, every=0.05)[0]
 
+    def ask_to_stop(self):
+        # Steps have sessions of their own, so they are noted while they still have a parent.
+        self._descendants += tree(self.process)[1:]
+        self._popen.terminate()
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_details):
-        # Steps have sessions of their own, so they are noted while they still have a parent.
-        descendants = tree(self.process)[1:]
-        self._popen.terminate()
+        self.ask_to_stop()
         with suppress(subprocess.TimeoutExpired):
             self._popen.wait(5)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._popen.pid, signal.SIGKILL)
-        for process in descendants:
+        for process in self._descendants:
             with suppress(psutil.Error):
                 process.kill()
         self._popen.wait()

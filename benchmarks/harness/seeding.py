@@ -44,6 +44,8 @@ def seed(site, runs, schedules):
         server.client.workflows.set(WORKFLOW, body=body, file="report.yaml", publish=True)
         models = [_real_tick(server, body) for body in (code(), _WORKFLOW_BODY, code("raise ValueError('no data')"))]
         ids = [record["id"] for record in server.create_schedules(daily_schedules(range(schedules)))]
+    if not runs:
+        return
     each, end = runs // schedules, int(time.time()) * 1000 - HOUR
     times = [end - _SPAN_MS // each * back for back in reversed(range(each))]
     is_sqlite = site.address.startswith("sqlite")

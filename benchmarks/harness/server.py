@@ -2,11 +2,11 @@
 
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 
 from benchmarks.harness.checks import batches, require, wait_for
-from benchmarks.harness.databases import administer
+from benchmarks.harness.databases import administer, reached
 from benchmarks.harness.processes import Child, environment, run
 from onbeat import Client
 
@@ -39,16 +39,25 @@ class Site:
             self.env["ONBEAT_DB"] = address
 
     @contextmanager
-    def serve(self, **env):
-        with Child([*ONBEAT, "serve", "--port", "0"], self.home, self.env | env) as child:
+    def serve(self, away=None, workers=0, **env):
+        """With `workers`, they do all the steps. `away` is the round trip to the database, in milliseconds."""
+        with reached(self.address, away) as address, ExitStack() as stack:
+            env = self.env | env | ({"ONBEAT_DB": address} if away else {})
+
+            def start(*arguments):
+                return stack.enter_context(Child([*ONBEAT, *arguments], self.home, env))
+
+            child = start("serve", "--port", "0", *(["--no-worker"] if workers else []))
             url = child.await_line("listening on ")
             child.await_line("using ")
-            with Client(home=self.home) as client:
-                try:
-                    yield Server(self, child.process, url, client)
-                except Exception:
-                    print(f"the server's log ends:\n{child.log()[-2000:]}", file=sys.stderr)
-                    raise
+            for worker in [start("worker") for _ in range(workers)]:
+                worker.await_line("using ")
+                stack.callback(worker.ask_to_stop)  # all at once, rather than each in its turn
+            try:
+                yield Server(self, child.process, url, stack.enter_context(Client(home=self.home)))
+            except Exception:
+                print(f"the server's log ends:\n{child.log()[-2000:]}", file=sys.stderr)
+                raise
 
 
 class Server:
@@ -90,12 +99,14 @@ class Server:
             self.client.runs.wait(ids[-1], timeout=120)
         wait_for(lambda: not self.is_busy(), "the runs to end", seconds=240, every=0.005 if len(ids) > 1 else 0.03)
         seconds = time.perf_counter() - began
-        runs = self.client.runs.list(limit=len(ids))
+        self.require_succeeded_once(ids, self.client.runs.list(limit=len(ids)))
+        return seconds
+
+    def require_succeeded_once(self, ids, runs):
         require(sorted(run["id"] for run in runs) == sorted(ids), "the runs stored are not those submitted")
         for record in runs:
             require(record["status"] == "succeeded", f"a run {record['status']}: {record['error']}")
         self._require_one_attempt(runs)
-        return seconds
 
     def _require_one_attempt(self, runs):
         # Lists leave out steps, and fetching every run would take longer than the sample.

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 
 from benchmarks.harness.checks import Late, percentile, require, wait_for
 
@@ -64,3 +65,15 @@ class Window:
         lags = [(started - deadline) * 1000 for _, deadline, started in starts]
         ran = 100 * len(starts) / (count * self.ticks)
         return {"p50 ms": percentile(lags, 0.5), "p99 ms": percentile(lags, 0.99), "% of ticks": ran}
+
+
+def worst_lag(starts, first, last):
+    """In milliseconds, over the seconds from `first` to `last`. A deadline that was skipped waits for the next body."""
+    by_schedule = defaultdict(list)
+    for schedule, deadline, started in starts:
+        by_schedule[schedule].append((deadline, started))
+    return 1000 * max(
+        min((started for deadline, started in ran if deadline >= second), default=last + 1) - second
+        for ran in by_schedule.values()
+        for second in range(first, last + 1)
+    )

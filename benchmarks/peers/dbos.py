@@ -3,13 +3,18 @@
 Tuned: WAL on SQLite; a queue polled every 10 ms instead of every second (left alone when idle, where polling is the
 cost); and runs enqueued a batch to a transaction. Its polling of the schedule table, every second for its first
 minute, is ended once the schedules are loaded, as it would be in a server that has been up for a while.
+
+One at a time, runs skip the queue, which is slower: callers are threads that start each workflow in their own process,
+and get its result from memory. The pool has 40 connections instead of 20.
 """
 
+import itertools
 import time
 
 from dbos import DBOS, DBOSClient, _scheduler
 from sqlalchemy import create_engine
 
+from benchmarks.harness import callers
 from benchmarks.harness.checks import batches, require_once, wait_for
 from benchmarks.harness.window import WARM_UP, Window, far_cron
 from benchmarks.peers.durable import use_wal_and_fsync
@@ -38,9 +43,9 @@ def tick(deadline, key):
     return started
 
 
-def _launch(address, polling=0.01, concurrency=None):
+def _launch(address, polling=0.01, concurrency=None, **config):
     use_wal_and_fsync()
-    DBOS(config={"name": "bench", "system_database_url": address, "log_level": "WARNING"})
+    DBOS(config={"name": "bench", "system_database_url": address, "log_level": "WARNING", **config})
     DBOS.launch()
     DBOS.register_queue(_QUEUE, polling_interval_sec=polling, worker_concurrency=concurrency)
 
@@ -92,6 +97,27 @@ def runs(address, count, steps):
 
     complete(10)
     return complete(count)
+
+
+def singles(address, seconds):
+    _launch(address, polling=1, sys_db_pool_size=40)
+    keys = itertools.count()
+
+    def await_results(handles):
+        for handle in handles:
+            handle.get_result()
+
+    rate = callers.singles(lambda: DBOS.start_workflow(chain, next(keys), 1), await_results, seconds)
+    require_once([start[:2] for start in _starts], next(keys))
+    return rate
+
+
+def trip(address, seconds):
+    _launch(address, polling=1)
+    keys = itertools.count()
+    milliseconds = callers.trip(lambda: DBOS.start_workflow(chain, next(keys), 1).get_result(), seconds)
+    require_once([start[:2] for start in _starts], next(keys))
+    return milliseconds
 
 
 def store_daily(address, count):
