@@ -4,12 +4,13 @@ from typing import Any, Generic, Literal, NotRequired, TypeVar
 
 from typing_extensions import TypedDict
 
+from onbeat.api.setting_types import CadenceRecord, PolicyRecord
+from onbeat.api.settings import OverlapPolicy as OverlapPolicy
+from onbeat.api.settings import OverlapScope as OverlapScope
+
 T = TypeVar("T")
 
 Kind = Literal["script", "pipeline", "graph", "node", "signal", "broadcast-static", "broadcast-dynamic"]
-OverlapPolicy = Literal["skip", "allow", "buffer-one", "cancel-other"]
-OverlapScope = Literal["schedule", "target"]
-MisfirePolicy = Literal["skip", "fire-once", "catch-up"]
 Outcome = Literal[
     "triggered",
     "held",
@@ -66,27 +67,15 @@ class Body(TypedDict):
     fileChanged: bool  # the file on disk differs from the stored one
 
 
-_Window = TypedDict("_Window", {"from": str | None, "until": str | None})
-
-
 class Pause(TypedDict):
     firstDeadline: str  # the first that it passed over
     resumedAt: str
     reason: str | None
 
 
-class Schedule(Body, _Window):
+class Schedule(Body, CadenceRecord, PolicyRecord):
     id: str
     name: str | None
-    interval: str | None
-    cron: str | None
-    timezone: str | None
-    jitter: str | None
-    overlapPolicy: OverlapPolicy
-    overlapScope: OverlapScope
-    misfirePolicy: MisfirePolicy
-    misfireGraceMs: int
-    pauseAfterFailures: int | None
     enabled: bool
     pausedReason: str | None
     lastPause: Pause | None  # once resumed, if the pause passed over a deadline

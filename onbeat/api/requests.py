@@ -4,7 +4,8 @@ from typing import Any, NotRequired, Required
 
 from typing_extensions import TypedDict
 
-from onbeat.api.records import EventType, Kind, MisfirePolicy, OverlapPolicy, OverlapScope, Scope
+from onbeat.api.records import EventType, Kind, Scope
+from onbeat.api.setting_types import CadenceFields, PolicyFields
 
 
 class Strict(TypedDict):
@@ -32,23 +33,8 @@ class RunRequest(Strict, total=False):
     retries: int | None
 
 
-_Window = TypedDict("_Window", {"from": str | None, "until": str | None}, total=False)
-
-
-class CadenceFields(_Window, Strict, total=False):
-    interval: str | None
-    cron: str | None
-    timezone: str | None
-    jitter: str | None
-
-
-class ScheduleRequest(RunRequest, CadenceFields, total=False):
+class ScheduleRequest(RunRequest, CadenceFields, PolicyFields, total=False):
     name: str | None
-    overlapPolicy: OverlapPolicy | None
-    overlapScope: OverlapScope | None
-    misfirePolicy: MisfirePolicy | None
-    misfireGraceMs: int | None
-    pauseAfterFailures: int | None
     enabled: bool | None
 
 

@@ -2,8 +2,11 @@
 
 import shlex
 from collections.abc import Callable, Sequence
+from itertools import starmap
+from typing import Any
 
 from onbeat.api.records import Preview, Schedule, Tick
+from onbeat.api.settings import Setting, policy_rows, timing_of
 from onbeat.cli.output import joined, print_fields, print_table
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.wording import body_fields, clipped, file_of, reference, relative, versioned, wall_time
@@ -19,9 +22,14 @@ def _state(schedule: Schedule) -> str:
 
 
 def _cadence(schedule: Schedule) -> str:
-    if schedule["interval"]:
-        return f"every {schedule['interval']}"
-    return joined([schedule["cron"], schedule["timezone"]], " ")
+    timing = timing_of(schedule)
+    return joined([_worded(timing, schedule.get(timing.field)), schedule["timezone"]], " ")
+
+
+def _worded(setting: Setting, value: Any) -> str:
+    if setting.takes == "duration":
+        value = format_duration(value)
+    return setting.shown.format(counted(value, setting.unit) if setting.unit else value)
 
 
 def _last_tick(schedule: Schedule) -> str:
@@ -48,14 +56,13 @@ LIST_COLUMNS: dict[str, Callable[[Schedule], object]] = {
 
 def print_schedule(schedule: Schedule, coming: Preview) -> None:
     zone, next_at = schedule["timezone"], schedule["nextRunAt"]
-    failures = schedule["pauseAfterFailures"]
     print_fields(
         {
             "Schedule": schedule["id"],
             "Name": schedule["name"],
             "State": joined([_state(schedule), schedule["pausedReason"] or schedule["failing"]], ": "),
             "Cadence": _cadence(schedule),
-            "Meaning": coming["description"] if schedule["cron"] else None,
+            "Meaning": coming["description"] if zone else None,
             "Jitter": schedule["jitter"],
             "From": wall_time(schedule["from"], zone) if schedule["from"] else None,
             "Until": wall_time(schedule["until"], zone) if schedule["until"] else None,
@@ -64,9 +71,7 @@ def print_schedule(schedule: Schedule, coming: Preview) -> None:
             "Last run": schedule["lastRunId"],
             **body_fields(schedule),
             "Owned by": joined(f"handler {name}" for name in schedule["owners"]),
-            "Overlap": f"{schedule['overlapPolicy']} (scope: {schedule['overlapScope']})",
-            "Misfire": f"{schedule['misfirePolicy']} (grace: {format_duration(schedule['misfireGraceMs'])})",
-            "Pauses after": counted(failures, "failure") if failures else None,
+            **{title: " ".join(starmap(_worded, row)) for title, row in policy_rows(schedule).items()},
             "Defined in": schedule["source"],
             "Created": f"{relative(schedule['createdAt'])} by {schedule['createdBy']}",
         }

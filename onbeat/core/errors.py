@@ -1,5 +1,8 @@
 """Errors meant for people: one or two lines with the cause and the fix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class OnbeatError(Exception):
     """`code` and `status` are what the HTTP API answers with.
@@ -28,8 +31,8 @@ class Invalid(OnbeatError):
 class InvalidFile(Invalid):
     """A fault at a known place in a file."""
 
-    def __init__(self, file: str, line: int | None, cause: str) -> None:
-        super().__init__(f"{file}:{line}: {cause}" if line else f"{file}: {cause}")
+    def __init__(self, file: str, line: int | None, cause: str, *, field: str | None = None) -> None:
+        super().__init__(f"{file}:{line}: {cause}" if line else f"{file}: {cause}", field=field)
         self.file = file
         self.line = line
         self.cause = cause
@@ -67,3 +70,13 @@ class Unavailable(OnbeatError):
 
     code = "unavailable"
     status = 503
+
+
+@contextmanager
+def about(field: str) -> Iterator[None]:
+    """A refusal inside is about this field of the request, unless it names its own."""
+    try:
+        yield
+    except (Invalid, NotFound, Conflict) as error:
+        error.field = error.field or field
+        raise

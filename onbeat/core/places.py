@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from onbeat.core.errors import Invalid, InvalidFile
 
@@ -22,6 +23,7 @@ _NUMBER = re.compile(
     r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 )
 _LONGEST_NUMBER = 1_000
+_LONGEST_FIELD = 200
 
 
 class Place(Struct, gc=False):
@@ -33,17 +35,19 @@ class Place(Struct, gc=False):
     bare: bool = False  # an unquoted scalar, which may stand for a number, a boolean or null
     block: bool = False  # a scalar written below `|` or `>`
     key_line: int | None = None
+    field: str | None = None  # for a value from a request
 
     @classmethod
-    def of(cls, value: Any, file: str) -> "Place":
-        """For JSON values that did not come from a file."""
+    def of(cls, value: Any, file: str, field: str | None = None) -> "Place":
+        """For JSON values that did not come from a file. `field` is where a request has it; "" is the whole."""
         if isinstance(value, dict):
-            return cls(file, None, {str(key): cls.of(member, file) for key, member in value.items()})
+            members = {str(key): cls.of(member, file, _inside(field, key)) for key, member in value.items()}
+            return cls(file, None, members, field=field)
         if isinstance(value, list | tuple):
-            return cls(file, None, [cls.of(member, file) for member in value])
+            return cls(file, None, [cls.of(member, file, field) for member in value], field=field)
         if isinstance(value, str):
-            return cls(file, None, value)
-        return cls(file, None, "" if value is None else str(value).lower(), bare=True)
+            return cls(file, None, value, field=field)
+        return cls(file, None, "" if value is None else str(value).lower(), bare=True, field=field)
 
     def at(self, *path: str | int) -> "Place":
         """The place of a nested key or index, or of its nearest parent that was written."""
@@ -54,7 +58,7 @@ class Place(Struct, gc=False):
                 place = content[part]
                 continue
             if not (isinstance(content, list) and isinstance(part, int) and 0 <= part < len(content)):
-                break
+                return place if place.field is None else replace(place, field=_inside(place.field, part))
             place = content[part]
         return place
 
@@ -62,7 +66,7 @@ class Place(Struct, gc=False):
         """An error to raise: at the value's key, or at a line (from 1) of its text."""
         if text_line is not None and self.block and self.line:
             return InvalidFile(self.file, self.line + text_line, cause)
-        return InvalidFile(self.file, self.key_line or self.line, cause)
+        return InvalidFile(self.file, self.key_line or self.line, cause, field=self.field)
 
     def check(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call `function`. If it refuses its arguments, the error names this place."""
@@ -97,6 +101,11 @@ class Place(Struct, gc=False):
             if number["real"] and math.isfinite(real := float(content)):
                 return real
         raise self.error(f"{content[:40]} reads as a number that JSON cannot hold; quote it if it is text")
+
+
+def _inside(field: str | None, key: object) -> str | None:
+    # Cut short, since every member of a large value repeats its parents' keys.
+    return None if field is None else f"{field}.{key}".removeprefix(".")[:_LONGEST_FIELD]
 
 
 def typed(place: Place, what: str) -> str:

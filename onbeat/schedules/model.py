@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from onbeat.api.records import MisfirePolicy, OverlapPolicy, OverlapScope
-from onbeat.core.clock import MINUTE
+from onbeat.api.setting_types import Policies
 from onbeat.engine.runs.body import Body
 from onbeat.schedules.cadence import Cadence
 
@@ -17,14 +16,9 @@ ENDED = "its final deadline"  # how the reason for that pause begins
 TICK, MANUAL, BACKFILL = "tick", "manual", "backfill"
 
 
-class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
+class Settings(Policies, frozen=True):
     body: Body
     cadence: Cadence
-    misfire: MisfirePolicy
-    overlap: OverlapPolicy = "skip"
-    scope: OverlapScope | None = None  # None leaves it to the kind of target
-    grace_ms: int = MINUTE
-    pause_after_failures: int | None = None
 
 
 _decode = lru_cache(maxsize=1024)(msgspec.json.Decoder(Settings).decode)

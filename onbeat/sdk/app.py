@@ -14,6 +14,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from onbeat.api.settings import ENTRY_KEYS, TIMINGS
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_name, did_you_mean
 
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SCHEDULE_KEYS = (
-    *("name", "every", "cron", "tz", "jitter", "from", "until", "input", "overlap", "overlap_scope"),
-    *("misfire", "misfire_grace", "pause_after_failures", "tags", "requires"),
-)
 _RENAMED = "onbeat_file_"
 _loading: dict[str, dict[Any, Any]] = {}  # by path, what a file that is being loaded has declared
 
@@ -170,12 +167,13 @@ def _schedules(settings: dict[str, Any], other_keys: tuple[str, ...]) -> list[di
     for entry in [settings, *entries]:
         given = {key.rstrip("_"): value for key, value in entry.items() if value is not None}
         for key in given:
-            if key not in _SCHEDULE_KEYS:
-                raise Invalid(f"unknown setting {key!r}.{did_you_mean(key, _SCHEDULE_KEYS + other_keys)}")
+            if key not in ENTRY_KEYS:
+                raise Invalid(f"unknown setting {key!r}.{did_you_mean(key, ENTRY_KEYS + other_keys)}")
         if not given and entry is settings:
             continue
-        if ("every" in given) == ("cron" in given):
-            raise Invalid(f"a schedule needs exactly one of every= and cron=, but has {', '.join(given)}")
+        if sum(timing.key in given for timing in TIMINGS) != 1:
+            choices = " and ".join(f"{timing.key}=" for timing in TIMINGS)
+            raise Invalid(f"a schedule needs exactly one of {choices}, but has {', '.join(given)}")
         found.append(given)
     return found
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_NESTING
-from onbeat.core.schemas import check_value, dialect_of
+from onbeat.core.schemas import describe, dialect_of, faults
 from onbeat.core.values import from_json, to_json
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ def check_input(schema: dict[str, Any] | None, value: dict[str, Any]) -> dict[st
     if not schema:
         return value
     filled = defaults_of(schema) | value
-    check_value(schema, filled, "input")
+    if found := faults(schema, filled):
+        path, cause = describe(found, "input")
+        raise Invalid(cause, field=".".join(map(str, ("input", *path))))
     return filled
 
 

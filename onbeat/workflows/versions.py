@@ -66,7 +66,9 @@ class Workflows:
         wanted = versions.select().where(versions.c.name == name, versions.c.version == number)
         if 0 < number <= latest and (row := tx.first(wanted)):
             return row
-        raise NotFound(f"workflow {name!r} has no version {number}; see `onbeat workflow versions {name}`")
+        raise NotFound(
+            f"workflow {name!r} has no version {number}; see `onbeat workflow versions {name}`", field="version"
+        )
 
     def resolve(self, tx: Tx, name: str, number: int | None = None) -> Program:
         """The version `number`, or else the published one."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 from onbeat.api import records
 from onbeat.api.requests import RunRequest
 from onbeat.core.durations import parse_duration
-from onbeat.core.errors import Invalid, NotFound
+from onbeat.core.errors import Invalid, NotFound, about
 from onbeat.core.names import check_label, check_name, did_you_mean
 from onbeat.core.values import canonical_json, checked_json, from_json
 from onbeat.engine.runs.signals import known_kinds, known_signals
@@ -77,18 +77,18 @@ class Bodies:
         for field in KIND_FIELDS:
             if request.get(field) not in (None, {}) and field not in FIELDS_OF_KIND[kind]:
                 fix = "set it in the file" if field in STEP_OPTIONS else "leave it out"
-                raise Invalid(f"`{field}` does not apply to a {kind}; {fix}")
-        requires = request.get("requires")
+                raise Invalid(f"`{field}` does not apply to a {kind}; {fix}", field=field)
         common: dict[str, Any] = {
             "input": checked_json(request.get("input") or {}, "the input"),
             "tags": check_tags(request.get("tags") or ()),
-            "requires": check_name(requires, "capability") if requires not in (None, DEFAULT_CAPABILITY) else None,
+            "requires": _capability(request.get("requires")),
         }
         if kind in WORKFLOW_KINDS:
             body = Body(kind, *self._workflow(tx, kind, request), **common)
         else:
             body = self._inline(tx, kind, request, literal, common)
-        graph = self._program(tx, body).graph
+        with about("target"):
+            graph = self._program(tx, body).graph
         if graph.form == "graph" and body.graph_id and not one_off:
             name = os.path.splitext(body.target)[0]
             raise Invalid(
@@ -113,6 +113,7 @@ class Bodies:
             return Program(body.graph_id, load_graph(tx, body.graph_id))
         return self._workflows.resolve(tx, body.target, body.version)
 
+    @about("target")
     def _workflow(self, tx: Tx, kind: str, request: RunRequest) -> tuple[str, int | None]:
         name, pinned = split_reference(_target(request, "the workflow's name"))
         version = request.get("version")
@@ -132,9 +133,10 @@ class Bodies:
             kind = "signal" if target in known_signals(tx) else "node"
             checked_json(config, "the config")
         elif text is None:
-            raise Invalid(f"`body` is missing: a {kind} needs the text of its file")
+            raise Invalid(f"`body` is missing: a {kind} needs the text of its file", field="body")
         else:
-            target = check_label(os.path.basename(request.get("target") or kind), "file name")
+            with about("target"):
+                target = check_label(os.path.basename(request.get("target") or kind), "file name")
         options = _options(request)
         compiled = tx.local(_compiled)
         key = canonical_json([kind, target, text, config, folder, options, literal])
@@ -151,6 +153,12 @@ class Bodies:
         return Body(kind, target, None, compiled[key], folder, config, options, literal, **common)
 
 
+@about("requires")
+def _capability(name: str | None) -> str | None:
+    return None if name is None or name == DEFAULT_CAPABILITY else check_name(name, "capability")
+
+
+@about("tags")
 def check_tags(tags: Any) -> tuple[str, ...]:
     checked = tuple(dict.fromkeys(check_label(tag.strip(), "tag") for tag in tags))
     if len(checked) > _MAX_TAGS:
@@ -163,20 +171,20 @@ def check_tags(tags: Any) -> tuple[str, ...]:
 
 def check_folder(folder: str | None) -> str | None:
     if folder is not None and not (os.path.isabs(folder) and folder.isprintable() and len(folder) < 4096):
-        raise Invalid(f"`folder` must be an absolute path, not {folder[:200]!r}")
+        raise Invalid(f"`folder` must be an absolute path, not {folder[:200]!r}", field="folder")
     return folder
 
 
 def _target(request: RunRequest, meaning: str) -> str:
     if target := request.get("target"):
         return target
-    raise Invalid(f"`target` is missing: give {meaning}")
+    raise Invalid(f"`target` is missing: give {meaning}", field="target")
 
 
 def _check_signal(tx: Tx, name: str) -> None:
     if name not in known_signals(tx):
         hint = did_you_mean(name, known_signals(tx)) or " Register its file with `onbeat apply FILE`."
-        raise NotFound(f"there is no signal {name[:200]!r}.{hint}")
+        raise NotFound(f"there is no signal {name[:200]!r}.{hint}", field="target")
 
 
 def _signal_arguments(tx: Tx, body: Body) -> dict[str, Any]:
@@ -185,6 +193,7 @@ def _signal_arguments(tx: Tx, body: Body) -> dict[str, Any]:
     return {**defaults, **from_json(body.input), **(body.config or {})}
 
 
+@about("timeout")
 def _options(request: RunRequest) -> StepOptions:
     timeout = request.get("timeout")
     options = StepOptions(

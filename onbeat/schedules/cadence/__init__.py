@@ -1,7 +1,8 @@
-"""When a schedule is due: pure functions of its cadence and the time."""
+"""When a schedule is due: pure functions of its cadence and the time. Other packages import only these names."""
 
-from onbeat.schedules.cadence.model import Cadence, Span
-from onbeat.schedules.cadence.parsing import parse_cadence
+from onbeat.schedules.cadence.cron.kind import ever_matches
+from onbeat.schedules.cadence.model import KINDS, Cadence, Span
+from onbeat.schedules.cadence.parsing import cadence_fields, edited_cadence, read_cadence
 from onbeat.schedules.cadence.previews import preview
 
-__all__ = ["Cadence", "Span", "parse_cadence", "preview"]
+__all__ = ["KINDS", "Cadence", "Span", "cadence_fields", "edited_cadence", "ever_matches", "preview", "read_cadence"]

@@ -1,12 +1,28 @@
 """A schedule's cadence, and the deadlines that follow from it."""
 
-import msgspec
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
 
-from onbeat.core.clock import SECOND
+import msgspec
+from msgspec.structs import replace
+
 from onbeat.core.durations import format_duration
 from onbeat.core.times import END_OF_TIME
-from onbeat.schedules.cadence.fires import count_fires, next_fire
-from onbeat.schedules.cadence.wording import describe_cron, describe_time
+from onbeat.schedules.cadence.cron.kind import Cron
+from onbeat.schedules.cadence.interval import Interval
+from onbeat.schedules.cadence.kind import Kind
+from onbeat.schedules.cadence.wording import describe_time
+
+_LAST = END_OF_TIME - 1
+KINDS: tuple[type[Kind], ...] = (Interval, Cron)
+_rules_of = attrgetter("timezone", *(kind.stored_as for kind in KINDS))
+
+
+@lru_cache(maxsize=4096)
+def _kind_with(rules: tuple[Any, ...]) -> Kind:
+    zone, *stored = rules
+    return next(kind(rule, zone or "UTC") for kind, rule in zip(KINDS, stored, strict=True) if rule is not None)
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -20,40 +36,61 @@ class Span(msgspec.Struct, frozen=True):
 class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
     """Methods take and return nominal deadlines, in epoch milliseconds. One is due `offset_ms` later.
 
-    They return None when there are no more deadlines.
+    They return None when there are no more deadlines. The attributes are the stored form: other packages use only
+    `timezone` and `offset_ms`, which mean the same for every kind.
     """
 
+    # One for each of KINDS, of which exactly one is set.
     interval_ms: int | None = None
     cron: str | None = None
-    timezone: str | None = None  # set exactly when `cron` is
+
+    timezone: str | None = None  # None for elapsed time
     jitter_ms: int | None = None  # the range that `offset_ms` was drawn from
     offset_ms: int = 0
     start: int | None = None
     until: int | None = None  # inclusive
 
+    @property
+    def kind(self) -> Kind:
+        return _kind_with(_rules_of(self))
+
+    @property
+    def is_elapsed_time(self) -> bool:
+        """Whether its deadlines keep only their distance, and so may move."""
+        return self.kind.is_elapsed_time
+
     def first(self, now: int) -> int | None:
         """The first deadline of a new or retimed schedule that is due after `now`."""
-        if self.interval_ms is None or self.jitter_ms:
+        if not self.is_elapsed_time or self.jitter_ms:
             return self.resume(0, now)
         if self.start is not None and self.start > now:
             return self._bounded(self.start)
         return self.after(now)
 
     def after(self, deadline: int) -> int | None:
-        if self.interval_ms:
-            following = deadline + self.interval_ms
-        else:
-            following = next_fire(self.cron, self.timezone, deadline // SECOND + 1) * SECOND
-        return self._bounded(following)
+        # Every tick comes through here, so `kind` and `_bounded` are written out.
+        following = _kind_with(_rules_of(self)).after(deadline, deadline)
+        return following if following <= (_LAST if self.until is None else self.until) else None
 
     def resume(self, deadline: int, now: int) -> int | None:
         """The first deadline due after `now`. An interval keeps the phase of `deadline`, past or future."""
         passed = now - self.offset_ms
         if self.start is not None:
             passed = max(passed, self.start - 1)
-        if self.interval_ms:
-            passed -= (passed - deadline) % self.interval_ms
-        return self.after(passed)
+        return self._bounded(self.kind.after(passed, deadline))
+
+    def take_over(self, before: "Cadence", deadline: int, now: int) -> int | None:
+        """The first deadline due after `now` of a schedule that had the cadence `before`, and `deadline` under it."""
+        moves_start = self.start != before.start and max(self.start or 0, before.start or 0) > now
+        return self.resume(deadline, now) if self.has_timing_of(before) and not moves_start else self.first(now)
+
+    def has_timing_of(self, other: "Cadence") -> bool:
+        """Whether they differ at most in when they start and end."""
+        return self == replace(other, start=self.start, until=self.until)
+
+    def plain(self) -> "Cadence":
+        """Without a start, an end or a delay."""
+        return replace(self, start=None, until=None, offset_ms=0)
 
     def span(self, deadline: int, now: int, keep: int) -> Span:
         """The deadlines from `deadline` on that are due by `now`, of which the last `keep` are listed."""
@@ -65,27 +102,12 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
             return Span(1, [deadline] if keep else [], following)
         if self.until is not None:
             due = min(due, self.until)
-        if self.interval_ms:
-            deadlines = range(deadline, due + 1, self.interval_ms)
-            latest = list(deadlines[max(0, len(deadlines) - keep) :])
-            return Span(len(deadlines), latest, self.after(deadlines[-1]))
-        cron, zone = self.cron, self.timezone
-        following = self.after(due)
-        # Counting up to the next fire, not to now, lets schedules that differ in jitter share the result.
-        end = due // SECOND + 1 if following is None else following // SECOND
-        later, at = count_fires(cron, zone, deadline // SECOND + 1, end, keep)
-        latest = [deadline] if later < keep else []
-        for _ in range(min(later, keep)):
-            at = next_fire(cron, zone, at) + 1
-            latest.append((at - 1) * SECOND)
-        return Span(later + 1, latest, following)
+        count, latest = self.kind.through(deadline, due, keep)
+        return Span(count, latest, self._bounded(self.kind.after(due, deadline)))
 
     def describe(self) -> str:
         """The cadence in plain English."""
-        if self.cron:
-            parts = [f"{describe_cron(self.cron)} ({self.timezone})"]
-        else:
-            parts = [f"Every {format_duration(self.interval_ms or 0)}"]
+        parts = [self.kind.describe()]
         if self.jitter_ms:
             offset, jitter = format_duration(self.offset_ms), format_duration(self.jitter_ms)
             parts.append(f"delayed by {offset} (jitter {jitter})")
@@ -95,5 +117,4 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
         return ", ".join(parts)
 
     def _bounded(self, deadline: int) -> int | None:
-        last = END_OF_TIME - 1 if self.until is None else self.until
-        return deadline if deadline <= last else None
+        return deadline if deadline <= (_LAST if self.until is None else self.until) else None

@@ -1,71 +1,100 @@
-"""From the settings that people type to a cadence."""
+"""From the settings that people type to a cadence, and back."""
 
 import secrets
+from collections.abc import Mapping
+from typing import Any
 
-from onbeat.core.clock import DAY
-from onbeat.core.durations import parse_duration
-from onbeat.core.errors import Invalid
+from onbeat.api.settings import CADENCE, TIMINGS, ZONE
+from onbeat.core.clock import DAY, to_iso
+from onbeat.core.durations import format_duration, parse_duration
+from onbeat.core.errors import Invalid, about
 from onbeat.core.times import parse_time
 from onbeat.core.zones import load_zone
-from onbeat.schedules.cadence.model import Cadence
+from onbeat.schedules.cadence.model import KINDS, Cadence
 from onbeat.schedules.cadence.wording import describe_time
 
-SHORTEST_INTERVAL = 100
-LONGEST_JITTER = DAY
+_LONGEST_JITTER = DAY
+_UNSET = dict.fromkeys(setting.field for setting in CADENCE)
 
 
-def parse_cadence(
-    *,
-    interval: str | None = None,
-    cron: str | None = None,
-    timezone: str | None = None,
-    jitter: str | None = None,
-    start: str | None = None,
-    until: str | None = None,
-    now: int,
-    keep_offset: Cadence | None = None,
-) -> Cadence:
-    """A cadence with a deadline after `now`. It has the offset of `keep_offset` if their jitter is equal."""
-    if (interval is None) == (cron is None):
-        raise Invalid("give exactly one of an interval (--every 5m) and a cron expression (--cron '0 9 * * *')")
-    interval_ms = None
-    if interval is None:
-        timezone = load_zone("UTC" if timezone is None else timezone).key
-    elif timezone is not None:
-        raise Invalid("an interval is elapsed time and has no time zone; drop --tz, or use --cron")
-    elif (interval_ms := parse_duration(interval)) < SHORTEST_INTERVAL:
-        raise Invalid(f"an interval of {interval_ms}ms is too short; the shortest is {SHORTEST_INTERVAL}ms")
-    jitter_ms = None if jitter is None else parse_duration(jitter)
+def read_cadence(fields: Mapping[str, Any], now: int, previous: Cadence | None = None) -> Cadence:
+    """A cadence with a deadline after `now`. It has the offset of `previous` if their jitter is equal."""
+    chosen = [kind for kind in KINDS if fields.get(kind.field) is not None]
+    if len(chosen) != 1:
+        raise Invalid("give exactly one of " + " and ".join(f"{each.flag} {each.example!r}" for each in TIMINGS))
+    kind, zone = chosen[0], fields.get("timezone")
+    with about(kind.field):
+        stored = kind.read(fields[kind.field])
+    with about("timezone"):
+        if not kind.is_elapsed_time:
+            zone = load_zone(ZONE.read(zone)).key
+        elif zone is not None:
+            raise Invalid("an interval is elapsed time and has no time zone; drop --tz, or use --cron")
+    jitter_ms, offset_ms = _read_jitter(fields.get("jitter"), previous)
     cadence = Cadence(
-        interval_ms=interval_ms,
-        cron=None if cron is None else cron.strip(),
-        timezone=timezone,
+        **{kind.stored_as: stored},
+        timezone=zone,
         jitter_ms=jitter_ms,
-        offset_ms=_offset(jitter_ms, keep_offset),
-        start=None if start is None else parse_time(start, timezone),
-        until=None if until is None else parse_time(until, timezone),
+        offset_ms=offset_ms,
+        start=_read_time(fields, "from", zone),
+        until=_read_time(fields, "until", zone),
     )
     if cadence.first(now) is None:
-        raise Invalid(_why_never(cadence, now))
+        raise _never_fires(cadence, now)
     return cadence
 
 
-def _offset(jitter_ms: int | None, previous: Cadence | None) -> int:
-    if jitter_ms is None:
-        return 0
-    if jitter_ms > LONGEST_JITTER:
-        raise Invalid("the jitter is too long; --jitter can be at most 24h")
+def cadence_fields(cadence: Cadence) -> dict[str, Any]:
+    return {
+        **_UNSET,
+        cadence.kind.field: cadence.kind.spelled(),
+        "timezone": cadence.timezone,
+        "jitter": format_duration(cadence.jitter_ms) if cadence.jitter_ms else None,
+        "from": to_iso(cadence.start),
+        "until": to_iso(cadence.until),
+    }
+
+
+def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int) -> Cadence:
+    before = cadence_fields(cadence)
+    fields = dict(before)
+    for kind in KINDS:
+        if patch.get(kind.field):
+            fields[cadence.kind.field] = None
+            if kind.is_elapsed_time:
+                fields["timezone"] = None
+    fields |= {key: value for key, value in patch.items() if key in before}
+    # Unchanged, it is not checked again: it may well have run out by now.
+    return cadence if fields == before else read_cadence(fields, now, cadence)
+
+
+def _read_time(fields: Mapping[str, Any], field: str, zone: str | None) -> int | None:
+    if (typed := fields.get(field)) is None:
+        return None
+    with about(field):
+        return parse_time(typed, zone)
+
+
+def _read_jitter(typed: str | None, previous: Cadence | None) -> tuple[int | None, int]:
+    """The range, and the offset in it."""
+    if typed is None:
+        return None, 0
+    with about("jitter"):
+        if (jitter_ms := parse_duration(typed)) > _LONGEST_JITTER:
+            raise Invalid("the jitter is too long; --jitter can be at most 24h")
     if previous is not None and previous.jitter_ms == jitter_ms:
-        return previous.offset_ms
-    return secrets.randbelow(jitter_ms)
+        return jitter_ms, previous.offset_ms
+    return jitter_ms, secrets.randbelow(jitter_ms)
 
 
-def _why_never(cadence: Cadence, now: int) -> str:
-    start, until = cadence.start, cadence.until
-    if cadence.cron and Cadence(cron=cadence.cron, timezone=cadence.timezone).first(now) is None:
-        return f"the cron {cadence.cron[:80]!r} has no future match; check its day, month and year"
+def _never_fires(cadence: Cadence, now: int) -> Invalid:
+    kind, start, until = cadence.kind, cadence.start, cadence.until
+    if cadence.plain().first(now) is None:
+        cause = f"the {kind.field} {kind.spelled()!r:.82} has no future match; check its day, month and year"
+        return Invalid(cause, field=kind.field)
     if until is None:
-        return "the schedule would never fire: it has no deadline after --from; choose an earlier time"
+        cause = "the schedule would never fire: it has no deadline after --from; choose an earlier time"
+        return Invalid(cause, field="from")
     if until <= now:
         cause = "is in the past"
     elif start is not None and until < start:
@@ -73,4 +102,4 @@ def _why_never(cadence: Cadence, now: int) -> str:
     else:
         cause = "comes before the first deadline"
     shown = describe_time(until, cadence.timezone)
-    return f"the schedule would never fire: --until {shown} {cause}; choose a later time"
+    return Invalid(f"the schedule would never fire: --until {shown} {cause}; choose a later time", field="until")

@@ -10,7 +10,7 @@ from onbeat.core.limits import MAX_BATCH, MAX_ENV_VALUE
 from onbeat.core.text import clean_text
 from onbeat.core.values import canonical_json
 from onbeat.core.zones import load_zone
-from onbeat.schedules.cadence.pattern import NEVER, parse_cron
+from onbeat.schedules.cadence import ever_matches
 
 MAX_VARIABLES = 1000
 
@@ -108,7 +108,7 @@ class _Reader:
             return
         if cron.lower() == "@reboot":
             self._note(f"left out, because @reboot is not a schedule: {command[:60]}")
-        elif parse_cron(cron).next(0) == NEVER:
+        elif not ever_matches(cron):
             self._note(f"left out, because {cron!r} names a date that never comes: {command[:60]}")
         elif not command:
             raise Invalid(r"there is no command before the %, which starts its input; write \% for a percent sign")

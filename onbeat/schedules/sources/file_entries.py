@@ -1,33 +1,19 @@
 """The entries of a file's `schedules:`, which use the command line's words."""
 
-from typing import Any, get_args
+from typing import Any
 
-from onbeat.api.records import MisfirePolicy, OverlapPolicy, OverlapScope
 from onbeat.api.requests import ScheduleRequest
+from onbeat.api.settings import ENTRY_KEYS, SENT_DEFAULTS, SETTINGS, Setting
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place
 from onbeat.engine.runs.body import check_tags
-from onbeat.schedules.settings import read_cadence, read_name
+from onbeat.schedules.cadence import read_cadence
+from onbeat.schedules.settings import read_name
 from onbeat.workflows.loading import fields
 
-_TEXT = {
-    "name": "name",
-    "every": "interval",
-    "cron": "cron",
-    "tz": "timezone",
-    "jitter": "jitter",
-    "from": "from",
-    "until": "until",
-}
-_CHOICES = {
-    "overlap": ("overlapPolicy", get_args(OverlapPolicy)),
-    "overlap_scope": ("overlapScope", get_args(OverlapScope)),
-    "misfire": ("misfirePolicy", get_args(MisfirePolicy)),
-}
-_KEYS = (*_TEXT, *_CHOICES, "input", "misfire_grace", "pause_after_failures", "tags", "requires")
+_BY_KEY = {setting.key: setting for setting in SETTINGS}
 _HINTS = {
-    "interval": " Did you mean 'every'?",
-    "timezone": " Did you mean 'tz'?",
+    **{setting.field: f" Did you mean {setting.key!r}?" for setting in SETTINGS},
     "tag": " Did you mean 'tags'?",
 }
 
@@ -53,24 +39,13 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
 def _read_entry(entry: Place) -> ScheduleRequest:
     if isinstance(entry.content, dict):
         entry.content = {key.replace("-", "_"): value for key, value in entry.content.items()}
-    request: Any = {"misfirePolicy": "skip"}
-    for key, place in fields.given(fields.settings(entry, "a schedule", "every: 5m", _KEYS, _HINTS)).items():
-        if key in _TEXT:
-            request[_TEXT[key]] = fields.fixed(place, key)
-        elif key in _CHOICES:
-            field, choices = _CHOICES[key]
-            request[field] = chosen = fields.fixed(place, key)
-            if chosen not in choices:
-                raise place.error(
-                    f"{key} is one of {', '.join(choices)}, not {chosen!r}.{did_you_mean(chosen, choices)}"
-                )
+    request: Any = dict(SENT_DEFAULTS)
+    for key, place in fields.given(fields.settings(entry, "a schedule", "every: 5m", ENTRY_KEYS, _HINTS)).items():
+        if setting := _BY_KEY.get(key):
+            request[setting.field] = place.check(setting.read, _read_value(setting, place))
         elif key == "input":
             fields.entries(place, key, "region: eu")
             request[key] = place.value()
-        elif key == "misfire_grace":
-            request["misfireGraceMs"] = fields.duration(place, key)
-        elif key == "pause_after_failures":
-            request["pauseAfterFailures"] = fields.whole_number(place, key)
         elif key == "tags":
             members = place.content if isinstance(place.content, list) else [place]
             request[key] = list(place.check(check_tags, [fields.fixed(member, "a tag") for member in members]))
@@ -79,3 +54,15 @@ def _read_entry(entry: Place) -> ScheduleRequest:
     if "name" in request:
         request["name"] = entry.at("name").check(read_name, request["name"])
     return request  # type: ignore[no-any-return]
+
+
+def _read_value(setting: Setting, place: Place) -> str | int:
+    key, choices = setting.key, setting.choices
+    if setting.takes == "duration":
+        return fields.duration(place, key)
+    if setting.takes == "count":
+        return fields.whole_number(place, key)
+    text = fields.fixed(place, key)
+    if choices and text not in choices:
+        raise place.error(f"{key} is one of {', '.join(choices)}, not {text!r}.{did_you_mean(text, choices)}")
+    return text

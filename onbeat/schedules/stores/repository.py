@@ -62,7 +62,9 @@ class Roster:
 
     def take_name(self, schedule: Schedule, name: str | None) -> None:
         if name is not None and (owner := self.named(name)) not in (None, schedule.id):
-            raise Conflict(f"the name {name!r} is taken by {owner}; choose another, or update that schedule")
+            raise Conflict(
+                f"the name {name!r} is taken by {owner}; choose another, or update that schedule", field="name"
+            )
         if schedule.name is not None:
             self._names[schedule.name] = None
         if name is not None:

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
+from onbeat.api import settings
 from onbeat.core.clock import from_iso, to_iso
 from onbeat.core.durations import format_duration
+from onbeat.schedules import cadence
 
 _LONGEST_VALUE = 20_000
 
@@ -55,14 +57,6 @@ KINDS = {
     "broadcast-static": "Static broadcast",
     "broadcast-dynamic": "Dynamic broadcast",
 }
-OVERLAP = {
-    "skip": "Skip the tick",
-    "allow": "Run anyway",
-    "buffer-one": "Hold one tick until the run ends",
-    "cancel-other": "Cancel the earlier run",
-}
-SCOPES = {"schedule": "Runs of this schedule", "target": "Any run of the same target and input"}
-MISFIRE = {"skip": "Skip what was missed", "fire-once": "Fire once, as the latest", "catch-up": "Catch up on each"}
 
 _MENTIONS = re.compile(r"\b(run-[0-9a-z]{26}|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{3})?Z)")
 
@@ -134,8 +128,22 @@ def percent(number: float) -> str:
     return f"{number:.2f}%"
 
 
+def worded(value: Any, setting: settings.Setting) -> str:
+    """A setting's value, where a schedule is shown."""
+    if setting.choices:
+        return setting.choices[value]
+    if setting.takes == "duration":
+        value = duration(value)
+    return setting.shown.format(figure(value, setting.unit) if setting.unit else value)
+
+
 FILTERS = {
     function.__name__: function
-    for function in (when, iso, linked, short_id, clipped, duration, took, handler_of, figure, pretty, percent)
+    for function in (when, iso, linked, short_id, clipped, duration, took, handler_of, figure, pretty, percent, worded)
 }
-GLOBALS = {"LOOKS": LOOKS, "KINDS": KINDS, "OVERLAP": OVERLAP, "SCOPES": SCOPES, "MISFIRE": MISFIRE}
+GLOBALS = {
+    "LOOKS": LOOKS,
+    "KINDS": KINDS,
+    "settings": settings,
+    "ZONED_TIMINGS": [kind.field for kind in cadence.KINDS if not kind.is_elapsed_time],
+}

@@ -110,11 +110,11 @@ def node_graph(
     checked_json(config, "config")
     usage = Usage()
     try:
-        found = find_kind(Place.of(kind, "node"), kinds)
-        place = Place.of({} if config is None else config, "config")
+        found = find_kind(Place.of(kind, "node", "target"), kinds)
+        place = Place.of({} if config is None else config, "config", "config")
         config, templated = read_config(found, place, usage, None if literal else WITHOUT_ITEM)
     except InvalidFile as error:
-        raise Invalid(error.cause) from None
+        raise Invalid(error.cause, field=error.field) from None
     step = _only_step(found, config, templated, options, usage, literal=literal)
     return Graph("node", (step,), folder=folder, uses=_in_order(usage.variables))
 
@@ -129,7 +129,7 @@ def _only_step(
         "retries": options.retries or 0,
     }
     checked_json(given, "env")
-    place = Place.of(given, "options")
+    place = Place.of(given, "options", "")
     try:
         fields.environment(place.at("env"))
         cwd = fields.typed(place.at("cwd"), "cwd") or None
@@ -138,7 +138,7 @@ def _only_step(
         if not literal:
             templated |= usage.scan(place, WITHOUT_ITEM)
     except InvalidFile as error:
-        raise Invalid(error.cause) from None
+        raise Invalid(error.cause, field=error.field) from None
     if usage.steps:
         raise Invalid(f"there is no step {next(iter(usage.steps))!r} to read: this runs alone; write a pipeline")
     return Step(

@@ -66,7 +66,7 @@ def test_the_cadence_is_previewed_and_errors_stand_beside_their_fields(page, cli
     expect(error_at(page, "timezone")).to_contain_text("Asia/Tokyo")
     fill(page, {"timezone": "Asia/Tokyo", "jitter": "5"})
     expect(error_at(page, "jitter")).to_contain_text("add a unit")
-    fill(page, {"jitter": "5m", "overlapPolicy": "buffer-one", "misfirePolicy": "catch-up", "grace": "1.5"})
+    fill(page, {"jitter": "5m", "overlapPolicy": "buffer-one", "misfirePolicy": "catch-up", "misfireGraceMs": "1.5"})
 
     page.check("[name=kind][value=node]")
     page.locator("summary").click()

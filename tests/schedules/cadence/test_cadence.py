@@ -3,7 +3,8 @@ import pytest
 
 from onbeat.core.clock import DAY, HOUR, MINUTE, SECOND, from_iso, to_iso
 from onbeat.core.errors import Invalid
-from onbeat.schedules.cadence import Cadence, Span, parse_cadence, preview
+from onbeat.schedules.cadence import Cadence, Span, preview
+from tests.schedules.cadence.support import parse_cadence
 
 MIDNIGHT = from_iso("2027-01-01T00:00:00Z")
 NOW = MIDNIGHT + 7 * MINUTE + 123

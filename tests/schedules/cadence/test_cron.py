@@ -5,7 +5,8 @@ import pytest
 
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Invalid
-from onbeat.schedules.cadence import parse_cadence, preview
+from onbeat.schedules.cadence import preview
+from tests.schedules.cadence.support import parse_cadence
 
 CASES = json.loads((Path(__file__).parent / "cron.json").read_text())
 NOW = from_iso("2027-01-01T00:00:00Z")

@@ -8,8 +8,9 @@ from onbeat.core.clock import from_iso
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.core.times import parse_time
-from onbeat.schedules.cadence import parse_cadence, preview
+from onbeat.schedules.cadence import preview
 from onbeat.schedules.sources.crontab import parse_crontab
+from tests.schedules.cadence.support import parse_cadence
 
 NOW = from_iso("2027-01-01T00:00:00Z")
 PIECES = [

@@ -1,11 +1,9 @@
 // The cadence of the schedule form: in English, with its next fires, as one types.
 
-import { Refusal, api } from "./api.js";
+import { api } from "./api.js";
 import { $, $$, debounced, h, put, sentence } from "./dom.js";
-import { clearErrors, showError } from "./fields.js";
+import { clearErrors, readSettings, showError } from "./fields.js";
 import { inOwnZone, time, viewerZone } from "./times.js";
-
-const FLAGS = { "--until": "“Not after”", "--from": "“Not before”", "--jitter": "jitter", "--cron": "a cron" };
 
 export class CadenceFields {
   #turn = 0;
@@ -13,27 +11,21 @@ export class CadenceFields {
   constructor(form, stored) {
     Object.assign(this, { fields: form.elements, root: $(".when", form), stored });
     put($("#zones"), ["UTC", ...Intl.supportedValuesOf("timeZone")].map((zone) => h("option", { value: zone })));
-    if (!stored?.cron) this.fields.timezone.value = viewerZone;
+    if (!stored?.timezone) this.fields.timezone.value = viewerZone;
+    this.#showTiming();
     this.initial = JSON.stringify(this.read());
     this.root.addEventListener("input", debounced(() => this.#preview(), 200));
     this.root.addEventListener("change", () => this.#showTiming());
-    this.#showTiming();
     this.#preview();
   }
 
   read() {
-    const typed = (name) => this.fields[name].value.trim() || null, isCron = this.fields.timing.value === "cron";
-    return {
-      interval: isCron ? null : (typed("interval") ?? ""),
-      cron: isCron ? (typed("cron") ?? "") : null,
-      timezone: isCron ? typed("timezone") : null,
-      jitter: typed("jitter"),
-      from: typed("from"),
-      until: typed("until"),
-    };
+    const fields = readSettings(this.root);
+    fields[this.fields.timing.value] ??= ""; // so that the refusal is about this field
+    return fields;
   }
 
-  /** The preview. A refusal names the first field that the cadence cannot take. */
+  /** The preview. A refusal names the form's fields in place of flags. */
   async check() {
     const fields = this.read();
     // Left alone, a stored cadence keeps its phase and its jitter, and may even have ended.
@@ -41,20 +33,14 @@ export class CadenceFields {
     try {
       return await api("POST", "/preview", fields);
     } catch (error) {
-      if (error.code !== "invalid") throw error;
-      const sofar = {};
-      for (const [field, value] of Object.entries(fields).filter(([, value]) => value !== null)) {
-        sofar[field] = value;
-        await api("POST", "/preview", sofar).catch(({ message }) => {
-          throw new Refusal(message.replace(/--\w+/g, (flag) => FLAGS[flag] ?? flag), { field });
-        });
-      }
+      const labels = new Map($$("[data-flag]", this.root).map((place) => [place.dataset.flag, `“${$("label", place).textContent}”`]));
+      error.message = error.message.replace(/--[\w-]+/g, (flag) => labels.get(flag) ?? flag);
       throw error;
     }
   }
 
   #showTiming() {
-    $$("[data-timing]", this.root).forEach((part) => (part.hidden = part.dataset.timing !== this.fields.timing.value));
+    $$("[data-timing]", this.root).forEach((part) => (part.hidden = !part.dataset.timing.split(" ").includes(this.fields.timing.value)));
   }
 
   async #preview() {

@@ -1,5 +1,6 @@
 // Form fields, and errors beside them.
 
+import { Refusal } from "./api.js";
 import { $, $$, h, icon, sentence } from "./dom.js";
 
 export function field(name, label, control, { hint, wide } = {}) {
@@ -38,8 +39,23 @@ export function showError(root, name, message, { focus = true } = {}) {
   error.scrollIntoView({ block: "center" });
 }
 
-/** The part of the input that a schema's complaint is about, such as `input.days`. */
-export const inputPath = (message) => message.match(/\binput(\.\w+|\["[^"]*"\])*/)?.[0].replace(/\["([^"]*)"\]/, ".$1");
+/** A control's whole number, or its seconds as milliseconds. Null if it is empty. */
+export function readNumber({ name, value }, { isSeconds = false } = {}) {
+  const typed = value.trim();
+  if (!typed) return null;
+  if ((isSeconds ? /^\d*\.?\d+$/ : /^\d+$/).test(typed)) return Math.round(typed * (isSeconds ? 1000 : 1));
+  throw new Refusal(`write a ${isSeconds ? "" : "whole "}number, such as 3`, { field: name });
+}
+
+/** The schedule's settings under `root`, as fields of a request. One that is empty or hidden is null. */
+export function readSettings(root) {
+  function read(place) {
+    const control = $("input, select", place), { takes } = place.dataset;
+    if (place.closest("[hidden]")) return null;
+    return ["count", "duration"].includes(takes) ? readNumber(control, { isSeconds: takes === "duration" }) : control.value.trim() || null;
+  }
+  return Object.fromEntries($$("[data-setting]", root).map((place) => [place.dataset.setting, read(place)]));
+}
 
 /** Asks before the page is left while `isDirty()`. Returns a function that stops asking. */
 export function guardEdits(isDirty) {

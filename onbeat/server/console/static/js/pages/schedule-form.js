@@ -5,7 +5,7 @@ import { Refusal, api, parseJson, workflowPath } from "../api.js";
 import { CadenceFields } from "../cadence.js";
 import { $, $$, debounced } from "../dom.js";
 import { Editor } from "../editor.js";
-import { clearErrors, guardEdits, inputPath, showError } from "../fields.js";
+import { clearErrors, guardEdits, readNumber, readSettings, showError } from "../fields.js";
 import { go } from "../live.js";
 import { SchemaForm } from "../schema-form.js";
 
@@ -14,20 +14,6 @@ const STARTERS = {
   pipeline: { file: "pipeline.yaml", text: "steps:\n  - id: greet\n    run: echo hello\n  - run: echo done\n" },
 };
 const WORKFLOW_KINDS = ["graph", "broadcast-static", "broadcast-dynamic"];
-// The API names no field, so its words tell which one a refusal is about. The first match counts.
-const SUBJECTS = [
-  [/^the name |valid schedule name|like a schedule id/, "name"],
-  [/valid tag|^tags that|\d tags;/, "tags"],
-  [/valid capability/, "requires"],
-  [/valid file name/, "filename"],
-  [/misfire ?grace/i, "grace"],
-  [/failures to pause|pauseAfter/, "pauseAfterFailures"],
-  [/has no version|`version`/, "version"],
-  [/^`?retries\b/, "retries"],
-  [/^`?env\b|valid variable name/, "env"],
-  [/^`?cwd\b/, "cwd"],
-  [/^`?python\b/, "python"],
-];
 
 const form = $("#schedule-form"), fields = form.elements;
 const { schedule, schemas } = parseJson(form.dataset.page);
@@ -41,21 +27,14 @@ let textKind = null, inputSchema, isTouched = false;
 const kind = () => fields.kind.value;
 const typed = (name) => fields[name].value.trim() || null;
 
-function number(name, factor = 1) {
-  if (typed(name) === null) return null;
-  const pattern = factor === 1 ? /^\d+$/ : /^\d*\.?\d+$/;
-  if (pattern.test(typed(name))) return Math.round(typed(name) * factor);
-  throw new Refusal(`write a ${factor === 1 ? "whole " : ""}number, such as 3`, { field: name });
-}
-
 function readBody() {
   if (WORKFLOW_KINDS.includes(kind())) {
     if (!typed("workflow")) throw new Refusal("choose a workflow", { field: "workflow" });
-    return { target: typed("workflow"), version: number("version") };
+    return { target: typed("workflow"), version: readNumber(fields.version) };
   }
   const file = () => ({ target: typed("filename") ?? STARTERS[kind()].file, body: editor.value });
   if (kind() === "pipeline") return file();
-  const options = { env: env.read(), cwd: typed("cwd"), python: typed("python"), timeout: typed("timeout"), retries: number("retries") };
+  const options = { env: env.read(), cwd: typed("cwd"), python: typed("python"), timeout: typed("timeout"), retries: readNumber(fields.retries) };
   if (kind() === "script") return { ...file(), ...options };
   if (kind() === "node") return { target: typed("node"), config: config.read(), ...options };
   if (!typed("signal")) throw new Refusal("there is no signal to choose", { field: "signal" });
@@ -77,11 +56,7 @@ const readForm = () => ({
   input: input.read(),
   requires: typed("requires"),
   ...cadence.read(),
-  overlapPolicy: typed("overlapPolicy"),
-  overlapScope: typed("overlapScope"),
-  misfirePolicy: typed("misfirePolicy"),
-  misfireGraceMs: number("grace", 1000),
-  pauseAfterFailures: number("pauseAfterFailures"),
+  ...readSettings($("#policies")),
 });
 
 /** Only what was changed is sent, so the rest stays exactly as it is stored: the folder, too. */
@@ -92,7 +67,6 @@ function changesIn(request) {
 }
 
 function report({ message, field }) {
-  if (field && $(`[data-field="${CSS.escape(field)}"]`)) return showError(form, field, message);
   const file = kind() in STARTERS && `${typed("filename") ?? STARTERS[kind()].file}:`;
   if (file && message.startsWith(file)) {
     const [, line, cause] = message.slice(file.length).match(/^(?:(\d+):)? (.*)/s);
@@ -100,18 +74,13 @@ function report({ message, field }) {
     editor.goTo(Number(line) || 1);
     return editor.area.closest(".editor").scrollIntoView({ block: "center" });
   }
-  showError(form, subjectOf(message), message.replace(/^bad config: /, ""));
+  showError(form, controlFor(field), message);
 }
 
-function subjectOf(message) {
-  if (message.startsWith("input")) return inputPath(message);
-  if (typed("timeout") && message.includes(`'${typed("timeout")}' is not a duration`)) return "timeout";
-  const [, key] = message.split(`bad config: ${typed("node")}.`);
-  if (key) return `config.${key.match(/^\w*/)[0]}`;
-  const named = SUBJECTS.find(([words]) => words.test(message))?.[1];
-  const isAboutServer = /signed out|not answer|cannot use the database|needs a key|no schedule/.test(message);
-  const body = { script: "body", pipeline: "body", node: "config", signal: "signal" }[kind()] ?? "workflow";
-  return named ?? (isAboutServer ? "form" : body);
+/** The form has a control for `target` under each kind of body. */
+function controlFor(field) {
+  if (field !== "target") return field;
+  return { script: "filename", pipeline: "filename", node: "node", signal: "signal" }[kind()] ?? "workflow";
 }
 
 async function submit(event) {

@@ -77,7 +77,7 @@ async function store(publish, force) {
 
 function report(error) {
   clearErrors(document);
-  if (error.field) showError(document, error.field, error.message);
+  if (error.field === "name") showError(document, error.field, error.message);
   else complain(error);
 }
 

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from functools import lru_cache
 
 from onbeat.core.times import END_OF_TIME
-from onbeat.schedules.cadence.pattern import DAY_SECONDS, NEVER, Pattern, parse_cron
+from onbeat.schedules.cadence.cron.pattern import DAY_SECONDS, NEVER, Pattern, parse_cron
 from onbeat.schedules.cadence.stretches import Stretch, stretch_at
 
 _END = END_OF_TIME // 1000

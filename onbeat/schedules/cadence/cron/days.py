@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 from onbeat.core.times import LAST_YEAR
-from onbeat.schedules.cadence.fields import DAY, MONTH, WEEKDAY, YEAR, parse_field
+from onbeat.schedules.cadence.cron.fields import DAY, MONTH, WEEKDAY, YEAR, parse_field
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _LONGEST_WAIT = 41 * 12  # a 29 February on a given weekday, across a century year that is not leap

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from onbeat.core.errors import Invalid
-from onbeat.schedules.cadence.days import Days, parse_days
-from onbeat.schedules.cadence.fields import HOUR, MINUTE, SECOND, parse_field, split_fields
+from onbeat.schedules.cadence.cron.days import Days, parse_days
+from onbeat.schedules.cadence.cron.fields import HOUR, MINUTE, SECOND, parse_field, split_fields
 
 DAY_SECONDS = 86_400
 NEVER = 1 << 59  # later than any match, so that it needs no case of its own

@@ -1,0 +1,49 @@
+"""The types of what `settings` declares: in a request, in a record and as stored. Type checkers cannot infer them."""
+
+from msgspec import Struct
+from typing_extensions import TypedDict
+
+from onbeat.api.settings import MisfirePolicy, OverlapPolicy, OverlapScope
+
+_WindowFields = TypedDict("_WindowFields", {"from": str | None, "until": str | None}, total=False)
+_WindowRecord = TypedDict("_WindowRecord", {"from": str | None, "until": str | None})
+
+
+class CadenceFields(_WindowFields, total=False):
+    interval: str | None
+    cron: str | None
+    timezone: str | None
+    jitter: str | None
+
+
+class CadenceRecord(_WindowRecord):
+    interval: str | None
+    cron: str | None
+    timezone: str | None
+    jitter: str | None
+
+
+class PolicyFields(TypedDict, total=False):
+    overlapPolicy: OverlapPolicy | None
+    overlapScope: OverlapScope | None
+    misfirePolicy: MisfirePolicy | None
+    misfireGraceMs: int | None
+    pauseAfterFailures: int | None
+
+
+class PolicyRecord(TypedDict):
+    overlapPolicy: OverlapPolicy
+    overlapScope: OverlapScope
+    misfirePolicy: MisfirePolicy
+    misfireGraceMs: int
+    pauseAfterFailures: int | None
+
+
+class Policies(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A default here is what stored JSON means by leaving the key out, so it never changes."""
+
+    misfire: MisfirePolicy
+    overlap: OverlapPolicy = "skip"
+    scope: OverlapScope | None = None  # None leaves it to the kind of target
+    grace_ms: int = 60_000
+    pause_after_failures: int | None = None

@@ -1,0 +1,211 @@
+"""A schedule's settings. Each one's flag, file key, keyword, default, limits and form field follow from its entry here.
+
+`setting_types` has their types, for type checkers. Apps load this module under users' own interpreters, so it needs
+only the standard library of Python 3.9.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from onbeat.core.errors import Invalid
+
+OverlapPolicy = Literal["skip", "allow", "buffer-one", "cancel-other"]
+OverlapScope = Literal["schedule", "target"]
+MisfirePolicy = Literal["skip", "fire-once", "catch-up"]
+
+_DAY_MS = 86_400_000
+
+
+class Setting(NamedTuple):
+    key: str  # in files and as a Python keyword; with dashes, the flag
+    field: str  # in the API
+    help: str  # of the flag
+    label: str  # in the console's form
+    takes: Literal["text", "choice", "count", "duration"] = "text"  # a duration is milliseconds in the API
+    metavar: str = "TEXT"
+    choices: Mapping[str, str] = {}  # each with its words in the console
+    most: int = 0  # of a count or a duration; the least is 1
+    default: Any = None
+    api_default: Any = None  # where a request without the field gets something else than `default`
+    stored_as: str = ""  # its name in a schedule's stored settings, if not `key`
+    hint: str = ""  # under the form's control
+    blank: str = ""  # in the form's control while it is empty
+    example: str = ""
+    title: str = ""  # of its row where a schedule is shown, if not `label`. Settings may share a row
+    shown: str = "{}"  # its value in that row
+    unit: str = ""  # what a count counts
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def attribute(self) -> str:
+        return self.stored_as or self.key
+
+    def read(self, value: Any) -> Any:
+        """What to store for the value of a request's field."""
+        if value is None:
+            return self.default if self.api_default is None else self.api_default
+        if self.most and not 0 < value <= self.most:
+            most = f"{self.most // _DAY_MS} days" if self.takes == "duration" else f"{self.most:,}"
+            raise Invalid(f"{self.key.replace('_', ' ')} must be more than zero, and at most {most}", field=self.field)
+        return value
+
+
+NAME = Setting(
+    "name",
+    "name",
+    "A unique label, which works wherever the id does.",
+    "Name",
+    metavar="NAME",
+    hint="Optional, and unique.",
+    blank="nightly-backup",
+)
+# One for each kind of cadence. A schedule has exactly one of them.
+TIMINGS = (
+    Setting(
+        "every",
+        "interval",
+        "An interval, such as 90s or 1h30m.",
+        "Every",
+        metavar="DURATION",
+        hint="Such as 90s, 15m, 1h30m or 1d.",
+        example="1h",
+        title="Interval",
+        shown="every {}",
+    ),
+    Setting(
+        "cron",
+        "cron",
+        "A cron expression in quotes, or a macro such as @daily.",
+        "Cron expression",
+        metavar="EXPR",
+        hint="Minute, hour, day, month, weekday.",
+        example="0 9 * * *",
+        title="Cron",
+    ),
+)
+ZONE = Setting("tz", "timezone", "The cron's time zone.", "Time zone", metavar="ZONE", default="UTC")
+# What shifts or bounds the deadlines of any kind of cadence.
+ADJUSTMENTS = (
+    Setting(
+        "jitter",
+        "jitter",
+        "Delay every fire by one random offset, less than this.",
+        "Jitter",
+        metavar="DURATION",
+        hint="A random delay up to this, such as 5m.",
+        blank="None",
+    ),
+    Setting(
+        "from",
+        "from",
+        "Do not fire before this.",
+        "Not before",
+        metavar="TIME",
+        hint="In the cron's zone, or else UTC.",
+        blank="YYYY-MM-DD HH:MM",
+    ),
+    Setting(
+        "until",
+        "until",
+        "Do not fire after this.",
+        "Not after",
+        metavar="TIME",
+        hint="Then it pauses itself.",
+        blank="YYYY-MM-DD HH:MM",
+    ),
+)
+CADENCE = (*TIMINGS, ZONE, *ADJUSTMENTS)
+# These are stored as they are given.
+POLICIES = (
+    Setting(
+        "overlap",
+        "overlapPolicy",
+        "What a tick does while an earlier run goes on.",
+        "If an earlier run is still going",
+        takes="choice",
+        choices={
+            "skip": "Skip the tick",
+            "allow": "Run anyway",
+            "buffer-one": "Hold one tick until the run ends",
+            "cancel-other": "Cancel the earlier run",
+        },
+        default="skip",
+        title="Overlap",
+    ),
+    Setting(
+        "overlap_scope",
+        "overlapScope",
+        "Whose runs count: this schedule's, or all of its target with the same input.",
+        "Which runs count as earlier",
+        takes="choice",
+        choices={"schedule": "Runs of this schedule", "target": "Any run of the same target and input"},
+        stored_as="scope",
+        blank="The default for this body",
+        title="Overlap",
+        shown="(scope: {})",
+    ),
+    Setting(
+        "misfire",
+        "misfirePolicy",
+        "What becomes of deadlines that passed while nothing was ticking.",
+        "After downtime",
+        takes="choice",
+        choices={
+            "skip": "Skip what was missed",
+            "fire-once": "Fire once, as the latest",
+            "catch-up": "Catch up on each",
+        },
+        default="skip",
+        api_default="fire-once",
+        title="Misfire",
+    ),
+    Setting(
+        "misfire_grace",
+        "misfireGraceMs",
+        "How late still counts as on time.",
+        "Seconds late that still count as on time",
+        takes="duration",
+        most=366 * _DAY_MS,
+        default=60_000,
+        stored_as="grace_ms",
+        title="Misfire",
+        shown="(grace: {})",
+    ),
+    Setting(
+        "pause_after_failures",
+        "pauseAfterFailures",
+        "Pause after N failures in a row.",
+        "Pause after this many failures in a row",
+        takes="count",
+        most=1_000_000,
+        blank="Never",
+        title="Pauses after",
+        unit="failure",
+    ),
+)
+SETTINGS = (NAME, *CADENCE, *POLICIES)
+# An entry of a file's `schedules:` may also say these things about what it runs.
+ENTRY_KEYS = (*(setting.key for setting in SETTINGS), "input", "tags", "requires")
+# What the command line, files and imports send, because the API's own default is another.
+SENT_DEFAULTS: Mapping[str, Any] = {
+    setting.field: setting.default for setting in POLICIES if setting.api_default is not None
+}
+
+
+def timing_of(schedule: Mapping[str, Any]) -> Setting:
+    """The kind of cadence that a schedule's record has."""
+    return next(timing for timing in TIMINGS if schedule[timing.field])
+
+
+def policy_rows(schedule: Mapping[str, Any]) -> dict[str, list[tuple[Setting, Any]]]:
+    """By title, the policies that a schedule's record has a value for."""
+    rows: dict[str, list[tuple[Setting, Any]]] = {}
+    for setting in POLICIES:
+        if (value := schedule[setting.field]) is not None:
+            rows.setdefault(setting.title or setting.label, []).append((setting, value))
+    return rows
