@@ -133,7 +133,7 @@ def _remember(connection, times):
     )
     connection.execute(
         text(
-            "UPDATE onbeat_marks SET success_at = :last, success_run_id = :prefix || substr(schedule_id, 5)"
+            "UPDATE onbeat_schedule_states SET success_at = :last, success_run_id = :prefix || substr(schedule_id, 5)"
             " WHERE schedule_id IN (SELECT id FROM onbeat_schedules)"
         ),
         {"last": times[-1], "prefix": run_id_floor(times[-1])},

@@ -7,9 +7,9 @@ from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, OnbeatError
 from onbeat.core.values import canonical_json, from_json, to_json
 from onbeat.engine.admission.decisions import Refusal
-from onbeat.engine.admission.lifecycle import Batch
-from onbeat.engine.engine import Engine
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.runs import get_run
+from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.state import Context, Run, StepState, Stop
 from onbeat.engine.runs.submission import Launch, Submission
 from onbeat.storage.tables import idempotency
@@ -26,17 +26,17 @@ def accepted(result: Run | Refusal) -> Run:
     raise Conflict(f"turned away: {result.reason}", code=result.gate)
 
 
-def start_runs(engine: Engine, tx: Tx, requests: list[RunRequest]) -> list[Run | OnbeatError]:
+def start_runs(tx: Tx, requests: list[RunRequest]) -> list[Run | OnbeatError]:
     """A result for each request: one that is refused does not fail the others."""
-    batch = engine.batch(tx)
+    batch = Runs.of(tx)
     prepared: dict[bytes, Submission] = {}
     results: list[Run | OnbeatError] = []
     for request in requests:
         try:
             key = canonical_json(request)
             if key not in prepared:
-                body = engine.bodies.compile(tx, request, one_off=True)
-                prepared[key] = Submission(engine.bodies.launch(tx, body), "api", tags=body.tags)
+                body = compile_body(tx, request, one_off=True)
+                prepared[key] = Submission(launch_of(tx, body), "api", tags=body.tags)
             results.append(accepted(*batch.submit([prepared[key]])))
         except OnbeatError as error:
             results.append(error)
@@ -44,14 +44,14 @@ def start_runs(engine: Engine, tx: Tx, requests: list[RunRequest]) -> list[Run |
     return results
 
 
-def start_run(engine: Engine, tx: Tx, request: RunRequest, idempotency_key: str | None = None) -> Run:
+def start_run(tx: Tx, request: RunRequest, idempotency_key: str | None = None) -> Run:
     if idempotency_key is not None:
         key, request_hash = digest(idempotency_key, size=16), digest(request, size=16)
         if earlier := tx.first(idempotency.select().where(idempotency.c.id == key)):
             if earlier.request_hash != request_hash:
                 raise Conflict("this Idempotency-Key was already used for a different request", code="key_reused")
-            return get_run(engine.batch(tx), earlier.run_id)
-    (run,) = start_runs(engine, tx, [request])
+            return get_run(Runs.of(tx), earlier.run_id)
+    (run,) = start_runs(tx, [request])
     if isinstance(run, OnbeatError):
         raise run
     if idempotency_key is not None:
@@ -59,17 +59,17 @@ def start_run(engine: Engine, tx: Tx, request: RunRequest, idempotency_key: str 
     return run
 
 
-def cancel_run(batch: Batch, run: Run, author: str) -> None:
+def cancel_run(batch: Runs, run: Run) -> None:
     """A second cancel also stops the clean-up steps that the first one spared."""
     if run.finished_at is not None:
         if run.status == "cancelled":
             return
         raise Conflict(f"{run.id} has already {run.status}, so there is nothing to cancel")
-    batch.stop(run, Stop("cancelled", f"cancelled by {author}", cleanup_too=run.context.stop is not None))
+    batch.stop(run, Stop("cancelled", f"cancelled by {batch.tx.actor}", cleanup_too=run.context.stop is not None))
     batch.settle()
 
 
-def retry_run(batch: Batch, old: Run) -> Run:
+def retry_run(batch: Runs, old: Run) -> Run:
     if old.finished_at is None:
         raise Conflict(f"{old.id} is still {old.status}; wait for it or cancel it first")
     if old.status == "succeeded":
@@ -92,7 +92,7 @@ def retry_run(batch: Batch, old: Run) -> Run:
     return run
 
 
-def _reusable(batch: Batch, old: Run) -> tuple[StepState, ...]:
+def _reusable(batch: Runs, old: Run) -> tuple[StepState, ...]:
     """The steps and items that succeeded, with all that led up to them."""
     graph = old.graph
     kept = {step for step, state in old.steps.items() if state.status == "succeeded" and not graph.by_id[step].cleanup}

@@ -1,14 +1,14 @@
-"""The engine's parts. Runs are submitted and changed through a transaction's `batch`."""
+"""The engine's parts. Runs are submitted and changed through `Runs.of(tx)`."""
 
 import asyncio
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from onbeat.engine.admission.lifecycle import Batch
-from onbeat.engine.events.handlers import Event, handlers_on, raise_event
+from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.events.handlers import handlers_on, raise_event
 from onbeat.engine.events.payloads import make_event
 from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
-from onbeat.engine.runs.body import Bodies
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.state import Run
 from onbeat.secrets.vault import Secrets
@@ -16,7 +16,7 @@ from onbeat.storage.database import Database
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Workflows
 
-_ENDINGS = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
+_ENDED_AS = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
 
 
 class Engine:
@@ -26,29 +26,9 @@ class Engine:
         self.work_folder = work_folder
         self.hooks = Hooks()
         self.workflows = Workflows()
-        self.bodies = Bodies(self.workflows)
         self.secrets = secrets
-        self.hooks.on_ended.append(self._raise_run_events)
-
-    def batch(self, tx: Tx) -> Batch:
-        return tx.local(self._new_batch)
-
-    def _new_batch(self, tx: Tx) -> Batch:
-        return Batch(tx, self.hooks, self.workflows, self.secrets.vault(tx))
-
-    def raise_event(self, tx: Tx, event: Event) -> None:
-        raise_event(self.batch(tx), self.bodies, event)
-
-    def _raise_run_events(self, tx: Tx, ended: list[Run]) -> None:
-        observed = {status for status in _ENDINGS if handlers_on(tx, f"run.{status}")}
-        runs = [run for run in ended if run.status in observed and not run.context.quiet] if observed else []
-        schedules = self.hooks.describe_schedules(tx, {run.schedule_id for run in runs if run.schedule_id})
-        for run in runs:
-            schedule = schedules.get(run.schedule_id) if run.schedule_id else None
-            event = make_event(
-                tx, f"run.{run.status}", _ENDINGS[run.status], schedule=schedule, run=run, reason=run.error
-            )
-            self.raise_event(tx, event)
+        self.hooks.on_ended.append(_raise_run_events)
+        database.services.update({Engine: self, Hooks: self.hooks, Workflows: self.workflows, Secrets: secrets})
 
     async def recover(self) -> None:
         """Deal with what dead processes of this home left behind."""
@@ -62,4 +42,15 @@ class Engine:
             await asyncio.to_thread(retire_dead)
 
     def _retire(self, instance_id: str, tx: Tx) -> None:
-        retire(self.batch(tx), instance_id, "onbeat crashed or was killed")
+        retire(Runs.of(tx), instance_id, "onbeat crashed or was killed")
+
+
+def _raise_run_events(tx: Tx, ended: list[Run]) -> None:
+    observed = {status for status in _ENDED_AS if handlers_on(tx, f"run.{status}")}
+    runs = [run for run in ended if run.status in observed and not run.context.quiet] if observed else []
+    schedules: dict[str | None, dict[str, Any]] = {}
+    for describe in tx.service(Hooks).describe_schedules if runs else ():
+        schedules.update(describe(tx, {run.schedule_id for run in runs if run.schedule_id}).items())
+    for run in runs:
+        schedule, happened = schedules.get(run.schedule_id), _ENDED_AS[run.status]
+        raise_event(tx, make_event(tx, f"run.{run.status}", happened, schedule=schedule, run=run, reason=run.error))

@@ -11,33 +11,38 @@ from onbeat.core.errors import Conflict, OnbeatError
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
 from onbeat.core.wording import first_few
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.commands import accepted
 from onbeat.engine.history.bodies import edited_request
+from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.cadence import Cadence
-from onbeat.schedules.model import ENDED, MANUAL, Schedule, Settings
+from onbeat.schedules.model import MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_cadence, policy_fields, read_cadence, read_name, read_settings
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.state import PauseCause, ScheduleStates
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.firing import plan_runs
+from onbeat.schedules.ticking.skips import drop_held, stop_firing
 from onbeat.schedules.ticking.ticker import downtime, in_maintenance
 from onbeat.schedules.ticking.ticks import Ticks, close_arrivals
+from onbeat.storage.transaction import Tx
 
 _BODY_FIELDS = RunRequest.__annotations__.keys()
 _RETIMED = "the schedule's timing was changed"
 
 
-def create(desk: Desk, request: ScheduleRequest, author: str, *, literal: bool = False) -> Schedule:
-    name, cadence = read_name(request.get("name")), read_cadence(request, desk.tx.now)
-    settings = read_settings(request, desk.engine.bodies.compile(desk.tx, request, literal=literal), cadence)
-    return add(desk, name, settings, author, enabled=request.get("enabled") is not False)
+def create(tx: Tx, request: ScheduleRequest, *, literal: bool = False) -> Schedule:
+    name, cadence = read_name(request.get("name")), read_cadence(request, tx.now)
+    settings = read_settings(request, compile_body(tx, request, literal=literal), cadence)
+    return add(tx, name, settings, enabled=request.get("enabled") is not False)
 
 
-def add(desk: Desk, name: str | None, settings: Settings, author: str, *, enabled: bool = True) -> Schedule:
-    now, cadence = desk.tx.now, settings.cadence
+def add(tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True) -> Schedule:
+    now, cadence = tx.now, settings.cadence
     schedule = Schedule(
         id=random_id("sch"),
-        serial=desk.tx.serial(),
+        serial=tx.serial(),
         name=None,
         kind="",
         target=None,
@@ -47,7 +52,7 @@ def add(desk: Desk, name: str | None, settings: Settings, author: str, *, enable
         source=None,
         source_key=None,
         created_at=now,
-        created_by=author,
+        created_by=tx.actor,
         updated_at=now,
         revision=0,
         enabled=enabled,
@@ -57,117 +62,111 @@ def add(desk: Desk, name: str | None, settings: Settings, author: str, *, enable
         decided_through=0,
         planned_at=now,
     )
-    desk.roster.take_name(schedule, name)
+    Schedules.of(tx).take_name(schedule, name)
     schedule.configure(name, settings)
     schedule.plan(cadence.first(now), cadence.offset_ms, now)
-    desk.roster.add(schedule)
-    desk.journal.begin(schedule.id)
-    _pause_if_ended(desk, schedule)
+    Schedules.of(tx).add(schedule)
+    ScheduleStates.of(tx).add(schedule.id).pause_cause = None if enabled else "asked"
+    _pause_if_ended(tx, schedule)
     return schedule
 
 
-def create_many(desk: Desk, requests: list[ScheduleRequest], author: str) -> list[Schedule | OnbeatError]:
-    desk.roster.look_up_names([name.strip() for request in requests if (name := request.get("name"))])
+def create_many(tx: Tx, requests: list[ScheduleRequest]) -> list[Schedule | OnbeatError]:
+    Schedules.of(tx).look_up_names([name.strip() for request in requests if (name := request.get("name"))])
     results: list[Schedule | OnbeatError] = []
     for request in requests:
         try:
-            results.append(create(desk, request, author))
+            results.append(create(tx, request))
         except OnbeatError as error:
             results.append(error)
     return results
 
 
-def update(desk: Desk, schedule: Schedule, patch: ScheduleRequest, author: str) -> None:
+def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
     """What `patch` does not mention stays, and null restores a default."""
     if patch.keys() - {"enabled"}:
         refuse_if_file_defined(schedule, "edit")
         old = schedule.settings
         body = old.body
         if patch.keys() & _BODY_FIELDS:
-            request = edited_request(desk.tx, body, patch)
+            request = edited_request(tx, body, patch)
             literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
-            body = desk.engine.bodies.compile(desk.tx, request, literal=literal)
+            body = compile_body(tx, request, literal=literal)
         merged: Any = {**policy_fields(old), **patch}
-        settings = read_settings(merged, body, edited_cadence(old.cadence, patch, desk.tx.now))
-        reconfigure(desk, schedule, read_name(patch.get("name", schedule.name)), settings)
+        settings = read_settings(merged, body, edited_cadence(old.cadence, patch, tx.now))
+        reconfigure(tx, schedule, read_name(patch.get("name", schedule.name)), settings)
     if patch.get("enabled") is False:
-        pause(desk, schedule, f"paused by {author}" if schedule.enabled else None)
+        pause(tx, schedule, f"paused by {tx.actor}" if schedule.enabled else None)
     elif "enabled" in patch:
-        resume(desk, schedule)
+        resume(tx, schedule)
 
 
-def reconfigure(desk: Desk, schedule: Schedule, name: str | None, settings: Settings) -> None:
-    now, before, cadence = desk.tx.now, schedule.settings.cadence, settings.cadence
-    desk.roster.take_name(schedule, name)
+def reconfigure(tx: Tx, schedule: Schedule, name: str | None, settings: Settings) -> None:
+    now, before, cadence = tx.now, schedule.settings.cadence, settings.cadence
+    Schedules.of(tx).take_name(schedule, name)
     retimed = _timing(before) != _timing(cadence)
     if cadence != before:
-        decide_before_edit(desk, [schedule])
+        decide_before_edit(tx, [schedule])
     if retimed:
-        desk.drop_held(schedule, _RETIMED)
+        drop_held(tx, schedule, _RETIMED)
     if cadence != before:
         starts_anew = retimed or (cadence.start != before.start and max(cadence.start or 0, before.start or 0) > now)
         deadline = cadence.first(now) if starts_anew else cadence.resume(schedule.anchor, now)
         schedule.plan(_not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
     schedule.configure(name, settings)
-    desk.roster.change(schedule)
-    desk.journal.wake(desk.journal.mark(schedule.id))
-    _pause_if_ended(desk, schedule)
+    ScheduleStates.of(tx).get(schedule.id).wake()
+    _pause_if_ended(tx, schedule)
 
 
-def decide_before_edit(desk: Desk, schedules: list[Schedule]) -> None:
+def decide_before_edit(tx: Tx, schedules: list[Schedule]) -> None:
     """A deadline that came before an edit of the cadence is decided by the settings that it came under."""
-    due = [schedule for schedule in schedules if schedule.due_at is not None and schedule.due_at <= desk.tx.now]
-    if in_maintenance(desk.tx):
+    due = [schedule for schedule in schedules if schedule.due_at is not None and schedule.due_at <= tx.now]
+    if in_maintenance(tx):
         for schedule in due:
-            close_arrivals(desk, schedule, downtime(desk.tx), _RETIMED)
+            close_arrivals(tx, schedule, downtime(tx), _RETIMED)
     elif due:
-        Ticks(desk, due, downtime(desk.tx)).decide_all()
+        Ticks(tx, due, downtime(tx)).decide_all()
 
 
-def pause(desk: Desk, schedule: Schedule, reason: str | None) -> None:
-    close_arrivals(desk, schedule, downtime(desk.tx), "the schedule was paused")
-    desk.pause(schedule, None if reason is None else reason.replace("\0", "")[:1000])
+def pause(tx: Tx, schedule: Schedule, reason: str | None, cause: PauseCause = "asked") -> None:
+    close_arrivals(tx, schedule, downtime(tx), "the schedule was paused")
+    stop_firing(tx, schedule, cause, None if reason is None else reason.replace("\0", "")[:1000])
 
 
-def resume(desk: Desk, schedule: Schedule) -> None:
+def resume(tx: Tx, schedule: Schedule) -> None:
     if schedule.enabled:
         return
-    now, settings = desk.tx.now, schedule.settings
+    now, settings = tx.now, schedule.settings
     try:
-        desk.engine.bodies.launch(desk.tx, settings.body)
+        launch_of(tx, settings.body)
     except OnbeatError as error:
         raise Conflict(f"schedule {schedule.label} cannot resume: {error.message}") from None
     deadline = upcoming(schedule, now)
     if deadline is None:
         raise Conflict(f"schedule {schedule.label} has no future deadline; update its --until or --cron first")
-    last_pause = None
+    state = ScheduleStates.of(tx).get(schedule.id)
+    state.pause_cause, state.last_pause, state.failures, state.skips = None, None, 0, 0
     if schedule.deadline is not None and schedule.deadline < deadline:
         ended = Pause(firstDeadline=to_iso(schedule.deadline), resumedAt=to_iso(now), reason=schedule.paused_reason)
-        last_pause = to_json(ended)
-    schedule.enabled, schedule.paused_reason = True, last_pause
+        state.last_pause = to_json(ended)
+    schedule.enabled, schedule.paused_reason = True, None
     schedule.plan(deadline, settings.cadence.offset_ms, now)
-    desk.roster.change(schedule)
-    mark = desk.journal.mark(schedule.id)
-    if mark.failures or mark.skips:
-        mark.failures = mark.skips = 0
-        desk.journal.touch(mark)
 
 
-def delete(desk: Desk, schedule: Schedule) -> None:
+def delete(tx: Tx, schedule: Schedule) -> None:
     """Its runs and ticks stay, until retention takes them."""
-    desk.drop_held(schedule, "the schedule was deleted")
-    mark = desk.journal.mark(schedule.id)
-    mark.failing_since = mark.failing_reason = None
-    desk.journal.touch(mark)
-    desk.roster.delete(schedule)
+    drop_held(tx, schedule, "the schedule was deleted")
+    state = ScheduleStates.of(tx).get(schedule.id)
+    state.failing_since = state.failing_reason = None
+    Schedules.of(tx).delete(schedule)
 
 
-def run_now(desk: Desk, schedule: Schedule, *, alongside: bool) -> list[Run]:
+def run_now(tx: Tx, schedule: Schedule, *, alongside: bool) -> list[Run]:
     """The body's run, or the runs of the handlers that own the schedule."""
-    submissions = plan_runs(desk, schedule, desk.tx.now, MANUAL, "policy")
+    submissions = plan_runs(tx, schedule, tx.now, MANUAL, "policy")
     groups = [submission.launch.program.graph.concurrency for submission in submissions]
     replaces = all(group and group.policy == "cancel-running" for group in groups)
-    live = live_runs(desk.batch, "schedule_id", {schedule.id})[schedule.id]
+    live = live_runs(Runs.of(tx), "schedule_id", {schedule.id})[schedule.id]
     if live and not (alongside or replaces):
         listed = first_few([f"{run.id} ({run.status})" for run in live], 10)
         raise Conflict(
@@ -175,8 +174,8 @@ def run_now(desk: Desk, schedule: Schedule, *, alongside: bool) -> list[Run]:
             "Wait for them, cancel them, or pass --alongside.",
             code="runs_in_progress",
         )
-    runs = [accepted(result) for result in desk.batch.submit(submissions)]
-    desk.batch.settle()
+    runs = [accepted(result) for result in Runs.of(tx).submit(submissions)]
+    Runs.of(tx).settle()
     return runs
 
 
@@ -196,9 +195,9 @@ def refuse_if_file_defined(schedule: Schedule, verb: str) -> None:
         )
 
 
-def _pause_if_ended(desk: Desk, schedule: Schedule) -> None:
+def _pause_if_ended(tx: Tx, schedule: Schedule) -> None:
     if schedule.deadline is None and schedule.enabled:
-        desk.pause(schedule, f"{ENDED} has passed", keep_held=True)
+        stop_firing(tx, schedule, "ended", "its final deadline has passed")
 
 
 def _timing(cadence: Cadence) -> Cadence:

@@ -1,16 +1,17 @@
 """A schedule as it is stored."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from onbeat.api.setting_types import Policies
 from onbeat.engine.runs.body import Body
 from onbeat.schedules.cadence import Cadence
 
 CRONTAB_SOURCE = "crontab:"
-ENDED = "its final deadline"  # how the reason for that pause begins
 
 # A run's `origin`. A retry has the origin of the run that it retries.
 TICK, MANUAL, BACKFILL = "tick", "manual", "backfill"
@@ -24,7 +25,7 @@ class Settings(Policies, frozen=True):
 _decode = lru_cache(maxsize=1024)(msgspec.json.Decoder(Settings).decode)
 
 
-class Schedule(msgspec.Struct):
+class Schedule(msgspec.Struct, dict=True):
     """The fields from `kind` to `search` repeat parts of the settings, for stores to filter by."""
 
     id: str
@@ -42,15 +43,28 @@ class Schedule(msgspec.Struct):
     updated_at: int
     revision: int
     enabled: bool
-    paused_reason: str | None  # once resumed, the last pause as JSON, or nothing
+    paused_reason: str | None  # for people; the cause is in its `ScheduleState`
     deadline: int | None  # the next one to decide, without jitter
     due_at: int | None  # null while paused
     decided_through: int
     planned_at: int
 
+    def __setattr__(self, field: str, value: Any) -> None:
+        force_setattr(self, field, value)
+        if on_change := self.__dict__.get("on_change"):
+            on_change(self, field)
+
+    def watch(self, on_change: Callable[["Schedule", str], None]) -> None:
+        """This is not a field, so stores and copies know nothing of it."""
+        self.__dict__["on_change"] = on_change
+
     @property
     def settings(self) -> Settings:
         return _decode(self.settings_json)
+
+    @property
+    def next_revision(self) -> int:
+        return self.revision + 1
 
     @property
     def label(self) -> str:

@@ -16,6 +16,7 @@ from onbeat.core.limits import MAX_ENV_VALUE
 from onbeat.core.names import check_name
 from onbeat.core.values import from_json, to_json
 from onbeat.secrets.masking import Masker
+from onbeat.storage.memory import cached
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.tables import secrets
 from onbeat.storage.transaction import Tx
@@ -76,10 +77,7 @@ class Secrets:
         self._key = key
         self._latest: tuple[Any, Vault] = (None, Vault())
 
-    def vault(self, tx: Tx) -> Vault:
-        return tx.remembered(self._open)
-
-    def _open(self, tx: Tx) -> Vault:
+    def open(self, tx: Tx) -> Vault:
         if get_setting(tx, _FINGERPRINT) is None:
             return self._latest[1]
         rows = [tuple(row) for row in tx.rows(_ALL)]
@@ -91,7 +89,7 @@ class Secrets:
         return self._latest[1]
 
     def check_key(self, tx: Tx) -> None:
-        if problem := self.vault(tx).problem:
+        if problem := vault_of(tx).problem:
             raise Conflict(problem)
 
     def set(self, tx: Tx, name: str, value: str) -> None:
@@ -104,15 +102,13 @@ class Secrets:
             set_setting(tx, _FINGERPRINT, _derive(self._read_key() or self._create_key())[1])
         sealed = self._cipher(tx).encrypt(value.encode()).decode()
         # Storing the same value again must not push out the one before it, which live runs may still carry.
-        before = secrets.c.previous if self.vault(tx).values.get(name) == value else secrets.c.sealed
+        before = secrets.c.previous if vault_of(tx).values.get(name) == value else secrets.c.sealed
         previous = tx.scalar(select(before).where(secrets.c.name == name))
         tx.put(secrets, name=name, sealed=sealed, previous=previous, updated_at=tx.now)
-        tx.forget(self._open)
 
     def delete(self, tx: Tx, name: str) -> None:
         if not tx.write(secrets.delete().where(secrets.c.name == check_name(name, "secret name"))):
             raise NotFound(f"there is no secret {name!r}; see `onbeat secret list`")
-        tx.forget(self._open)
 
     def _cipher(self, tx: Tx) -> "Fernet":
         wanted = get_setting(tx, _FINGERPRINT)
@@ -132,6 +128,11 @@ class Secrets:
         key = random.token_urlsafe(32)
         write_key(self._key_file, key)
         return key
+
+
+@cached
+def vault_of(tx: Tx) -> Vault:
+    return tx.service(Secrets).open(tx)
 
 
 def write_key(path: Path, key: str) -> None:

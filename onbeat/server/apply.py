@@ -1,7 +1,7 @@
 """Makes the store agree with workflow files and Python apps, in one transaction."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -13,47 +13,46 @@ from onbeat.core.places import Place
 from onbeat.core.values import from_json, to_json
 from onbeat.engine.events.handlers import all_handlers
 from onbeat.engine.history.bodies import edited_request
-from onbeat.engine.runs.signals import known_kinds, signals_changed
+from onbeat.engine.runs.body import compile_body
+from onbeat.engine.runs.signals import known_kinds
 from onbeat.schedules.sources.file_entries import check_entries
 from onbeat.schedules.sources.file_sync import FileSchedules
 from onbeat.schedules.store import Filter
-from onbeat.schedules.ticking.changes import Desk
-from onbeat.schedules.ticking.overlap import workflows_with_file_schedules
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.applied_paths import AppliedPaths
 from onbeat.server.broadcasts import broadcast_text
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.kinds.registry import runnable_kinds
 from onbeat.workflows.loading.compile import load_workflow
 from onbeat.workflows.stored_graphs import load_graphs, store_graph
-from onbeat.workflows.versions import Program
+from onbeat.workflows.versions import Program, Workflows
 
 Subject = Literal["workflow", "signal"]
 
 
-def apply(desk: Desk, request: ApplyRequest, author: str) -> Applied:
-    desk.tx.dry_run = request.get("dryRun", False)
-    return _Apply(desk, request, author).run()
+def apply(tx: Tx, request: ApplyRequest) -> Applied:
+    tx.dry_run = request.get("dryRun", False)
+    return _Apply(tx, request).run()
 
 
 def forget_workflow(tx: Tx, name: str) -> None:
     """A deleted workflow is new to the next apply."""
     tx.write(applied.delete().where(applied.c.subject == "workflow", applied.c.name == name))
-    tx.forget(workflows_with_file_schedules)
 
 
 class _Apply:
-    def __init__(self, desk: Desk, request: ApplyRequest, author: str) -> None:
-        self._desk = desk
-        self._tx = desk.tx
-        self._workflows = desk.engine.workflows
+    def __init__(self, tx: Tx, request: ApplyRequest) -> None:
+        self._tx = tx
+        self._workflows = tx.service(Workflows)
         self._request = request
         self._force = request.get("force", False)
-        self._author = author
         self._paths = AppliedPaths(request)
-        self._before = {(row.subject, row.name): row for row in desk.tx.rows(applied.select())}
+        self._before = {(row.subject, row.name): row for row in tx.rows(applied.select())}
         self._defined: dict[tuple[str, str], str] = {}
         self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest]]] = []
+        self._kinds: Mapping[str, Kind] = {}  # once this apply's signals are among them
         self._published: list[Program] = []
         self._changed_signals: list[tuple[str, str]] = []
         self._changes: list[Change] = []
@@ -63,9 +62,9 @@ class _Apply:
         files = self._request["files"]
         self._for_each(files, self._apply_signals)
         self._remove("signal")
-        signals_changed(self._tx)
+        self._kinds = known_kinds(self._tx)
         self._for_each(files, self._apply_workflows)
-        schedules = FileSchedules(self._desk, self._author, self._changes)
+        schedules = FileSchedules(self._tx, self._changes)
         for old, new in self._renamed_workflows():
             schedules.rename_workflow(old, new)
             self._tx.put(applied, subject="workflow", name=old, scheduled=False)
@@ -81,7 +80,6 @@ class _Apply:
             for path, name in self._changed_signals:
                 with _in_file(path):
                     self._check_signal_inputs(name)
-        self._tx.forget(workflows_with_file_schedules)
         return {"changes": self._changes, "leftOver": self._left_over(schedules)}
 
     def _renamed_workflows(self) -> Iterator[tuple[str, str]]:
@@ -116,9 +114,9 @@ class _Apply:
         return [each for each in undefined if paths.is_under_roots(each["source"]) and not paths.has(each["source"])]
 
     def _check_signal_inputs(self, signal: str) -> None:
-        for schedule in self._desk.roster.scan(Filter(kind="signal", target=signal)):
+        for schedule in Schedules.of(self._tx).scan(Filter(kind="signal", target=signal)):
             try:
-                self._desk.engine.bodies.compile(self._tx, edited_request(self._tx, schedule.settings.body, {}))
+                compile_body(self._tx, edited_request(self._tx, schedule.settings.body, {}))
             except Invalid as error:
                 raise Conflict(
                     f"the signal {signal} would reject the input of schedule {schedule.label}: {error.message}\n"
@@ -154,14 +152,14 @@ class _Apply:
 
     def _apply_workflow(self, path: str, text: str, folder: str | None, broadcast: BroadcastDeclaration | None) -> None:
         tx, filename = self._tx, os.path.basename(path)
-        graph = load_workflow(text, filename, folder, known_kinds(tx), self._workflows.file_keys)
+        graph = load_workflow(text, filename, folder, self._kinds, self._workflows.file_keys)
         name = check_name(graph.name or os.path.splitext(filename)[0].replace(" ", "-"), "workflow name")
         entries = _entries(broadcast["schedules"], path) if broadcast else graph.extensions.get("schedules", [])
         before = self._before.get(("workflow", name))
         if entries and not (before and before.scheduled):
             self._newly_scheduled.append((name, path, text))
         if self._note("workflow", name, path, store_graph(tx, graph), bool(entries)):
-            version, _ = self._workflows.store(tx, name, graph, self._author)
+            version, _ = self._workflows.store(tx, name, graph)
             self._workflows.publish(tx, name, version, force=True)
             self._published.append(self._workflows.resolve(tx, name))
         self._wanted.append((path, {"kind": "broadcast-static", "target": name}, entries))
@@ -207,7 +205,7 @@ class _Apply:
 
     def _is_in_use(self, workflow: str) -> bool:
         handled = any(handler.body.target == workflow for handler in all_handlers(self._tx))
-        return handled or any(self._desk.roster.scan(Filter(target=workflow)))
+        return handled or any(Schedules.of(self._tx).scan(Filter(target=workflow)))
 
 
 @contextmanager

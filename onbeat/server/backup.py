@@ -12,13 +12,14 @@ from pathlib import Path
 from sqlalchemy import select
 
 from onbeat.core.errors import Conflict, Invalid
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.leases import retire
-from onbeat.schedules.ticking.changes import Desk
 from onbeat.schedules.ticking.ticker import set_maintenance
 from onbeat.secrets.vault import KEY_FILE, write_key
 from onbeat.server.config import DATABASE_FILE, Config
 from onbeat.server.system import System
 from onbeat.storage.tables import instances, sessions
+from onbeat.storage.transaction import Tx
 
 
 def back_up(config: Config, path: Path) -> None:
@@ -59,11 +60,11 @@ def restore(config: Config, path: Path) -> None:
 
 
 async def _quieten(config: Config) -> None:
-    def quieten(desk: Desk) -> None:
-        set_maintenance(desk.tx, True)
-        desk.tx.write(sessions.delete())
-        for instance_id in desk.tx.scalars(select(instances.c.id)):
-            retire(desk.batch, instance_id, "the backup was taken")
+    def quieten(tx: Tx) -> None:
+        set_maintenance(tx, True)
+        tx.write(sessions.delete())
+        for instance_id in tx.scalars(select(instances.c.id)):
+            retire(Runs.of(tx), instance_id, "the backup was taken")
 
     system = System(config)
     try:

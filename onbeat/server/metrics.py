@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from onbeat.api.records import Outcome
 from onbeat.core.clock import SECOND
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY, Run
-from onbeat.schedules.state import Journal
+from onbeat.schedules.tick_log import TickLog
 from onbeat.server.status import backlog, live_counts
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx
@@ -41,7 +41,7 @@ class Metrics:
         self._durations = {status: durations.labels(status) for status in ("succeeded", "failed", "cancelled")}
         self._runs = Gauge("onbeat_live_runs", "Runs that are queued or running", ["status"], registry=registry)
         self._depth = Gauge("onbeat_queue_depth", "Steps that wait for a slot", ["requires"], registry=registry)
-        system.schedules.observers.append(self._observe_ticks)
+        system.tick_observers.append(self._observe_ticks)
         system.engine.hooks.on_ended.append(self._observe_runs)
 
     async def render(self) -> bytes:
@@ -52,10 +52,10 @@ class Metrics:
                 gauge.labels(label).set(count)
         return generate_latest(self._registry)
 
-    def _observe_ticks(self, journal: Journal) -> None:
-        for outcome, count in Tally(journal.outcomes).items():
+    def _observe_ticks(self, ticks: TickLog) -> None:
+        for outcome, count in Tally(ticks.outcomes).items():
             self._ticks.labels(outcome).inc(count)
-        for lag in journal.lags_ms:
+        for lag in ticks.lags_ms:
             self._lag.observe(lag / SECOND)
 
     def _observe_runs(self, tx: Tx, ended: list[Run]) -> None:

@@ -66,13 +66,14 @@ async def _serve(system: System, paths: Sequence[str], serving: Serving, stop: a
             raise Conflict(f"a server is already using {config.home}; stop it, or set ONBEAT_HOME to another folder")
         host = f"[{serving.host}]" if ":" in serving.host else serving.host
         url = f"http://{host}:{listeners.bind_port(serving.host, serving.port)}"
+        await system.finish_migration()
         if paths:
             await development.apply_paths(system, paths, serving.python, dev=serving.dev)
         if paths and serving.dev:
             # Begun before the process says that it is ready, so that no save after that is missed.
             watching = asyncio.create_task(development.reapply_on_save(system, paths, serving.python, stop))
         await system.open()
-        await system.write(lambda desk: set_setting(desk.tx, CONSOLE_URL, config.public_url or url))
+        await system.write(lambda tx: set_setting(tx, CONSOLE_URL, config.public_url or url))
         app = make_app(system)
         metrics_of(app)  # counts from the start, and not from the first request
         await listeners.serve(app)

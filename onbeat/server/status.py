@@ -7,11 +7,11 @@ from onbeat.api.records import Instance, Status
 from onbeat.core.clock import DAY, to_iso
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
+from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import holds_lease
 from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.failure_index import FAILED_HANDLERS
 from onbeat.schedules.history.records import failing_schedules
-from onbeat.schedules.ticking.changes import Desk
 from onbeat.schedules.ticking.ticker import in_maintenance
 from onbeat.storage.tables import instances, runs, steps
 from onbeat.storage.transaction import Tx
@@ -35,8 +35,7 @@ def backlog(tx: Tx) -> dict[str, int]:
     return _count_by(tx, "lane")
 
 
-def status(desk: Desk) -> Status:
-    tx = desk.tx
+def status(tx: Tx) -> Status:
     busy = _count_by(tx, "owner")
     alive: list[Instance] = [
         {
@@ -50,20 +49,22 @@ def status(desk: Desk) -> Status:
             "startedAt": to_iso(row.started_at),
             "seenAt": to_iso(row.seen_at),
         }
-        for row in tx.rows(instances.select().where(holds_lease(desk.engine.lease_ms)).order_by(instances.c.started_at))
+        for row in tx.rows(
+            instances.select().where(holds_lease(tx.service(Engine).lease_ms)).order_by(instances.c.started_at)
+        )
     ]
-    failed_handlers = list_runs(tx, desk.engine.hooks, with_tags=[FAILED_HANDLERS], limit=20)
+    failed_handlers = list_runs(tx, with_tags=[FAILED_HANDLERS], limit=20)
     week_ago = run_id_floor(tx.now - 7 * DAY)
     counts = live_counts(tx)
     return {
         "version": __version__,
-        "database": desk.engine.database.backend.describe(),
+        "database": tx.service(Engine).database.backend.describe(),
         "maintenance": in_maintenance(tx),
         "ticking": any(instance["ticking"] for instance in alive),
         "instances": alive,
         "queued": counts["queued"],
         "running": counts["running"],
         "backlog": backlog(tx),
-        "failing": failing_schedules(desk, _SHOWN),
+        "failing": failing_schedules(tx, _SHOWN),
         "failedHandlers": [run for run in failed_handlers if run["id"] > week_ago],
     }

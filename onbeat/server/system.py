@@ -4,23 +4,28 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from onbeat.core.clock import HOUR, MINUTE, SECOND, Clock, SystemClock
 from onbeat.core.errors import Unavailable
 from onbeat.engine.engine import Engine
+from onbeat.engine.events.handlers import graphs_of_handlers
 from onbeat.engine.execution.leases import Instance
 from onbeat.engine.history.retention import Retention
 from onbeat.engine.loop.loop import Loop
-from onbeat.schedules.plugin import Schedules
+from onbeat.schedules.plugin import join_engine
 from onbeat.schedules.stores.opening import StoreWatch, open_store
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.upgrade import PENDING, upgrade_schedules
+from onbeat.schedules.tick_log import TickObservers
+from onbeat.schedules.ticking.ticker import Ticker
 from onbeat.secrets.vault import Secrets
 from onbeat.server.apply import forget_workflow
 from onbeat.server.config import Config
 from onbeat.server.worker_setup import WorkerSetup
 from onbeat.storage.database import Database
-from onbeat.storage.transaction import Tx
+from onbeat.storage.settings import get_setting
+from onbeat.storage.transaction import ONBEAT, Tx
 
 T = TypeVar("T")
 log = logging.getLogger("onbeat")
@@ -33,13 +38,15 @@ class System:
         config.prepare_home()
         self.config = config
         self.clock = clock or SystemClock()
-        store = open_store(config.schedule_store)
+        self.store = open_store(config.schedule_store)
         self.database = Database(config.database_address, self.clock)
         secrets = Secrets(config.home, config.secret_key)
         self.engine = Engine(self.database, config.work_folder, secrets, config.lease_ms)
         self.engine.workflows.on_delete.append(forget_workflow)
-        self.retention = Retention(self.engine, config.retention_ms)
-        self.schedules = Schedules(self.engine, store, self.retention)
+        self.retention = Retention(self.database, config.retention_ms)
+        self.retention.graph_users.append(partial(graphs_of_handlers, self.database))
+        join_engine(self.engine, self.store, self.retention)
+        self.tick_observers: TickObservers = self.database.services[TickObservers]
         self.loop: Loop | None = None
         self.worker_setup: WorkerSetup | None = None
         self.closing = asyncio.Event()
@@ -47,11 +54,11 @@ class System:
         self._running: asyncio.Task[None] | None = None
         self._chores: list[asyncio.Task[None]] = []
 
-    async def read(self, work: Callable[[Desk], T]) -> T:
-        return await self.database.read(lambda tx: work(self.schedules.desk(tx)))
+    async def read(self, work: Callable[[Tx], T]) -> T:
+        return await self.database.read(work)
 
-    async def write(self, work: Callable[[Desk], T]) -> T:
-        result = await self.database.write(lambda tx: work(self.schedules.desk(tx)))
+    async def write(self, work: Callable[[Tx], T], actor: str = ONBEAT) -> T:
+        result = await self.database.write(work, actor)
         if self.loop:
             self.loop.wake()
         return result
@@ -60,13 +67,18 @@ class System:
         """Get ready to run. `signal_files` says where this machine has each signal that it was given."""
         config = self.config
         await self.database.read(self._check_stores)
+        await self.finish_migration()
         await self.engine.recover()
         if config.ticking or config.work != "none":
             instance = Instance(config.work_folder, self.clock.now(), ticking=config.ticking)
-            self.loop = Loop(self.engine, instance, [self.schedules.ticker] if config.ticking else [])
+            self.loop = Loop(self.engine, instance, [Ticker()] if config.ticking else [])
             if config.schedule_store:
-                self.loop.stages.append(StoreWatch(self.schedules.store, self.clock))
+                self.loop.stages.append(StoreWatch(self.store, self.clock))
             self.worker_setup = WorkerSetup(config, self.engine, self.loop, signal_files or {})
+
+    async def finish_migration(self) -> None:
+        if await self.database.read(lambda tx: get_setting(tx, PENDING)):
+            await self.database.write(upgrade_schedules)
 
     def start(self) -> None:
         """Without this, nothing happens unless `loop.step` is called."""
@@ -118,11 +130,11 @@ class System:
                 await loop.retire()
                 retired = True
             loop.instance.close(retired=retired)
-        self.schedules.store.close()
+        self.store.close()
         await self.database.close()
 
     def _check_stores(self, tx: Tx) -> None:
-        self.schedules.store.ping(tx)
+        self.store.ping(tx)
         if self.config.ticking or self.config.work != "none":
             self.engine.secrets.check_key(tx)
 

@@ -1,41 +1,37 @@
-"""Connections and transactions.
-
-Writers take turns, in this process and across processes: each holds one lock from its first statement to its
-commit. So every decision is made on settled state, on any database, and speed comes from large batches.
-"""
+"""The database as the event loop uses it: reads on snapshots, and writes in turns on the writer's thread."""
 
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, bindparam, select
-from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError, SQLAlchemyError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
 
 from onbeat.core.clock import Clock
 from onbeat.storage.backends import backend_for
-from onbeat.storage.backends.base import Server
+from onbeat.storage.connection import WritingConnection
 from onbeat.storage.migrate import migrate
 from onbeat.storage.tables import writer
-from onbeat.storage.transaction import Tx
+from onbeat.storage.transaction import ONBEAT, Tx
+from onbeat.storage.turns import Request, Turns
 
 T = TypeVar("T")
-
-_LOCK = select(writer.c.revision).with_for_update()
-_COUNT_COMMIT = writer.update().values(revision=bindparam("next"))
 
 
 class Database:
     def __init__(self, address: str, clock: Clock) -> None:
         self.backend = backend_for(address)
         self.clock = clock
-        self.revision = -1  # of the last write that this process made or read through
+        self.services: dict[type, Any] = {}  # for `Tx.service`
+        # A loop that takes turns anyway sets this, and then takes the waiting requests along.
+        self.on_request: Callable[[], None] | None = None
+        self.waiting: dict[Request, asyncio.Future[None]] = {}
         self._thread = ThreadPoolExecutor(1, "onbeat-writer")
-        self._turn = threading.Lock()
-        self._memory: dict[Any, Any] = {}
+        self._in_turn = asyncio.Lock()
+        self._serving: asyncio.Task[None] | None = None
         self._closed = threading.Event()
         self._changed = asyncio.Event()
         with ExitStack() as undo:
@@ -43,79 +39,68 @@ class Database:
                 self._engine = self.backend.writing_engine()
                 self._readers = self.backend.reading_engine()
                 undo.callback(self._engine.dispose)
-                self._connection = undo.enter_context(self._engine.connect())
-                self.backend.check_server(self._connection)
-                self._connection.rollback()
-                migrate(self.backend, self._connection)
+                self._connection = WritingConnection(self.backend, self._engine, self.services, clock)
+                undo.callback(self._connection.close)
+                self.backend.check_server(self._connection.connected())
+                migrate(self.backend, self._connection.connected())
             # Drivers answer a bad option in the URL with any of these.
             except (SQLAlchemyError, TypeError, ValueError, OSError) as error:
                 raise self.backend.unavailable(getattr(error, "orig", error)) from None
             undo.pop_all()
+        self._turns = Turns(self._connection)
 
-    def transact(self, work: Callable[[Tx], T]) -> T:
-        """Run `work` as the one writer, on the calling thread, and commit."""
-        with self._turn, self._outages():
+    @property
+    def revision(self) -> int:
+        return self._turns.revision
+
+    def transact(self, work: Callable[[Tx], T], actor: str = ONBEAT) -> T:
+        """Run `work` in a turn of its own, on the calling thread."""
+        self._turns.take([request := Request(work, actor)])
+        result: T = request.outcome()
+        return result
+
+    async def write(self, work: Callable[[Tx], T], actor: str = ONBEAT) -> T:
+        """Run `work` in the next turn, beside whatever else is waiting for it."""
+        request = Request(work, actor)
+        done = self.waiting[request] = asyncio.get_running_loop().create_future()
+        (self.on_request or self.serve_waiting)()
+        await done
+        result: T = request.outcome()
+        return result
+
+    def serve_waiting(self) -> None:
+        async def serve() -> None:
+            while self.waiting and not self.on_request:
+                await self.take_turn()
+
+        if self._serving is None or self._serving.done():
+            self._serving = asyncio.create_task(serve())
+
+    async def take_turn(self, last: Request | None = None) -> None:
+        """One hop to the writer's thread, for the waiting requests and then `last`."""
+        async with self._in_turn:
+            waiting, before = list(self.waiting), self.revision
             try:
-                tx, result = self._commit(work)
-            except BaseException as error:
-                self._memory = {}
-                if _is_outage(error) and isinstance(self.backend, Server):
-                    self._connection.invalidate()  # after a failover, the name may lead to another server
-                with suppress(DBAPIError):
-                    self._connection.rollback()
-                raise
-            for callback in tx.after_commit:
-                callback()
-            return result
-
-    def _commit(self, work: Callable[[Tx], T]) -> tuple[Tx, T]:
-        revision = self._lock()
-        if revision != self.revision:
-            self._memory = {}
-        tx = Tx(self._connection, self.backend, self.clock.now(), revision, self._memory)
-        result = work(tx)
-        if tx.dry_run:
-            self._memory, tx.after_commit = {}, []
-            self._connection.rollback()
-            return tx, result
-        while tx.before_commit:
-            tx.before_commit.pop(0)()
-        if tx.wrote:
-            revision += 1
-            tx.write(_COUNT_COMMIT, next=revision)
-            self.backend.announce(self._connection)
-        self._connection.commit()
-        self.revision = revision
-        return tx, result
-
-    def _lock(self) -> int:
-        try:
-            return int(self._connection.execute(_LOCK).scalar_one())
-        except DBAPIError as error:
-            if not error.connection_invalidated:
-                raise
-        # The server closed the connection while it was idle; nothing was in doubt.
-        self._connection.rollback()
-        return int(self._connection.execute(_LOCK).scalar_one())
-
-    async def write(self, work: Callable[[Tx], T]) -> T:
-        """`transact` in one hop to the writer's thread."""
-        before = self.revision
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self.transact, work)
-        finally:
-            if self.revision != before:
-                self._signal_change()
+                if requests := [*waiting, last] if last else waiting:
+                    await asyncio.get_running_loop().run_in_executor(self._thread, self._turns.take, requests)
+            finally:
+                for request in waiting:
+                    if request.is_done and not (done := self.waiting.pop(request)).cancelled():
+                        done.set_result(None)
+                if self.revision != before:
+                    self._signal_change()
 
     async def read(self, work: Callable[[Tx], T]) -> T:
         """Run `work` on a snapshot. Readers never wait for the writer."""
 
         def on_snapshot(connection: Connection) -> T:
-            return work(Tx(connection, self.backend, self.clock.now(), None, {}))
+            return work(Tx(connection, self.backend, self.services, self.clock.now(), None))
 
-        with self._outages():
+        try:
             async with self._readers.connect() as connection:
                 return await connection.run_sync(on_snapshot)
+        except SQLAlchemyError as error:
+            raise self._connection.explained(error) from None
 
     def next_change(self) -> asyncio.Event:
         """An event that is set after the next commit, by any process once `watch` has been called."""
@@ -158,27 +143,11 @@ class Database:
         finally:
             connection.invalidate()
 
-    @contextmanager
-    def _outages(self) -> Iterator[None]:
-        try:
-            yield
-        except SQLAlchemyError as error:
-            if not _is_outage(error):
-                raise
-            raise self.backend.unavailable(getattr(error, "orig", error)) from error
-
     async def close(self) -> None:
         self._closed.set()
+        if self._serving:
+            await self._serving
         await self._readers.dispose()
         self._thread.shutdown()
         self._connection.close()
         self._engine.dispose()
-
-
-def _is_outage(error: BaseException) -> bool:
-    """As against a fault in a statement, which would fail again."""
-    if isinstance(error, OperationalError | InterfaceError | InternalError | PoolTimeout):
-        return True
-    return isinstance(error, DBAPIError) and (
-        error.connection_invalidated or type(error.orig).__name__ == "DatabaseError"
-    )

@@ -3,18 +3,19 @@
 from typing import Any
 
 from onbeat.core.values import from_json, to_json
+from onbeat.storage.memory import cached
 from onbeat.storage.tables import settings
 from onbeat.storage.transaction import Tx
 
 
-def _load(tx: Tx) -> dict[str, Any]:
+@cached
+def _all_settings(tx: Tx) -> dict[str, Any]:
     return {name: from_json(value) for name, value in tx.rows(settings.select())}
 
 
 def get_setting(tx: Tx, name: str) -> Any:
-    return tx.remembered(_load).get(name)
+    return _all_settings(tx).get(name)
 
 
 def set_setting(tx: Tx, name: str, value: Any) -> None:
     tx.put(settings, name=name, value=to_json(value))
-    tx.forget(_load)

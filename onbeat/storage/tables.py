@@ -41,6 +41,7 @@ class WriterRow(Row, table=True):
     __tablename__ = "onbeat_writer"
     id: int = _number(primary=True)
     revision: int = _number()
+    table_revisions: str | None = _text()  # a JSON map: the last revision that changed each table in CACHEABLE
 
 
 class SettingRow(Row, table=True):
@@ -241,7 +242,7 @@ class HandlerRow(Row, table=True):
 class ScheduleRow(Row, table=True):
     __tablename__ = "onbeat_schedules"
     __table_args__ = (
-        # By id within a deadline, like their runs, ticks and marks: a batch then writes neighbouring rows.
+        # By id within a deadline, like their runs, ticks and states: a batch then writes neighbouring rows.
         sparse_index("onbeat_schedules_due", "due_at", "id"),
         sparse_index("onbeat_schedules_source", "source"),
         Index("onbeat_schedules_name", "name", unique=True),
@@ -273,14 +274,14 @@ class ScheduleRow(Row, table=True):
     planned_at: int = _number()  # when `deadline` was worked out
 
 
-class MarkRow(Row, table=True):
+class ScheduleStateRow(Row, table=True):
     """What ticks and runs remember about a schedule. It stays in SQL wherever schedules are kept."""
 
-    __tablename__ = "onbeat_marks"
+    __tablename__ = "onbeat_schedule_states"
     __table_args__ = (
-        sparse_index("onbeat_marks_wake", "wake_at"),
-        sparse_index("onbeat_marks_waiting", "waiting_on"),
-        sparse_index("onbeat_marks_failing", "failing_since"),
+        sparse_index("onbeat_schedule_states_wake", "wake_at"),
+        sparse_index("onbeat_schedule_states_waiting", "waiting_on"),
+        sparse_index("onbeat_schedule_states_failing", "failing_since"),
         CLUSTERED,
     )
     schedule_id: str = _id(primary=True)
@@ -295,6 +296,8 @@ class MarkRow(Row, table=True):
     success_at: int | None = _number()
     success_run_id: str | None = _id()
     pruned_through: int | None = _number()
+    pause_cause: str | None = _id()
+    last_pause: str | None = _text()
 
 
 class TickRow(Row, table=True):
@@ -357,8 +360,8 @@ instances = _table("instances")
 keys = _table("keys")
 late_successes = _table("late_successes")
 logs = _table("logs")
-marks = _table("marks")
 runs = _table("runs")
+schedule_states = _table("schedule_states")
 schedules = _table("schedules")
 secrets = _table("secrets")
 sessions = _table("sessions")
@@ -369,3 +372,6 @@ ticks = _table("ticks")
 versions = _table("versions")
 workflows = _table("workflows")
 writer = _table("writer")
+
+# Definitions, which change rarely and only in a turn. What is read from them may be kept between transactions.
+CACHEABLE = frozenset({applied, backfills, graphs, handlers, keys, secrets, settings, versions, workflows})

@@ -4,17 +4,21 @@ from collections.abc import Iterable
 from hashlib import blake2b
 
 import msgspec
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, select
 
 from onbeat.storage.sql import among
+from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import graphs
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
 
 _CACHE_BYTES = 8 * 1024 * 1024
-_SELECT = graphs.select().where(among(graphs.c.id, "ids"))
-_INSERT = graphs.insert()
-_TOUCH = graphs.update().where(graphs.c.id == bindparam("graph_id")).values(stored_at=bindparam("now"))
+_SELECT = Prepared(select(graphs.c.id, graphs.c.document).where(among(graphs.c.id, "ids")))
+_EXISTS = Prepared(select(graphs.c.id).where(graphs.c.id == bindparam("graph_id")))
+_INSERT = Prepared(
+    graphs.insert().values(id=bindparam("graph_id"), stored_at=bindparam("now"), document=bindparam("text"))
+)
+_RENEW = Prepared(graphs.update().where(graphs.c.id == bindparam("graph_id")).values(stored_at=bindparam("now")))
 _decode = msgspec.json.Decoder(Graph).decode
 
 
@@ -38,12 +42,25 @@ _cache = _Cache()
 def store_graph(tx: Tx, graph: Graph) -> str:
     document = msgspec.json.encode(graph)
     graph_id = blake2b(document, digest_size=16).hexdigest()
-    # A fresh `stored_at` also tells retention that the graph is in use again.
-    if not tx.write(_TOUCH, graph_id=graph_id, now=tx.now):
-        tx.write(_INSERT, id=graph_id, stored_at=tx.now, document=document.decode())
+    if tx.first(_EXISTS, graph_id=graph_id):
+        keep_graph(tx, graph_id)
+    else:
+        tx.later(_INSERT, incidental=True, graph_id=graph_id, now=tx.now, text=document.decode())
+        tx.local(_renewed).add(graph_id)
     if graph_id not in _cache.graphs:
         _cache.add(graph_id, graph, len(document))
     return graph_id
+
+
+def _renewed(_tx: Tx) -> set[str]:
+    return set()
+
+
+def keep_graph(tx: Tx, graph_id: str) -> None:
+    """Tell retention that a stored graph is in use again."""
+    if graph_id not in (renewed := tx.local(_renewed)):
+        renewed.add(graph_id)
+        tx.later(_RENEW, incidental=True, graph_id=graph_id, now=tx.now)
 
 
 def load_graphs(tx: Tx, graph_ids: Iterable[str]) -> dict[str, Graph]:
@@ -52,7 +69,7 @@ def load_graphs(tx: Tx, graph_ids: Iterable[str]) -> dict[str, Graph]:
     wanted = set(graph_ids)
     found = {graph_id: cached[graph_id] for graph_id in wanted if graph_id in cached}
     if len(found) < len(wanted):
-        for graph_id, _, document in tx.rows(_SELECT, ids=list(wanted - found.keys())):
+        for graph_id, document in tx.rows(_SELECT, ids=list(wanted - found.keys())):
             try:
                 found[graph_id] = _decode(document)
             except msgspec.DecodeError:

@@ -8,6 +8,7 @@ from sqlalchemy import false, select
 
 from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.names import check_name, did_you_mean
+from onbeat.storage.memory import cached
 from onbeat.storage.tables import applied, versions, workflows
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
@@ -39,8 +40,17 @@ def split_reference(reference: str) -> tuple[str, int | None]:
     return check_name(name, "workflow name"), int(number) if pinned else None
 
 
-def _resolved(_tx: Tx) -> dict[tuple[str, int | None], tuple[str, int]]:
-    return {}
+@cached
+def _resolved(tx: Tx, name: str, number: int | None) -> tuple[str, int]:
+    stored = tx.service(Workflows)
+    workflow = stored.get(tx, name)
+    if number is None and workflow.published is None:
+        raise Conflict(
+            f"workflow {name!r} has no published version. Store it with --publish, "
+            f"or run `onbeat workflow publish {name}@{workflow.latest}`."
+        )
+    row = stored.version(tx, name, workflow.published if number is None else number)
+    return row.graph_id, row.version
 
 
 class Workflows:
@@ -72,20 +82,10 @@ class Workflows:
 
     def resolve(self, tx: Tx, name: str, number: int | None = None) -> Program:
         """The version `number`, or else the published one."""
-        known = tx.remembered(_resolved)
-        if (name, number) not in known:
-            workflow = self.get(tx, name)
-            if number is None and workflow.published is None:
-                raise Conflict(
-                    f"workflow {name!r} has no published version. Store it with --publish, "
-                    f"or run `onbeat workflow publish {name}@{workflow.latest}`."
-                )
-            row = self.version(tx, name, workflow.published if number is None else number)
-            known[name, number] = row.graph_id, row.version
-        graph_id, version = known[name, number]
+        graph_id, version = _resolved(tx, name, number)
         return Program(graph_id, load_graph(tx, graph_id), name, version)
 
-    def store(self, tx: Tx, name: str, graph: Graph, author: str) -> tuple[int, bool]:
+    def store(self, tx: Tx, name: str, graph: Graph) -> tuple[int, bool]:
         """The version that holds `graph`, and whether it is new."""
         check_name(name, "workflow name")
         before = tx.first(select(workflows).where(workflows.c.name == name))
@@ -103,14 +103,13 @@ class Workflows:
             description=None if graph.description is None else graph.description.replace("\0", ""),
             folder=graph.folder,
             created_at=tx.now,
-            created_by=author,
+            created_by=tx.actor,
         )
         return number, True
 
     def publish(self, tx: Tx, name: str, number: int, *, force: bool = False) -> None:
         self.check_publishing(tx, self.resolve(tx, name, number), force=force)
         tx.put(workflows, name=name, published=number, updated_at=tx.now)
-        tx.forget(_resolved)
 
     def check_publishing(self, tx: Tx, program: Program, *, force: bool) -> None:
         for hook in self.on_publish:
@@ -120,6 +119,5 @@ class Workflows:
         self.get(tx, name)
         tx.put(workflows, name=name, published=None, deleted=True, updated_at=tx.now)
         tx.write(versions.delete().where(versions.c.name == name))
-        tx.forget(_resolved)
         for hook in self.on_delete:
             hook(tx, name)

@@ -8,6 +8,7 @@ import pytest
 
 from onbeat.core.clock import HOUR
 from onbeat.schedules import commands
+from onbeat.schedules.stores.repository import Schedules
 from tests.conftest import SQL_BACKENDS
 from tests.console.support import Served, shell, words_of
 
@@ -75,7 +76,7 @@ def test_a_deletion_between_any_two_of_its_reads_is_no_fault(rig, http, monkeypa
 
         async def read_after_deleting(work, reads=reads, doomed_at=doomed_at, schedule=schedule):
             if next(reads) == doomed_at:
-                await rig.system.write(lambda desk: commands.delete(desk, desk.roster.find(schedule)))
+                await rig.system.write(lambda tx: commands.delete(tx, Schedules.of(tx).find(schedule)))
             return await read(work)
 
         with monkeypatch.context() as patch:

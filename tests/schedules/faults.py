@@ -1,7 +1,8 @@
 """Commits that fail on demand."""
 
-from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
+
+from onbeat.storage.transaction import Tx
 
 LOST, UNCONFIRMED = "lost", "unconfirmed"  # an unconfirmed commit goes through, and still reports a failure
 
@@ -11,13 +12,13 @@ class Commits:
 
     def __init__(self, monkeypatch):
         self.fate = None
-        real_commit = Connection.commit
+        real_commit = Tx.commit
 
-        def commit(connection):
+        def commit(tx):
             fate, self.fate = self.fate, None
             if fate != LOST:
-                real_commit(connection)
+                real_commit(tx)
             if fate:
                 raise OperationalError("COMMIT", None, ConnectionError("the connection was lost"))
 
-        monkeypatch.setattr(Connection, "commit", commit)
+        monkeypatch.setattr(Tx, "commit", commit)

@@ -5,11 +5,13 @@ import sys
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import count
+from unittest.mock import patch
 
 from sqlalchemy import Engine, event
 
 from onbeat.sdk.collect import collect
 from onbeat.server.apply import apply
+from onbeat.storage.backends.sqlite import Sqlite
 from tests.schedules.helpers import NAP, at, create, outcomes
 
 GROWING = ("onbeat_runs", "onbeat_ticks", "onbeat_tags", "onbeat_steps", "onbeat_late_successes")
@@ -22,9 +24,15 @@ def statements():
     def note(_connection, _cursor, statement, parameters, _context, _many):
         seen.append((statement, parameters))
 
+    def execute(backend, connection, commands):
+        seen.extend((command.sql, command.parameters) for command in commands)
+        real_execute(backend, connection, commands)
+
+    real_execute = Sqlite.execute
     event.listen(Engine, "before_cursor_execute", note)
     try:
-        yield seen
+        with patch.object(Sqlite, "execute", execute):
+            yield seen
     finally:
         event.remove(Engine, "before_cursor_execute", note)
 
@@ -105,7 +113,7 @@ def test_each_further_schedule_costs_apply_the_same(sqlite_rig):
     def apply_entries(number, every):
         entry = "{name: s%d, every: %s, input: {nap: 1h}, overlap_scope: schedule}"
         path.write_text(f"schedules: [{', '.join(entry % (n, every) for n in range(number))}]{NAP}")
-        rig.system.database.transact(lambda tx: apply(rig.system.schedules.desk(tx), collect([path]), "tester"))
+        rig.system.database.transact(lambda tx: apply(tx, collect([path])))
 
     def add_retime_and_remove(number):
         apply_entries(number, "1m")

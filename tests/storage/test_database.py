@@ -5,9 +5,9 @@ import pytest
 
 from onbeat.core.errors import Unavailable
 from onbeat.storage.backends import mysql, postgres
-from onbeat.storage.bulk import Delete, Insert, Update
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.sql import among
+from onbeat.storage.statements import Delete, Insert, Update
 from onbeat.storage.tables import applied
 
 INSERT, DELETE = Insert(applied), Delete(applied)
@@ -24,19 +24,23 @@ def test_batches_keep_keys_apart_and_text_as_it_was(address, open_database):
     database.transact(lambda tx: tx.write_many(INSERT, [("test", text, "", "old", False) for text in TEXTS]))
     changes = [(text, True, "test", text) for text in [*TEXTS[1:], "absent"]]
     for _ in range(2):  # rows count as matched also when nothing changes
-        assert database.transact(lambda tx: tx.write_many(UPDATE, changes)) == len(TEXTS) - 1
+        assert database.transact(lambda tx: tx.write_many(UPDATE, changes).count) == len(TEXTS) - 1
     assert contents(database) == {text: (text, True) for text in TEXTS} | {"a": ("old", False)}
 
     named = applied.select().where(among(applied.c.name, "names"))
     assert [row.name for row in database.transact(lambda tx: tx.rows(named, names=["a "]))] == ["a "]
-    assert database.transact(lambda tx: tx.write_many(DELETE, [("test", "a"), ("test", "🕰"), ("test", "no")])) == 2
+    assert (
+        database.transact(lambda tx: tx.write_many(DELETE, [("test", "a"), ("test", "🕰"), ("test", "no")]).count) == 2
+    )
     assert contents(database).keys() == set(TEXTS) - {"a", "🕰"}
 
 
 def test_a_batch_may_be_larger_than_a_packet(address, open_database):
     database, names, large = open_database(address), list(map(str, range(10))), '"' * 2**20
     database.transact(lambda tx: tx.write_many(INSERT, [("test", name, large, "", False) for name in names]))
-    assert database.transact(lambda tx: tx.write_many(UPDATE, [(large, True, "test", name) for name in names])) == 10
+    assert (
+        database.transact(lambda tx: tx.write_many(UPDATE, [(large, True, "test", name) for name in names]).count) == 10
+    )
     assert set(contents(database).values()) == {(large, True)}
 
 

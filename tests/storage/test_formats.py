@@ -71,7 +71,7 @@ def test_processes_may_migrate_an_empty_database_at_once(blank, request):
     for address in addresses:
         with connect(address) as connection:
             assert connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").all() == [(FORMAT,)]
-            assert connection.exec_driver_sql("SELECT * FROM onbeat_writer").all() == [(1, 0)]
+            assert connection.exec_driver_sql("SELECT id, revision FROM onbeat_writer").all() == [(1, 0)]
 
 
 def test_a_newer_format_is_refused_untouched(blank):

@@ -15,7 +15,7 @@ from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Run
 from onbeat.engine.runs.submission import Submission
 from onbeat.expressions.rendering import render_text
 from onbeat.secrets.masking import Masker
-from onbeat.storage.bulk import Insert
+from onbeat.storage.statements import Insert
 from onbeat.storage.tables import admissions, runs
 from onbeat.storage.transaction import Tx
 
@@ -58,8 +58,8 @@ class Gates:
     def __init__(self, tx: Tx, masker: Masker) -> None:
         self._tx = tx
         self._masker = masker
-        self._groups = tx.remembered(_groups)
-        self._throttles = tx.remembered(_throttles)
+        self._groups = tx.kept(_groups)
+        self._throttles = tx.kept(_throttles)
         self._spent: list[tuple[str, int, int, int]] = []
         for cache in (self._groups, self._throttles):
             if len(cache) > _REMEMBERED:

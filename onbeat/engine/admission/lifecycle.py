@@ -22,8 +22,8 @@ from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, Run, StepState, 
 from onbeat.engine.runs.submission import Submission, make_launch
 from onbeat.engine.runs.wakeups import Wakeups
 from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
-from onbeat.secrets.vault import Vault
-from onbeat.storage.transaction import Tx, is_database_error
+from onbeat.secrets.vault import vault_of
+from onbeat.storage.transaction import Part, Tx, is_database_error
 from onbeat.workflows.inputs import check_input
 from onbeat.workflows.versions import Workflows, split_reference
 
@@ -33,17 +33,17 @@ log = logging.getLogger("onbeat")
 _THROUGH_CHILDREN = re.compile(r"^(step \S+: )?child run run-\w+ \w+: ")
 
 
-class Batch:
+class Runs(Part):
     """Changes stay in memory until the commit, so a run that is made and claimed at once is written once."""
 
-    def __init__(self, tx: Tx, hooks: Hooks, workflows: Workflows, vault: Vault) -> None:
-        self.tx = tx
-        self.vault = vault
+    def __init__(self, tx: Tx) -> None:
+        super().__init__(tx)
+        self.vault = vault = vault_of(tx)
         self.store = RunStore(tx)
         self.progress = Progress(tx, self.store, vault)
         self.gates = Gates(tx, vault.masker)
-        self._hooks = hooks
-        self._workflows = workflows
+        self._hooks = tx.service(Hooks)
+        self._workflows = tx.service(Workflows)
         self._admitted: list[Run] = []
         self._open_groups: set[str] = set()
         if tx.writable:
@@ -51,7 +51,7 @@ class Batch:
 
     @cached_property
     def wakeups(self) -> Wakeups:
-        return self.tx.remembered(Wakeups)
+        return self.tx.kept(Wakeups)
 
     def submit(self, submissions: Iterable[Submission]) -> list[Run | Refusal]:
         return [self._submit(submission) for submission in submissions]

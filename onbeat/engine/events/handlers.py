@@ -10,12 +10,15 @@ from onbeat.core.errors import NotFound, OnbeatError
 from onbeat.core.names import check_name
 from onbeat.core.values import to_json
 from onbeat.engine.admission.decisions import Refusal
-from onbeat.engine.admission.lifecycle import Batch
-from onbeat.engine.runs.body import Bodies, Body
+from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.runs.body import Body, launch_of
 from onbeat.engine.runs.repository import EMPTY_GRAPH
 from onbeat.engine.runs.state import Context, Run, Stop
 from onbeat.engine.runs.submission import Launch, Submission
 from onbeat.expressions.rendering import holds
+from onbeat.secrets.vault import vault_of
+from onbeat.storage.database import Database
+from onbeat.storage.memory import cached
 from onbeat.storage.tables import handlers
 from onbeat.storage.transaction import Tx, is_database_error
 from onbeat.workflows.stored_graphs import store_graph
@@ -53,6 +56,7 @@ def all_handlers(tx: Tx) -> list[Handler]:
     return [msgspec.json.decode(row.document, type=Handler) for row in rows]
 
 
+@cached
 def _by_event(tx: Tx) -> dict[str, list[Handler]]:
     found: dict[str, list[Handler]] = {}
     for handler in all_handlers(tx):
@@ -61,7 +65,11 @@ def _by_event(tx: Tx) -> dict[str, list[Handler]]:
 
 
 def handlers_on(tx: Tx, event_type: str) -> list[Handler]:
-    return tx.remembered(_by_event).get(event_type, [])
+    return _by_event(tx).get(event_type, [])
+
+
+async def graphs_of_handlers(database: Database) -> set[str | None]:
+    return {handler.body.graph_id for handler in await database.read(all_handlers)}
 
 
 def get_handler(tx: Tx, name: str) -> Handler:
@@ -73,47 +81,45 @@ def get_handler(tx: Tx, name: str) -> Handler:
 
 def put_handler(tx: Tx, handler: Handler) -> None:
     tx.put(handlers, name=check_name(handler.name, "handler name"), document=to_json(handler))
-    tx.forget(_by_event)
 
 
 def delete_handler(tx: Tx, name: str) -> None:
     tx.write(handlers.delete().where(handlers.c.name == get_handler(tx, name).name))
-    tx.forget(_by_event)
 
 
-def raise_event(batch: Batch, bodies: Bodies, event: Event) -> None:
+def raise_event(tx: Tx, event: Event) -> None:
     """Its handlers' runs are created in the transaction that caused it, so each starts exactly once."""
-    for handler in handlers_on(batch.tx, event["type"]):
+    for handler in handlers_on(tx, event["type"]):
         if handler.takes(event["schedule"]):
-            start_handler(batch, bodies, handler, event)
+            start_handler(tx, handler, event)
 
 
-def start_handler(batch: Batch, bodies: Bodies, handler: Handler, event: Event, *, test: bool = False) -> Run | None:
+def start_handler(tx: Tx, handler: Handler, event: Event, *, test: bool = False) -> Run | None:
     """A handler that cannot start leaves a failed run, so that its fault is seen but fails nothing else."""
     tags = (f"handler:{handler.name}", *handler.body.tags)
     try:
         if not (test or handler.wants(event)):
             return None
-        launch = bodies.launch(batch.tx, handler.body)
-        context = event_context(batch, launch.context, event, quiet=True)
-        (run,) = batch.submit([Submission(launch, "handler", tags=tags, patience="endless", context=context)])
+        launch = launch_of(tx, handler.body)
+        context = event_context(tx, launch.context, event, quiet=True)
+        (run,) = Runs.of(tx).submit([Submission(launch, "handler", tags=tags, patience="endless", context=context)])
         if isinstance(run, Refusal):
             raise OnbeatError(run.reason)
     except Exception as error:
         if is_database_error(error):
             raise
-        run = _failed_run(batch, handler, tags, str(error))
+        run = _failed_run(tx, handler, tags, str(error))
     return run
 
 
-def event_context(batch: Batch, context: Context, event: Event, *, quiet: bool) -> Context:
-    return replace(context, variables={**context.variables, "event": batch.vault.protect(to_json(event))}, quiet=quiet)
+def event_context(tx: Tx, context: Context, event: Event, *, quiet: bool) -> Context:
+    return replace(context, variables={**context.variables, "event": vault_of(tx).protect(to_json(event))}, quiet=quiet)
 
 
-def _failed_run(batch: Batch, handler: Handler, tags: tuple[str, ...], reason: str) -> Run:
-    program = Program(store_graph(batch.tx, EMPTY_GRAPH), EMPTY_GRAPH)
+def _failed_run(tx: Tx, handler: Handler, tags: tuple[str, ...], reason: str) -> Run:
+    program = Program(store_graph(tx, EMPTY_GRAPH), EMPTY_GRAPH)
     launch = Launch(program, handler.body.target, "{}", None, Context(quiet=True))
-    (run,) = batch.submit([Submission(launch, "handler", tags=tags)])
+    (run,) = Runs.of(tx).submit([Submission(launch, "handler", tags=tags)])
     assert isinstance(run, Run)
-    batch.stop(run, Stop("failed", reason))
+    Runs.of(tx).stop(run, Stop("failed", reason))
     return run

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from sqlalchemy import bindparam, select
 
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.state import Run, StepState, serves
 from onbeat.storage.sql import among
 from onbeat.storage.tables import steps
@@ -21,7 +21,7 @@ _READY_OF_RUNS = _READY.where(among(steps.c.run_id, "run_ids"))
 
 
 class Source(Protocol):
-    def take(self, batch: Batch, most: int) -> list[tuple[Run, StepState]]:
+    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
         """Up to `most` steps that are ready."""
 
 
@@ -34,7 +34,7 @@ class Provided:
     def accepts(self, lane: str) -> bool:
         return serves(self.capabilities, lane)
 
-    def take(self, batch: Batch, most: int) -> list[tuple[Run, StepState]]:
+    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
         return oldest_ready(batch, most, self.accepts)
 
 
@@ -45,13 +45,13 @@ class Family(Provided):
         super().__init__(capabilities)
         self.run_ids: set[str] = set()
 
-    def take(self, batch: Batch, most: int) -> list[tuple[Run, StepState]]:
+    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
         self.run_ids.update(run.id for run in batch.store.changed_runs if run.parent_id in self.run_ids)
         return oldest_ready(batch, most, self.accepts, self.run_ids)
 
 
 def oldest_ready(
-    batch: Batch, most: int, accepts: Callable[[str], bool], only: set[str] | None = None
+    batch: Runs, most: int, accepts: Callable[[str], bool], only: set[str] | None = None
 ) -> list[tuple[Run, StepState]]:
     fresh = batch.progress.ready
     accepted = {lane for lane in {state.lane for state in fresh} if lane and accepts(lane)}

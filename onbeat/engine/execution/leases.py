@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, bindparam, select
 from onbeat.core.clock import SECOND
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.worker import give_back, owned_steps
 from onbeat.nodes.process_registry import kill_survivors
 from onbeat.nodes.protocol import Failed
@@ -105,13 +105,13 @@ def holds_lease(lease_ms: int) -> ColumnElement[bool]:
     return instances.c.seen_at > DatabaseNow() - lease_ms
 
 
-def take_expired_leases(batch: Batch, lease_ms: int) -> None:
+def take_expired_leases(batch: Runs, lease_ms: int) -> None:
     for instance_id in batch.tx.scalars(_EXPIRED, lease_ms=lease_ms):
         log.warning("instance %s stopped answering; its steps are taken back", instance_id)
         retire(batch, instance_id, "its worker stopped answering")
 
 
-def retire(batch: Batch, instance_id: str, cause: str) -> None:
+def retire(batch: Runs, instance_id: str, cause: str) -> None:
     """End an instance's lease. Whatever it reports from now on is rejected."""
     rows = owned_steps(batch.tx, instance_id)
     runs = batch.store.load(row.run_id for row in rows)

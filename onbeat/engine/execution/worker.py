@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, select
 
 from onbeat.core.clock import Clock
 from onbeat.core.errors import OnbeatError
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.claims import Source
 from onbeat.engine.execution.executor import Executor, Inbox, Task
 from onbeat.engine.runs.logs import Attempt, Written, not_yet_stored, store_logs
@@ -28,7 +28,7 @@ def owned_steps(tx: Tx, owner: str) -> Sequence[Any]:
     return tx.rows(_OWNED, owner=owner)
 
 
-def give_back(batch: Batch, run: Run, state: StepState) -> None:
+def give_back(batch: Runs, run: Run, state: StepState) -> None:
     """Undo a claim whose step has had no effect."""
     state.attempts -= 1
     batch.store.touch_step(state)
@@ -71,7 +71,7 @@ class Worker:
         self._in_doubt, self._unconfirmed = self._unconfirmed, True
         return Shift(*self._inbox.collect())
 
-    def record(self, batch: Batch, shift: Shift) -> None:
+    def record(self, batch: Runs, shift: Shift) -> None:
         if batch.wakeups.stops_pending or self._in_doubt:
             self._compare_with_store(batch, shift)
         logs = [written for written in shift.logs if written.attempt not in self._lost]
@@ -84,7 +84,7 @@ class Worker:
             if run and state and state.owner == self.owner and state.attempts == attempt.number:
                 batch.answer(run, state, answer)
 
-    def claim(self, batch: Batch, shift: Shift) -> None:
+    def claim(self, batch: Runs, shift: Shift) -> None:
         free = self.slots - len(self.executing) + len(shift.answers) if self.accepting else 0
         taken = self.source.take(batch, free) if free > 0 else []
         for run, state in taken:
@@ -110,7 +110,7 @@ class Worker:
         for attempt in list(self.executing):
             self.executor.stop(attempt, "interrupted: onbeat was shut down while this step ran", kill=kill)
 
-    def retime(self, batch: Batch) -> None:
+    def retime(self, batch: Runs) -> None:
         """The wall clock has jumped, but the time that runs have left has not changed."""
         elapsed = self._clock.monotonic()
         runs = batch.store.load(self._run_timeouts)
@@ -123,7 +123,7 @@ class Worker:
         elapsed = self._clock.monotonic()
         self._run_timeouts = {run_id: at for run_id, at in self._run_timeouts.items() if at > elapsed}
 
-    def _begin(self, batch: Batch, run: Run, state: StepState, shift: Shift) -> None:
+    def _begin(self, batch: Runs, run: Run, state: StepState, shift: Shift) -> None:
         now, step = batch.tx.now, run.graph.by_id[state.step]
         batch.store.touch_step(state)
         state.status, state.lane, state.owner = "running", None, self.owner
@@ -143,7 +143,7 @@ class Worker:
         attempt = Attempt(run.id, step.id, state.item, state.attempts)
         shift.tasks.append(Task(attempt, run, step, variables, timeout_of(batch.tx, run, step), batch.vault))
 
-    def _compare_with_store(self, batch: Batch, shift: Shift) -> None:
+    def _compare_with_store(self, batch: Runs, shift: Shift) -> None:
         """Stop what was cancelled or taken away, and give back claims that never reached the executor."""
         batch.wakeups.stops_pending = False
         owned = {Attempt(*row[:4]): row.stopping for row in owned_steps(batch.tx, self.owner)}

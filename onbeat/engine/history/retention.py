@@ -9,13 +9,13 @@ from sqlalchemy import bindparam, select
 from onbeat.core.clock import DAY
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
-from onbeat.engine.engine import Engine
-from onbeat.engine.events.handlers import all_handlers
 from onbeat.engine.runs.failure_index import ending_keys
+from onbeat.engine.runs.hooks import Hooks
 from onbeat.storage import tables
-from onbeat.storage.bulk import Delete
+from onbeat.storage.database import Database
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.sql import among
+from onbeat.storage.statements import Delete
 from onbeat.storage.tables import admissions, graphs, runs, sessions, versions
 from onbeat.storage.transaction import Tx
 
@@ -37,9 +37,8 @@ _DELETE_TAGS = Delete(tables.tags)
 
 
 class Retention:
-    def __init__(self, engine: Engine, keep_ms: int) -> None:
-        self._engine = engine
-        self._database = engine.database
+    def __init__(self, database: Database, keep_ms: int) -> None:
+        self._database = database
         self._keep_ms = keep_ms
         self._graphs_swept_at: int | None = None
         self._started_at = self._database.clock.now()
@@ -78,7 +77,7 @@ class Retention:
     def _prune_runs(self, after: str, cutoff: int, tx: Tx) -> str | None:
         rows = tx.rows(_OLD_RUNS, after=after, before=run_id_floor(cutoff))
         old = [row for row in rows if row.finished_at is not None and row.finished_at < cutoff]
-        kept = self._engine.hooks.runs_to_keep(tx, old)
+        kept = {run_id for keep in tx.service(Hooks).runs_to_keep for run_id in keep(tx, old)}
         if old := [row for row in old if row.id not in kept]:
             tx.write_many(
                 _DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))]
@@ -92,7 +91,7 @@ class Retention:
             found = set(tx.scalars(select(graphs.c.id).where(graphs.c.stored_at < cutoff)))
             for column in (versions.c.graph_id, runs.c.graph_id) if found else ():
                 found.difference_update(tx.scalars(select(column).distinct()))
-            return found - {handler.body.graph_id for handler in all_handlers(tx)}
+            return found
 
         # Owners are asked first: one that lets go of a graph meanwhile may just have made a run of it.
         if not await self._database.read(lambda tx: tx.first(select(graphs.c.id).where(graphs.c.stored_at < cutoff))):

@@ -9,7 +9,7 @@ from onbeat.api import records
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, NotFound
 from onbeat.core.values import from_json
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_key
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, serves
@@ -38,14 +38,13 @@ def find_run_id(tx: Tx, reference: str) -> str:
     return found[0]
 
 
-def get_run(batch: Batch, reference: str) -> Run:
+def get_run(batch: Runs, reference: str) -> Run:
     run_id = find_run_id(batch.tx, reference)
     return batch.store.load([run_id])[run_id]
 
 
 def list_runs(
     tx: Tx,
-    hooks: Hooks,
     *,
     with_tags: Sequence[str] = (),
     status: str | None = None,
@@ -68,7 +67,8 @@ def list_runs(
     if leading:
         indexed = select(*LISTED).join_from(tags, runs, tags.c.run_id == runs.c.id).where(tags.c.tag == leading)
         indexed = indexed.where(tags.c.run_id < before) if before else indexed
-        queries = [indexed.order_by(tags.c.run_id.desc()), hooks.unindexed_runs(leading, before)]
+        others = (find(leading, before) for find in tx.service(Hooks).unindexed_runs)
+        queries = [indexed.order_by(tags.c.run_id.desc()), *others]
     found = {
         row.id: row for query in queries if query is not None for row in tx.rows(query.where(*filters).limit(limit))
     }
@@ -103,14 +103,14 @@ def run_record(run: Any) -> records.Run:
     }
 
 
-def run_detail(batch: Batch, run: Run) -> records.RunDetail:
+def run_detail(batch: Runs, run: Run) -> records.RunDetail:
     missing = _missing_capabilities(batch.tx, run)
     waiting = _gate(batch, run) or (_capability_wait(missing) if missing else None)
     steps = [_step_record(batch, run, step, missing) for step in run.graph.steps]
     return {**run_record(run), "waitingFor": waiting, "steps": steps}
 
 
-def _step_record(batch: Batch, run: Run, step: Step, missing: set[str]) -> records.Step:
+def _step_record(batch: Runs, run: Run, step: Step, missing: set[str]) -> records.Step:
     unreached: records.StepStatus = "pending" if run.finished_at is None else "skipped"
     state = run.steps.get(step.id) or StepState(run.id, step.id, status=unreached)
     stored = stored_outputs(batch.store, run, step)
@@ -147,7 +147,7 @@ def _step_wait(state: StepState, missing: set[str]) -> str | None:
     return None
 
 
-def _gate(batch: Batch, run: Run) -> str | None:
+def _gate(batch: Runs, run: Run) -> str | None:
     if run.finished_at is not None:
         return None
     if run.place == THROTTLED:

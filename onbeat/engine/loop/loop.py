@@ -8,6 +8,7 @@ from typing import Protocol
 
 from onbeat.core.clock import SECOND
 from onbeat.core.errors import Unavailable
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import LEASE_MS, Instance, retire, take_expired_leases
 from onbeat.engine.execution.worker import Shift, Worker
@@ -85,12 +86,14 @@ class Loop:
 
     async def retire(self) -> None:
         cause = "onbeat was shut down"
-        await self._engine.database.write(lambda tx: retire(self._engine.batch(tx), self.instance.id, cause))
+        await self._engine.database.write(lambda tx: retire(Runs.of(tx), self.instance.id, cause))
 
     def _pass(self, tx: Tx, shift: Shift | None) -> None:
+        if shift:
+            shift.tasks, shift.stops = [], []
         self.clock_watch.observe()
         tx.now = self.clock_watch.now  # nothing is decided by a time that was not checked for a jump
-        batch, worker = self._engine.batch(tx), self.worker
+        batch, worker = Runs.of(tx), self.worker
         if worker and shift:
             worker.record(batch, shift)
             if self.clock_watch.jump:
@@ -123,18 +126,18 @@ class Loop:
 
     def _keep_leases(self, tx: Tx) -> None:
         elapsed = self._clock.monotonic()
-        if elapsed < self._renew_at and tx.remembered(self.instance.is_listed):
+        if elapsed < self._renew_at and tx.kept(self.instance.is_listed):
             return
         lease_ms = self._engine.lease_ms
         # These are an idle process's only passes, and its health is judged by them.
         self._renew_at = elapsed + min(lease_ms, LEASE_MS) // _RENEWALS_PER_LEASE
         self.instance.renew(tx, self.worker.slots if self.worker else 0, self._provides)
-        tx.forget(self.instance.is_listed)
+        tx.memory.kept.pop(self.instance.is_listed, None)
         if self.worker:
             self.worker.forget_old_timeouts()
         # After an outage or a suspend, everyone gets a full period to renew.
         if self.clock_watch.steady_for() >= lease_ms:
-            take_expired_leases(self._engine.batch(tx), lease_ms)
+            take_expired_leases(Runs.of(tx), lease_ms)
 
     async def _try_step(self) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import bindparam, select
 
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.state import THROTTLED, Stop
 from onbeat.engine.runs.step_settings import timed_out
 from onbeat.engine.runs.wakeups import next_timer
@@ -18,7 +18,7 @@ _DUE_STEPS = (
 )
 
 
-def fire_timers(batch: Batch) -> None:
+def fire_timers(batch: Runs) -> None:
     tx = batch.tx
     if batch.wakeups.timer_at > tx.now:
         return

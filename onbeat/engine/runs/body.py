@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from onbeat.api import records
@@ -10,16 +11,17 @@ from onbeat.api.requests import RunRequest
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid, NotFound, about
 from onbeat.core.names import check_label, check_name, did_you_mean
-from onbeat.core.values import canonical_json, checked_json, from_json
+from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.engine.runs.signals import known_kinds, known_signals
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
 from onbeat.engine.runs.submission import Launch, make_launch
+from onbeat.storage.memory import cached
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.inputs import check_input, defaults_of
 from onbeat.workflows.loading.compile import StepOptions, load_workflow, node_graph, script_graph
-from onbeat.workflows.stored_graphs import load_graph, store_graph
+from onbeat.workflows.stored_graphs import keep_graph, load_graph, store_graph
 from onbeat.workflows.versions import Program, Workflows, split_reference
 
 WORKFLOW_KINDS = ("graph", "broadcast-static", "broadcast-dynamic")
@@ -50,107 +52,129 @@ class Body(Struct, frozen=True, omit_defaults=True):
     requires: str | None = None
 
 
-def _compiled(_tx: Tx) -> dict[bytes, str]:
-    return {}
-
-
 def precompiled(_tx: Tx) -> dict[tuple[str, str, str | None], Graph | Invalid]:
     """Pipelines that the caller compiled before it took the writer's turn, by text, file name and folder."""
     return {}
 
 
-def _launches(_tx: Tx) -> dict[Any, Launch]:
-    return {}
+def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal: bool = False) -> Body:
+    """Check a request against what is stored, and store its graph. Only a one-off may be a graph file."""
+    kind = request.get("kind")
+    if kind is None:
+        raise Invalid(f"`kind` is missing; it is one of {', '.join(FIELDS_OF_KIND)}")
+    if kind == "graph" and request.get("body") is not None:
+        kind = "pipeline"
+    for field in KIND_FIELDS:
+        if request.get(field) not in (None, {}) and field not in FIELDS_OF_KIND[kind]:
+            fix = "set it in the file" if field in STEP_OPTIONS else "leave it out"
+            raise Invalid(f"`{field}` does not apply to a {kind}; {fix}", field=field)
+    common: dict[str, Any] = {
+        "input": checked_json(request.get("input") or {}, "the input"),
+        "tags": check_tags(request.get("tags") or ()),
+        "requires": _capability(request.get("requires")),
+    }
+    if kind in WORKFLOW_KINDS:
+        body = Body(kind, *_workflow(tx, kind, request), **common)
+    else:
+        body = _inline(tx, kind, request, literal, common)
+    with about("target"):
+        graph = _program(tx, body.graph_id, body.target, body.version).graph
+    if graph.form == "graph" and body.graph_id and not one_off:
+        name = os.path.splitext(body.target)[0]
+        raise Invalid(
+            f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
+            f"and then use `-w {name}` here"
+        )
+    if schema := _input_schema(tx, body, graph):
+        check_input(schema, request.get("input") or {})
+    return body
 
 
-class Bodies:
-    def __init__(self, workflows: Workflows) -> None:
-        self._workflows = workflows
+def launch_of(tx: Tx, body: Body) -> Launch:
+    """What the body runs at this moment."""
+    if body.kind == "signal":
+        return _launch_of_signal(tx, body.graph_id, body.target, body.input, body.requires, to_json(body.config or {}))
+    return _launch(tx, body.graph_id, body.target, body.version, body.input, body.requires)
 
-    def compile(self, tx: Tx, request: RunRequest, *, one_off: bool = False, literal: bool = False) -> Body:
-        """Check a request against what is stored, and store its graph. Only a one-off may be a graph file."""
-        kind = request.get("kind")
-        if kind is None:
-            raise Invalid(f"`kind` is missing; it is one of {', '.join(FIELDS_OF_KIND)}")
-        if kind == "graph" and request.get("body") is not None:
-            kind = "pipeline"
-        for field in KIND_FIELDS:
-            if request.get(field) not in (None, {}) and field not in FIELDS_OF_KIND[kind]:
-                fix = "set it in the file" if field in STEP_OPTIONS else "leave it out"
-                raise Invalid(f"`{field}` does not apply to a {kind}; {fix}", field=field)
-        common: dict[str, Any] = {
-            "input": checked_json(request.get("input") or {}, "the input"),
-            "tags": check_tags(request.get("tags") or ()),
-            "requires": _capability(request.get("requires")),
-        }
-        if kind in WORKFLOW_KINDS:
-            body = Body(kind, *self._workflow(tx, kind, request), **common)
-        else:
-            body = self._inline(tx, kind, request, literal, common)
+
+@cached
+def _launch(
+    tx: Tx, graph_id: str | None, target: str, version: int | None, document: str, requires: str | None
+) -> Launch:
+    return make_launch(_program(tx, graph_id, target, version), document, requires)
+
+
+@cached
+def _launch_of_signal(
+    tx: Tx, graph_id: str | None, name: str, document: str, requires: str | None, config: str
+) -> Launch:
+    _check_signal(tx, name)
+    defaults = defaults_of(known_signals(tx)[name].declaration["inputSchema"])
+    arguments = defaults | from_json(document) | from_json(config)
+    return make_launch(_program(tx, graph_id, name, None), document, requires, (name, arguments))
+
+
+def _program(tx: Tx, graph_id: str | None, target: str, version: int | None) -> Program:
+    if graph_id:
+        return Program(graph_id, load_graph(tx, graph_id))
+    return tx.service(Workflows).resolve(tx, target, version)
+
+
+@about("target")
+def _workflow(tx: Tx, kind: str, request: RunRequest) -> tuple[str, int | None]:
+    name, pinned = split_reference(_target(request, "the workflow's name"))
+    version = request.get("version")
+    if pinned is not None and version not in (None, pinned):
+        raise Invalid(f"`target` names version {pinned}, but `version` is {version}; give one of them")
+    is_applied = applied.select().where(applied.c.subject == "workflow", applied.c.name == name)
+    if kind == "broadcast-static" and tx.first(is_applied) is None:
+        raise NotFound(f"no applied file defines a workflow {name!r}; `onbeat apply` it, or use kind graph")
+    return name, version if pinned is None else pinned
+
+
+def _inline(tx: Tx, kind: records.Kind, request: RunRequest, literal: bool, common: dict[str, Any]) -> Body:
+    text, config, folder = request.get("body"), request.get("config"), check_folder(request.get("folder"))
+    if kind in ("node", "signal"):
+        target = _target(request, "the kind of node")
+        if kind == "signal":
+            _check_signal(tx, target)
+        kind = "signal" if target in known_signals(tx) else "node"
+        checked_json(config, "the config")
+    elif text is None:
+        raise Invalid(f"`body` is missing: a {kind} needs the text of its file", field="body")
+    else:
         with about("target"):
-            graph = self._program(tx, body).graph
-        if graph.form == "graph" and body.graph_id and not one_off:
-            name = os.path.splitext(body.target)[0]
-            raise Invalid(
-                f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
-                f"and then use `-w {name}` here"
-            )
-        if schema := _input_schema(tx, body, graph):
-            check_input(schema, request.get("input") or {})
-        return body
+            target = check_label(os.path.basename(request.get("target") or kind), "file name")
+    options = _options(request)
+    graph_id = _stored_graph(tx, msgspec.json.encode(_Inline(kind, target, text, config, folder, options, literal)))
+    keep_graph(tx, graph_id)
+    return Body(kind, target, None, graph_id, folder, config, options, literal, **common)
 
-    def launch(self, tx: Tx, body: Body) -> Launch:
-        """What the body runs at this moment."""
-        known = tx.local(_launches)
-        key = (body.graph_id or body.target, body.version, body.input, body.requires)
-        if key not in known:
-            signal = (body.target, _signal_arguments(tx, body)) if body.kind == "signal" else None
-            known[key] = make_launch(self._program(tx, body), body.input, body.requires, signal)
-        return known[key]
 
-    def _program(self, tx: Tx, body: Body) -> Program:
-        if body.graph_id:
-            return Program(body.graph_id, load_graph(tx, body.graph_id))
-        return self._workflows.resolve(tx, body.target, body.version)
+class _Inline(Struct, array_like=True):
+    kind: str
+    target: str
+    text: str | None
+    config: dict[str, Any] | None
+    folder: str | None
+    options: StepOptions
+    literal: bool
 
-    @about("target")
-    def _workflow(self, tx: Tx, kind: str, request: RunRequest) -> tuple[str, int | None]:
-        name, pinned = split_reference(_target(request, "the workflow's name"))
-        version = request.get("version")
-        if pinned is not None and version not in (None, pinned):
-            raise Invalid(f"`target` names version {pinned}, but `version` is {version}; give one of them")
-        is_applied = applied.select().where(applied.c.subject == "workflow", applied.c.name == name)
-        if kind == "broadcast-static" and tx.first(is_applied) is None:
-            raise NotFound(f"no applied file defines a workflow {name!r}; `onbeat apply` it, or use kind graph")
-        return name, version if pinned is None else pinned
 
-    def _inline(self, tx: Tx, kind: records.Kind, request: RunRequest, literal: bool, common: dict[str, Any]) -> Body:
-        text, config, folder = request.get("body"), request.get("config"), check_folder(request.get("folder"))
-        if kind in ("node", "signal"):
-            target = _target(request, "the kind of node")
-            if kind == "signal":
-                _check_signal(tx, target)
-            kind = "signal" if target in known_signals(tx) else "node"
-            checked_json(config, "the config")
-        elif text is None:
-            raise Invalid(f"`body` is missing: a {kind} needs the text of its file", field="body")
-        else:
-            with about("target"):
-                target = check_label(os.path.basename(request.get("target") or kind), "file name")
-        options = _options(request)
-        compiled = tx.local(_compiled)
-        key = canonical_json([kind, target, text, config, folder, options, literal])
-        if key not in compiled:
-            if text is None:
-                graph = node_graph(target, config, folder, options, known_kinds(tx), literal=literal)
-            elif kind == "script":
-                graph = script_graph(text, target, folder, options)
-            elif isinstance(ready := tx.local(precompiled).get((text, target, folder)), Invalid):
-                raise ready
-            else:
-                graph = ready or load_workflow(text, target, folder, known_kinds(tx), self._workflows.file_keys)
-            compiled[key] = store_graph(tx, graph)
-        return Body(kind, target, None, compiled[key], folder, config, options, literal, **common)
+@cached
+def _stored_graph(tx: Tx, encoded: bytes) -> str:
+    given = msgspec.json.decode(encoded, type=_Inline)
+    text, target, folder = given.text, given.target, given.folder
+    if text is None:
+        graph = node_graph(target, given.config, folder, given.options, known_kinds(tx), literal=given.literal)
+    elif given.kind == "script":
+        graph = script_graph(text, target, folder, given.options)
+    else:
+        kinds = known_kinds(tx)
+        if isinstance(ready := tx.local(precompiled).get((text, target, folder)), Invalid):
+            raise ready
+        graph = ready or load_workflow(text, target, folder, kinds, tx.service(Workflows).file_keys)
+    return store_graph(tx, graph)
 
 
 @about("requires")
@@ -185,12 +209,6 @@ def _check_signal(tx: Tx, name: str) -> None:
     if name not in known_signals(tx):
         hint = did_you_mean(name, known_signals(tx)) or " Register its file with `onbeat apply FILE`."
         raise NotFound(f"there is no signal {name[:200]!r}.{hint}", field="target")
-
-
-def _signal_arguments(tx: Tx, body: Body) -> dict[str, Any]:
-    _check_signal(tx, body.target)
-    defaults = defaults_of(known_signals(tx)[body.target].declaration["inputSchema"])
-    return {**defaults, **from_json(body.input), **(body.config or {})}
 
 
 @about("timeout")

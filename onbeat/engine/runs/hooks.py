@@ -16,8 +16,8 @@ class Hooks:
     on_admitted: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
     on_ended: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
     # The `schedule` of an event, for each of the `schedule_id` labels given.
-    describe_schedules: Callable[[Tx, set[str]], dict[str, dict[str, Any]]] = lambda _tx, _ids: {}
+    describe_schedules: list[Callable[[Tx, set[str]], dict[str, dict[str, Any]]]] = field(default_factory=list)
     # A query for the runs that carry a tag but are not in the tag index, newest first, below a run id.
-    unindexed_runs: Callable[[str, str | None], Select[Any] | None] = lambda _tag, _before: None
+    unindexed_runs: list[Callable[[str, str | None], Select[Any] | None]] = field(default_factory=list)
     # Of these old runs, the ids that retention must keep.
-    runs_to_keep: Callable[[Tx, Sequence[Any]], set[str]] = lambda _tx, _runs: set()
+    runs_to_keep: list[Callable[[Tx, Sequence[Any]], set[str]]] = field(default_factory=list)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec import Struct
 from sqlalchemy import select
 
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.storage.sql import among
 from onbeat.storage.tables import runs
 
@@ -26,7 +26,7 @@ _BY_LABEL = {
 }
 
 
-def live_runs(batch: Batch, label: str, values: Collection[str]) -> defaultdict[str, list[LiveRun]]:
+def live_runs(batch: Runs, label: str, values: Collection[str]) -> defaultdict[str, list[LiveRun]]:
     """The live runs for each of `values` of `label`, which is `schedule_id` or `target`."""
     found: defaultdict[str, list[LiveRun]] = defaultdict(list)
     if not values:

@@ -10,7 +10,7 @@ from onbeat.api.records import LogChunk
 from onbeat.core.clock import to_iso
 from onbeat.engine.runs.state import WHOLE
 from onbeat.secrets.masking import Masker, storable
-from onbeat.storage.bulk import Insert
+from onbeat.storage.statements import Insert
 from onbeat.storage.tables import logs
 from onbeat.storage.transaction import Tx
 

@@ -10,8 +10,8 @@ from sqlalchemy import bindparam, case, func, literal, select
 
 from onbeat.core.values import to_json
 from onbeat.engine.runs.state import NO_CONTEXT, ON_DISK, WHOLE, Context, Run, StepState
-from onbeat.storage.bulk import Insert, Update
 from onbeat.storage.sql import among
+from onbeat.storage.statements import Insert, Update
 from onbeat.storage.tables import runs, steps, tags
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
@@ -51,7 +51,7 @@ def _live_runs(_tx: Tx) -> dict[str, Run]:
 class RunStore:
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
-        self._runs = tx.remembered(_live_runs)
+        self._runs = tx.kept(_live_runs)
         self._loaded: list[Run] = []
         self._tags: list[tuple[str, str]] = []
         # What this transaction changed; True if it has no row yet.

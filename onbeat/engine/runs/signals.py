@@ -3,6 +3,7 @@
 import msgspec
 
 from onbeat.api.requests import SignalDeclaration
+from onbeat.storage.memory import cached
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.kinds.base import Kind
@@ -16,26 +17,15 @@ class Signal(msgspec.Struct, frozen=True):
     declaration: SignalDeclaration
 
 
-def _load(tx: Tx) -> dict[str, Signal]:
+@cached
+def known_signals(tx: Tx) -> dict[str, Signal]:
     rows = tx.rows(applied.select().where(applied.c.subject == "signal"))
     return {row.name: Signal(row.source, msgspec.json.decode(row.content)) for row in rows}
 
 
-def _kinds(tx: Tx) -> dict[str, Kind]:
+@cached
+def known_kinds(tx: Tx) -> dict[str, Kind]:
     return installed_kinds() | {
         name: Kind(name, signal.declaration["inputSchema"], CAPABILITY_PREFIX + name)
         for name, signal in known_signals(tx).items()
     }
-
-
-def known_signals(tx: Tx) -> dict[str, Signal]:
-    return tx.remembered(_load)
-
-
-def known_kinds(tx: Tx) -> dict[str, Kind]:
-    return tx.remembered(_kinds)
-
-
-def signals_changed(tx: Tx) -> None:
-    tx.forget(_load)
-    tx.forget(_kinds)

@@ -41,7 +41,7 @@ class Variables:
         self._store = store
         self._vault = vault
         # Many steps may begin on one large output, so what a transaction reads is kept for the next.
-        self._read = tx.remembered(_lately_read)
+        self._read = tx.kept(_lately_read)
         self._read_before = self._read.copy()
         self._read.clear()
 

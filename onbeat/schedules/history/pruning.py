@@ -1,6 +1,6 @@
 """The schedules' part in retention."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,19 +8,20 @@ from sqlalchemy import bindparam, exists, select
 
 from onbeat.engine.history.retention import BATCH
 from onbeat.engine.history.runs import SCHEDULE_TAG, list_runs
+from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
-from onbeat.schedules.ticking.changes import Desk
-from onbeat.storage.bulk import Delete
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.storage.database import Database
 from onbeat.storage.sql import among
-from onbeat.storage.tables import backfills, late_successes, marks, runs, ticks
+from onbeat.storage.statements import Delete
+from onbeat.storage.tables import backfills, late_successes, runs, schedule_states, ticks
 from onbeat.storage.transaction import Tx
 
 _ROWS = 4 * BATCH
 _SCHEDULE_IDS = (
-    select(marks.c.schedule_id)
-    .where(marks.c.schedule_id > bindparam("after"))
-    .order_by(marks.c.schedule_id)
+    select(schedule_states.c.schedule_id)
+    .where(schedule_states.c.schedule_id > bindparam("after"))
+    .order_by(schedule_states.c.schedule_id)
     .limit(BATCH)
 )
 _OLD = {
@@ -33,17 +34,17 @@ _OLD = {
         (late_successes, ()),
     )
 }
-_FORGET = marks.delete().where(
-    among(marks.c.schedule_id, "ids"),
-    ~exists().where(ticks.c.schedule_id == marks.c.schedule_id),
-    ~exists().where(late_successes.c.schedule_id == marks.c.schedule_id),
+_FORGET = schedule_states.delete().where(
+    among(schedule_states.c.schedule_id, "ids"),
+    ~exists().where(ticks.c.schedule_id == schedule_states.c.schedule_id),
+    ~exists().where(late_successes.c.schedule_id == schedule_states.c.schedule_id),
 )
 
 
-def runs_to_keep(desk: Desk, old: Sequence[Any]) -> set[str]:
+def runs_to_keep(tx: Tx, old: Sequence[Any]) -> set[str]:
     """Each schedule's latest run and latest success."""
     ids = {row.schedule_id for row in old if row.schedule_id}
-    existing, found = desk.roster.get(ids), desk.journal.marks(ids)
+    existing, found = Schedules.of(tx).get(ids), ScheduleStates.of(tx).load(ids)
     kept = {run_id for schedule_id in existing if (run_id := found[schedule_id].success_run_id)}
     # A run that is older than the latest success is not the latest run, which spares most a look.
     unsure = {
@@ -52,28 +53,24 @@ def runs_to_keep(desk: Desk, old: Sequence[Any]) -> set[str]:
         if row.schedule_id in existing and row.id > (found[row.schedule_id].success_run_id or "")
     }
     for schedule_id in unsure:
-        kept.update(
-            run["id"] for run in list_runs(desk.tx, desk.engine.hooks, with_tags=[SCHEDULE_TAG + schedule_id], limit=1)
-        )
+        kept.update(run["id"] for run in list_runs(tx, with_tags=[SCHEDULE_TAG + schedule_id], limit=1))
     return kept
 
 
-async def prune_ticks(database: Database, desk: Callable[[Tx], Desk], cutoff: int) -> None:
+async def prune_ticks(database: Database, cutoff: int) -> None:
     def prune(after: str, tx: Tx) -> str | None:
         ids = list(tx.scalars(_SCHEDULE_IDS, after=after))
-        journal, is_done = desk(tx).journal, True
+        is_done = True
         for statement, query in _OLD.items():
             rows = [tuple(row) for row in tx.rows(query, ids=ids, cutoff=cutoff)]
             tx.write_many(statement, rows)
-            found = journal.marks({row[0] for row in rows})
+            found = ScheduleStates.of(tx).load({row[0] for row in rows})
             for schedule_id, deadline, *_ in rows:
                 found[schedule_id].pruned_through = max(deadline, found[schedule_id].pruned_through or 0)
-                journal.touch(found[schedule_id])
             is_done = is_done and len(rows) < _ROWS
         if not is_done:
             return after
-        journal.flush()
-        if deleted := set(ids) - desk(tx).roster.get(ids).keys():
+        if deleted := set(ids) - Schedules.of(tx).get(ids).keys():
             tx.write(_FORGET, ids=list(deleted))
         return ids[-1] if len(ids) == BATCH else None
 
@@ -84,10 +81,10 @@ async def prune_ticks(database: Database, desk: Callable[[Tx], Desk], cutoff: in
     await database.write(lambda tx: tx.write(backfills.delete().where(backfills.c.created_at < cutoff, finished)))
 
 
-async def graphs_in_use(database: Database, desk: Callable[[Tx], Desk]) -> set[str | None]:
+async def graphs_in_use(database: Database) -> set[str | None]:
     found: set[str | None] = set()
     before = None
-    while page := await database.read(lambda tx: desk(tx).roster.page(Filter(), before, _ROWS)):  # noqa: B023
+    while page := await database.read(lambda tx: Schedules.of(tx).page(Filter(), before, _ROWS)):  # noqa: B023
         found.update(schedule.settings.body.graph_id for schedule in page)
         before = page[-1].serial
     return found

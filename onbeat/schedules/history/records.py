@@ -13,45 +13,47 @@ from onbeat.engine.history.bodies import body_records
 from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.settings import cadence_fields, policy_fields
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.firing import owners
 from onbeat.schedules.ticking.overlap import scope_of
 from onbeat.storage.sql import among
-from onbeat.storage.tables import marks, runs, ticks
+from onbeat.storage.tables import runs, schedule_states, ticks
 from onbeat.storage.transaction import Tx
 
 _other = ticks.alias()
 _LATEST = (
     select(func.max(_other.c.scheduled_at))
-    .where(_other.c.schedule_id == marks.c.schedule_id, _other.c.scheduled_at <= bindparam("now"))
-    .correlate(marks)
+    .where(_other.c.schedule_id == schedule_states.c.schedule_id, _other.c.scheduled_at <= bindparam("now"))
+    .correlate(schedule_states)
     .scalar_subquery()
 )
 _STANDING = (
     select(
-        marks.c.schedule_id,
-        marks.c.failing_reason,
+        schedule_states.c.schedule_id,
+        schedule_states.c.failing_reason,
+        schedule_states.c.last_pause,
         ticks.c.scheduled_at,
         ticks.c.outcome,
         ticks.c.reason,
         ticks.c.run_id,
     )
-    .outerjoin_from(marks, ticks, (ticks.c.schedule_id == marks.c.schedule_id) & (ticks.c.scheduled_at == _LATEST))
-    .where(among(marks.c.schedule_id, "ids"))
+    .outerjoin_from(
+        schedule_states,
+        ticks,
+        (ticks.c.schedule_id == schedule_states.c.schedule_id) & (ticks.c.scheduled_at == _LATEST),
+    )
+    .where(among(schedule_states.c.schedule_id, "ids"))
 )
-_NO_STANDING = (None,) * 5
+_NO_STANDING = (None,) * 6
 
 
-def schedule_records(desk: Desk, schedules: Sequence[Schedule]) -> list[records.Schedule]:
-    tx = desk.tx
-    if tx.writable:
-        desk.journal.flush()
+def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Schedule]:
     standings = {row[0]: row[1:] for row in tx.rows(_STANDING, ids=[schedule.id for schedule in schedules], now=tx.now)}
     all_settings = [schedule.settings for schedule in schedules]
     bodies = body_records(tx, [settings.body for settings in all_settings])
     found: list[Any] = []
     for schedule, settings, body in zip(schedules, all_settings, bodies, strict=True):
-        failing, last_at, outcome, reason, run_id = standings.get(schedule.id, _NO_STANDING)
+        failing, last_pause, last_at, outcome, reason, run_id = standings.get(schedule.id, _NO_STANDING)
         found.append(
             {
                 "id": schedule.id,
@@ -61,8 +63,8 @@ def schedule_records(desk: Desk, schedules: Sequence[Schedule]) -> list[records.
                 **policy_fields(settings),
                 "overlapScope": scope_of(tx, settings),
                 "enabled": schedule.enabled,
-                "pausedReason": None if schedule.enabled else schedule.paused_reason,
-                "lastPause": from_json(schedule.paused_reason) if schedule.enabled and schedule.paused_reason else None,
+                "pausedReason": schedule.paused_reason,
+                "lastPause": last_pause and from_json(last_pause),
                 "nextRunAt": to_iso(schedule.due_at),
                 "lastRunAt": to_iso(last_at),
                 "lastRunId": run_id,
@@ -116,10 +118,12 @@ def runs_of_ticks(tag: str, before: str | None) -> Select[Any] | None:
     return query.where(ticks.c.scheduled_at <= run_id_time(before)) if before else query
 
 
-def failing_schedules(desk: Desk, limit: int) -> list[records.FailingSchedule]:
-    query = select(marks.c.schedule_id, marks.c.failing_reason).where(marks.c.failing_since.is_not(None))
-    rows = desk.tx.rows(query.order_by(marks.c.failing_since.desc()).limit(limit))
-    schedules = desk.roster.get(row[0] for row in rows)
+def failing_schedules(tx: Tx, limit: int) -> list[records.FailingSchedule]:
+    query = select(schedule_states.c.schedule_id, schedule_states.c.failing_reason).where(
+        schedule_states.c.failing_since.is_not(None)
+    )
+    rows = tx.rows(query.order_by(schedule_states.c.failing_since.desc()).limit(limit))
+    schedules = Schedules.of(tx).get(row[0] for row in rows)
     return [
         {"id": found, "name": schedules[found].name, "reason": reason} for found, reason in rows if found in schedules
     ]

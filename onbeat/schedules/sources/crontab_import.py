@@ -11,16 +11,18 @@ from onbeat.core.wording import first_few
 from onbeat.schedules.commands import create
 from onbeat.schedules.model import CRONTAB_SOURCE, Schedule
 from onbeat.schedules.sources.crontab import Job, parse_crontab
+from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.storage.transaction import Tx
 
 _AWAITING = "imported from a crontab; resume it once cron no longer runs it"
 _CRON_PATH = "/usr/bin:/bin"
 _MAX_VARIABLE_TEXT = 32 * MAX_BYTES  # every schedule stores its own copy of the variables
 
 
-def import_crontab(desk: Desk, request: ImportRequest, author: str) -> CrontabImport:
-    desk.tx.dry_run = request.get("dryRun", False)
+def import_crontab(tx: Tx, request: ImportRequest) -> CrontabImport:
+    tx.dry_run = request.get("dryRun", False)
     file = request.get("file") or "-"
     if not file.isprintable():
         raise Invalid("the crontab's file name holds control characters")
@@ -37,21 +39,24 @@ def import_crontab(desk: Desk, request: ImportRequest, author: str) -> CrontabIm
         if size > _MAX_VARIABLE_TEXT:
             raise InvalidFile(file, job.line, "the jobs' variables add up to more than 32 MiB; split the file")
     # A job is the same job whichever copy of the crontab it came from.
-    earlier = {schedule.source_key: schedule for schedule in desk.roster.scan(Filter(source=CRONTAB_SOURCE))}
-    desk.roster.look_up_names([job.name for job in crontab.jobs])
+    earlier = {schedule.source_key: schedule for schedule in Schedules.of(tx).scan(Filter(source=CRONTAB_SOURCE))}
+    Schedules.of(tx).look_up_names([job.name for job in crontab.jobs])
     is_first = not earlier
     unchanged = {job.line: earlier.pop(job.fingerprint) for job in crontab.jobs if job.fingerprint in earlier}
     replaced = _replaced([job for job in crontab.jobs if job.line not in unchanged], earlier, source)
+    states = ScheduleStates.of(tx)
+    states.load(old.id for old in replaced.values())
     jobs: list[ImportedJob] = []
     for job in crontab.jobs:
         known, old = unchanged.get(job.line), replaced.get(job.line)
         try:
-            schedule = known or _add(desk, job, request, source, author)
+            schedule = known or _add(tx, job, request, source)
         except Invalid as error:
             raise InvalidFile(file, job.line, error.message) from None
-        stays_paused = old is not None and not old.enabled and old.paused_reason != _AWAITING
+        stays_paused = old is not None and not old.enabled and states.get(old.id).pause_cause != "imported"
         if old and stays_paused:
             schedule.paused_reason = old.paused_reason
+            states.get(schedule.id).pause_cause = states.get(old.id).pause_cause
         jobs.append(
             {
                 "line": job.line,
@@ -95,12 +100,12 @@ def _replaced(new: list[Job], earlier: dict[str | None, Schedule], source: str) 
     return found
 
 
-def _add(desk: Desk, job: Job, crontab: ImportRequest, source: str, author: str) -> Schedule:
+def _add(tx: Tx, job: Job, crontab: ImportRequest, source: str) -> Schedule:
     home, user = job.env.get("HOME", crontab["home"]), crontab["user"]
     stem = job.name.removeprefix("sch-")
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     request: ScheduleRequest = {
-        "name": next(name for name in names if desk.roster.named(name) is None),
+        "name": next(name for name in names if Schedules.of(tx).named(name) is None),
         "kind": "node",
         "target": "shell",
         "config": {"run": job.command, "shell": job.shell} | ({} if job.stdin is None else {"stdin": job.stdin}),
@@ -113,7 +118,8 @@ def _add(desk: Desk, job: Job, crontab: ImportRequest, source: str, author: str)
         "tags": ["crontab"],
         "enabled": False,
     }
-    schedule = create(desk, request, author, literal=True)
+    schedule = create(tx, request, literal=True)
     schedule.source, schedule.source_key = source, job.fingerprint
     schedule.paused_reason = _AWAITING
+    ScheduleStates.of(tx).get(schedule.id).pause_cause = "imported"
     return schedule

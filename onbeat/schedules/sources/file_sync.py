@@ -7,11 +7,14 @@ from onbeat.api.records import Change, Definition
 from onbeat.api.requests import RunRequest, ScheduleRequest
 from onbeat.core.digests import digest
 from onbeat.core.values import from_json, to_json
+from onbeat.engine.runs.body import compile_body
 from onbeat.schedules import commands
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.settings import read_cadence, read_settings
+from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.storage.transaction import Tx
 
 _WORKFLOW = "broadcast-static"
 
@@ -26,9 +29,8 @@ class _Entry(NamedTuple):
 class FileSchedules:
     """A schedule's `source_key` is its identity (kind, target and entry name), and a hash of its entry."""
 
-    def __init__(self, desk: Desk, author: str, changes: list[Change]) -> None:
-        self._desk = desk
-        self._author = author
+    def __init__(self, tx: Tx, changes: list[Change]) -> None:
+        self._tx = tx
         self._changes = changes
         self._targets: set[tuple[Any, ...]] = set()
         self._renamed: dict[str, str] = {}
@@ -36,7 +38,7 @@ class FileSchedules:
         self._edited: list[tuple[Schedule, _Entry]] = []
         self._unclaimed: dict[tuple[Any, ...], Schedule] = {
             tuple(from_json(schedule.source_key or "")[:-1]): schedule
-            for schedule in desk.roster.scan(Filter(source="/"))
+            for schedule in Schedules.of(tx).scan(Filter(source="/"))
         }
 
     def rename_workflow(self, old: str, new: str) -> None:
@@ -48,12 +50,12 @@ class FileSchedules:
         """After `commit`: the schedules that stay, though no entry of this apply is theirs."""
         return [
             {"subject": "schedule", "name": schedule.label, "source": schedule.source or ""}
-            for schedule in self._desk.roster.get(schedule.id for schedule in self._unclaimed.values()).values()
+            for schedule in Schedules.of(self._tx).get(schedule.id for schedule in self._unclaimed.values()).values()
         ]
 
     def plan(self, path: str, body: RunRequest, entries: list[ScheduleRequest]) -> None:
         """Check the entries that a file has for one workflow or signal."""
-        desk, target = self._desk, body["target"] or ""
+        tx, target = self._tx, body["target"] or ""
         self._targets.add((body["kind"], target))
         for fields in entries:
             request: Any = {**fields, **body}
@@ -68,7 +70,7 @@ class FileSchedules:
                 continue
             # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
             cadence = read_cadence(request, 0, schedule.settings.cadence if schedule else None)
-            settings = read_settings(request, desk.engine.bodies.compile(desk.tx, request), cadence)
+            settings = read_settings(request, compile_body(tx, request), cadence)
             entry = _Entry(path, key, (name, f"{target}.{name}") if name else (target,), settings)
             if schedule:
                 self._edited.append((schedule, entry))
@@ -77,35 +79,35 @@ class FileSchedules:
 
     def commit(self, is_covered: Callable[[str], bool]) -> None:
         """Removals come first, because they free names."""
-        desk = self._desk
+        tx = self._tx
         gone = [
             schedule
             for identity, schedule in self._unclaimed.items()
             if identity[:2] in self._targets or is_covered(schedule.source or "")
         ]
         edited = [schedule for schedule, _ in self._edited]
-        desk.journal.marks([schedule.id for schedule in (*gone, *edited)])
-        desk.roster.look_up_names([name for entry in self._new for name in entry.names])
-        desk.roster.look_up_names([schedule.name for schedule in edited if schedule.name])
+        ScheduleStates.of(tx).load([schedule.id for schedule in (*gone, *edited)])
+        Schedules.of(tx).look_up_names([name for entry in self._new for name in entry.names])
+        Schedules.of(tx).look_up_names([schedule.name for schedule in edited if schedule.name])
         for schedule in gone:
-            commands.delete(desk, schedule)
+            commands.delete(tx, schedule)
             self._note(schedule, "removed")
         retimed = [schedule for schedule, entry in self._edited if schedule.settings.cadence != entry.settings.cadence]
-        commands.decide_before_edit(desk, retimed)
+        commands.decide_before_edit(tx, retimed)
         for schedule, entry in self._edited:
             name = schedule.name
             if schedule.target != entry.settings.body.target and name not in entry.names:
                 name = self._free_name(entry) or name
-            commands.reconfigure(desk, schedule, name, entry.settings)
+            commands.reconfigure(tx, schedule, name, entry.settings)
             schedule.source, schedule.source_key = entry.path, entry.key
             self._note(schedule, "updated")
         for entry in self._new:
-            schedule = commands.add(desk, self._free_name(entry), entry.settings, self._author)
+            schedule = commands.add(tx, self._free_name(entry), entry.settings)
             schedule.source, schedule.source_key = entry.path, entry.key
             self._note(schedule, "added")
 
     def _free_name(self, entry: _Entry) -> str | None:
-        return next((name for name in entry.names if self._desk.roster.named(name) is None), None)
+        return next((name for name in entry.names if Schedules.of(self._tx).named(name) is None), None)
 
     def _note(self, schedule: Schedule, action: Any) -> None:
         self._changes.append(

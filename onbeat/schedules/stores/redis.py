@@ -13,7 +13,7 @@ from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.redis_link import Change, Link
 from onbeat.storage.address import Address
 from onbeat.storage.sql import among
-from onbeat.storage.tables import marks, ticks
+from onbeat.storage.tables import schedule_states, ticks
 from onbeat.storage.transaction import Tx
 
 _decode = msgspec.json.Decoder(Schedule).decode
@@ -22,9 +22,11 @@ _SERIAL_DIGITS = 16  # the sorted sets hold handles: a serial of this width, the
 _ABOVE_ALL = b"\xff"
 _SMALLEST_PAGE = 200
 _LAST_TICKS = select(
-    marks.c.schedule_id,
-    select(func.max(ticks.c.scheduled_at)).where(ticks.c.schedule_id == marks.c.schedule_id).scalar_subquery(),
-).where(among(marks.c.schedule_id, "ids"))
+    schedule_states.c.schedule_id,
+    select(func.max(ticks.c.scheduled_at))
+    .where(ticks.c.schedule_id == schedule_states.c.schedule_id)
+    .scalar_subquery(),
+).where(among(schedule_states.c.schedule_id, "ids"))
 
 
 class RedisScheduleStore:
@@ -69,7 +71,7 @@ class RedisScheduleStore:
 
     def update(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
         self._link.write(
-            tx, (Change(s.id, s.revision, _encode(replace(s, revision=s.revision + 1))) for s in schedules)
+            tx, (Change(s.id, s.revision, _encode(replace(s, revision=s.next_revision))) for s in schedules)
         )
 
     def delete(self, tx: Tx, ids: Collection[str]) -> None:

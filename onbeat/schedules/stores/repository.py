@@ -1,35 +1,41 @@
-"""The schedules that one transaction reads and changes. The store is written once, before the commit."""
+"""The schedules that one transaction reads and changes, whichever store keeps them."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+
+from msgspec.structs import force_setattr
 
 from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.names import did_you_mean
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.state import next_due_at
+from onbeat.schedules.state import NextDue, earlier
 from onbeat.schedules.store import Filter, ScheduleStore
-from onbeat.storage.transaction import Tx
+from onbeat.storage.changes import Changes
+from onbeat.storage.tables import schedules
+from onbeat.storage.transaction import Part, Tx
 
 _PAGE = 5_000
 _SHORTEST_BARE_PREFIX = 4
 
 
-class Roster:
-    def __init__(self, tx: Tx, store: ScheduleStore) -> None:
-        self._tx = tx
-        self._store = store
+_MOVED_BY_TICKS = frozenset({"deadline", "due_at", "decided_through", "planned_at"})
+
+
+class Schedules(Part):
+    def __init__(self, tx: Tx) -> None:
+        super().__init__(tx)
+        self._store = tx.service(ScheduleStore)  # type: ignore[type-abstract]
         self._known: dict[str, Schedule] = {}
         self._names: dict[str, str | None] = {}
-        self._added: dict[str, Schedule] = {}
-        self._changed: dict[str, Schedule] = {}
-        self._advanced: dict[str, Schedule] = {}
         self._deleted: set[str] = set()
-        self._will_flush = False
+        self._adding, self._editing, self._advancing, self._deleting = changes = [Changes[str]() for _ in range(4)]
+        tx.track([schedules], changes, self._flush)
 
     def get(self, ids: Iterable[str]) -> dict[str, Schedule]:
         """Those that exist, in the order of `ids`."""
         wanted = dict.fromkeys(schedule_id for schedule_id in ids if schedule_id not in self._deleted)
         if missing := [schedule_id for schedule_id in wanted if schedule_id not in self._known]:
-            self._adopt(self._store.get(self._tx, missing))
+            self._adopt(self._store.get(self.tx, missing))
         return {schedule_id: self._known[schedule_id] for schedule_id in wanted if schedule_id in self._known}
 
     def by_id(self, schedule_id: str) -> Schedule | None:
@@ -42,7 +48,7 @@ class Roster:
             if named := self.named(reference):
                 ids = [named]
             elif reference.startswith("sch-") or len(reference) >= _SHORTEST_BARE_PREFIX:
-                ids = self._store.ids_by_prefix(self._tx, "sch-" + reference.removeprefix("sch-"), 2)
+                ids = self._current().ids_by_prefix(self.tx, "sch-" + reference.removeprefix("sch-"), 2)
         found = list(self.get(ids).values())
         if len(found) > 1:
             raise Invalid(f"{reference!r} matches several schedules ({ids[0]}, {ids[1]}, …); type more of the id")
@@ -54,7 +60,7 @@ class Roster:
 
     def look_up_names(self, names: Collection[str]) -> None:
         if missing := [name for name in names if name not in self._names and name.isprintable()]:
-            self._names |= dict.fromkeys(missing) | self._store.ids_by_name(self._tx, missing)
+            self._names |= dict.fromkeys(missing) | self._store.ids_by_name(self.tx, missing)
 
     def named(self, name: str) -> str | None:
         self.look_up_names([name])
@@ -71,7 +77,7 @@ class Roster:
             self._names[name] = schedule.id
 
     def page(self, wanted: Filter, before: int | None, limit: int) -> list[Schedule]:
-        return self._store.select(self._tx, wanted, before, limit)
+        return self._current().select(self.tx, wanted, before, limit)
 
     def scan(self, wanted: Filter) -> Iterator[Schedule]:
         before = None
@@ -82,46 +88,53 @@ class Roster:
             before = page[-1].serial
 
     def due(self, limit: int) -> list[Schedule]:
-        return self._adopt(self._store.due(self._tx, limit))
+        return self._adopt(self._current().due(self.tx, limit))
+
+    def next_due_at(self) -> int | None:
+        return self._current().next_due_at(self.tx)
 
     def add(self, schedule: Schedule) -> None:
-        self._known[schedule.id] = self._added[schedule.id] = schedule
-        self._flush_later()
-
-    def change(self, schedule: Schedule) -> None:
-        schedule.updated_at = self._tx.now
-        self._changed[schedule.id] = schedule
-        self._flush_later()
-
-    def advance(self, schedule: Schedule) -> None:
-        """Its due deadlines have been decided."""
-        self._advanced[schedule.id] = schedule
-        self._flush_later()
+        self._adopt([schedule])
+        self._adding.add(schedule.id)
 
     def delete(self, schedule: Schedule) -> None:
         self.take_name(schedule, None)
         self._deleted.add(schedule.id)
-        self._flush_later()
+        self._deleting.add(schedule.id)
 
-    def _adopt(self, schedules: list[Schedule]) -> list[Schedule]:
-        known, deleted = self._known, self._deleted
-        return [known.setdefault(schedule.id, schedule) for schedule in schedules if schedule.id not in deleted]
+    def _current(self) -> ScheduleStore:
+        """The store, with this transaction's changes in it."""
+        self.tx.flush([schedules])
+        return self._store
 
-    def _flush_later(self) -> None:
-        if not self._will_flush:
-            self._will_flush = True
-            self._tx.before_commit.append(self._flush)
+    def _adopt(self, found: list[Schedule]) -> list[Schedule]:
+        known, deleted, note = self._known, self._deleted, self._note_change
+        for schedule in found if self.tx.writable else ():
+            schedule.watch(note)
+        return [known.setdefault(schedule.id, schedule) for schedule in found if schedule.id not in deleted]
+
+    def _note_change(self, schedule: Schedule, field: str) -> None:
+        if field in _MOVED_BY_TICKS:
+            self._advancing.add(schedule.id)
+        else:
+            self._editing.add(schedule.id)
+            force_setattr(schedule, "updated_at", self.tx.now)
 
     def _flush(self) -> None:
-        tx, store = self._tx, self._store
-        store.delete(tx, self._deleted)
-        settled = self._deleted | self._added.keys()
-        for write, pending in ((store.claim_due, self._advanced), (store.update, self._changed)):
-            if schedules := [schedule for schedule in pending.values() if schedule.id not in settled]:
-                write(tx, schedules)
-                for schedule in schedules:
-                    schedule.revision += 1
-        store.add(tx, [schedule for schedule in self._added.values() if schedule.id not in self._deleted])
-        self._added, self._changed, self._advanced, self._will_flush = {}, {}, {}, False
-        tx.wrote = True  # wherever the store is, other processes must hear of it
-        tx.forget(next_due_at)
+        tx, store = self.tx, self._store
+        store.delete(tx, self._deleting.take())
+        due, settled = tx.kept(NextDue), set(self._deleted)
+        writes = []
+        for changes in (self._adding, self._editing, self._advancing):
+            ids = changes.take()
+            writes.append([self._known[schedule_id] for schedule_id in ids if schedule_id not in settled])
+            settled.update(ids)
+        added, edited, advanced = writes
+        # Deletes and edits come first, because they free names.
+        for write, changed in ((store.claim_due, advanced), (store.update, edited)):
+            if changed:
+                write(tx, changed)
+            for schedule in changed:
+                force_setattr(schedule, "revision", schedule.next_revision)
+        store.add(tx, added)
+        due.deadline = earlier(due.deadline, (schedule.due_at for schedule in chain(*writes)))

@@ -3,40 +3,39 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from msgspec.structs import astuple
 from sqlalchemy import bindparam, false, func, select
 
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter, StaleSchedule
-from onbeat.storage.bulk import Delete, Insert, Rows, Update
 from onbeat.storage.sql import among, earliest
+from onbeat.storage.statements import Delete, Insert, Prepared, Update, columns_of
 from onbeat.storage.tables import schedules as table
 from onbeat.storage.transaction import Tx
 
-_COLUMNS = table.c.keys()
-_REVISION = _COLUMNS.index("revision")
-_INSERT = Insert(table)
-_UPDATE = Update(table, [name for name in _COLUMNS[1:] if name != "revision"] + ["revision"], ["id", "revision"])
-_ADVANCE = Update(table, ["deadline", "due_at", "decided_through", "planned_at", "revision"], ["id", "revision"])
-_DELETE = Delete(table)
-_BY_ID = table.select().where(among(table.c.id, "ids"))
-_BY_NAME = select(table.c.name, table.c.id).where(among(table.c.name, "names"))
-_DUE = (
-    table.select()
-    .where(table.c.due_at <= bindparam("now"))
-    .order_by(table.c.due_at, table.c.id)
-    .limit(bindparam("most"))
+_INSERT = Insert(table, settings="settings_json")
+_AS_READ = ["id", "revision"]
+_UPDATE = Update(table, keys=_AS_READ, settings="settings_json", revision="next_revision")
+_ADVANCE = Update(
+    table, ["deadline", "due_at", "decided_through", "planned_at", "revision"], _AS_READ, revision="next_revision"
 )
-_NEXT_DUE = earliest(table.c.due_at)
+_DELETE = Delete(table)
+_SCHEDULES = select(*columns_of(Schedule, table, settings="settings_json"))
+_BY_ID = Prepared(_SCHEDULES.where(among(table.c.id, "ids")), Schedule)
+_BY_NAME = Prepared(select(table.c.name, table.c.id).where(among(table.c.name, "names")))
+_DUE = Prepared(
+    _SCHEDULES.where(table.c.due_at <= bindparam("now")).order_by(table.c.due_at, table.c.id).limit(bindparam("most")),
+    Schedule,
+)
+_NEXT_DUE = Prepared(earliest(table.c.due_at))
 _LAST_CHARACTER = "\U0010ffff"
 
 
 class SqlScheduleStore:
     def add(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
-        tx.write_many(_INSERT, list(map(astuple, schedules)))
+        tx.save(_INSERT, schedules)
 
     def get(self, tx: Tx, ids: Collection[str]) -> list[Schedule]:
-        return [Schedule(*row) for row in tx.rows(_BY_ID, ids=list(ids))]
+        return list(tx.rows(_BY_ID, ids=list(ids)))
 
     def ids_by_name(self, tx: Tx, names: Collection[str]) -> dict[str, str]:
         return dict(tx.rows(_BY_NAME, names=list(names)))
@@ -70,23 +69,16 @@ class SqlScheduleStore:
         return sorted(self.get(tx, tx.scalars(query)), key=lambda schedule: -schedule.serial)
 
     def update(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
-        rows = [
-            (*row[1:_REVISION], *row[_REVISION + 1 :], row[_REVISION] + 1, row[0], row[_REVISION])
-            for row in map(astuple, schedules)
-        ]
-        _swap(tx, _UPDATE, rows)
+        _swap(tx, _UPDATE, schedules)
 
     def delete(self, tx: Tx, ids: Collection[str]) -> None:
         tx.write_many(_DELETE, [(schedule_id,) for schedule_id in ids])
 
     def due(self, tx: Tx, limit: int) -> list[Schedule]:
-        return [Schedule(*row) for row in tx.rows(_DUE, now=tx.now, most=limit)]
+        return list(tx.rows(_DUE, now=tx.now, most=limit))
 
     def claim_due(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
-        rows = [
-            (s.deadline, s.due_at, s.decided_through, s.planned_at, s.revision + 1, s.id, s.revision) for s in schedules
-        ]
-        _swap(tx, _ADVANCE, rows)
+        _swap(tx, _ADVANCE, schedules)
 
     def next_due_at(self, tx: Tx) -> int | None:
         at: int | None = tx.scalar(_NEXT_DUE)
@@ -103,6 +95,6 @@ def _starts_with(column: Any, prefix: str) -> Any:
     return column.between(prefix, prefix + _LAST_CHARACTER)
 
 
-def _swap(tx: Tx, statement: Update, rows: Rows) -> None:
-    if tx.write_many(statement, rows) != len(rows):
+def _swap(tx: Tx, statement: Update, schedules: Sequence[Schedule]) -> None:
+    if tx.save(statement, schedules).count != len(schedules):
         raise StaleSchedule

@@ -15,14 +15,18 @@ from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.ids import random_id
 from onbeat.core.limits import MAX_PREVIEW
 from onbeat.core.times import parse_time
+from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import BACKFILL, MANUAL, Schedule
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.state import ScheduleStates
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.firing import fire
 from onbeat.schedules.ticking.rewind import SHIFT_MS
 from onbeat.schedules.ticking.watermark import LATE_SUCCESSES, SUCCESSFUL_TICKS
-from onbeat.storage.bulk import Insert
+from onbeat.storage.memory import cached
+from onbeat.storage.statements import Insert
 from onbeat.storage.tables import backfill_deadlines, backfills, late_successes, ticks
 from onbeat.storage.transaction import Tx
 
@@ -48,13 +52,13 @@ _WITH_ROOM = select(backfills.c.id).where(
 )
 
 
-def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> Backfill:
+def start_backfill(tx: Tx, schedule: Schedule, request: BackfillRequest) -> Backfill:
     """A schedule's backfills take turns, or together they would exceed the parallelism that each was given."""
-    tx, parallel = desk.tx, request.get("maxParallel", 1)
+    parallel = request.get("maxParallel", 1)
     if not 1 <= parallel <= MAX_PARALLEL:
         raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
-    desk.engine.bodies.launch(tx, schedule.settings.body)  # a body that cannot run is refused once, not per deadline
-    deadlines = _open_deadlines(desk, schedule, _deadlines_in_range(desk, schedule, request))
+    launch_of(tx, schedule.settings.body)  # a body that cannot run is refused once, not per deadline
+    deadlines = _open_deadlines(tx, schedule, _deadlines_in_range(tx, schedule, request))
     planned = [to_iso(deadline) for deadline in deadlines[:MAX_PREVIEW]]
     counts = {"total": len(deadlines), "running": 0, "succeeded": 0, "failed": 0}
     if request.get("dryRun"):
@@ -74,8 +78,8 @@ def start_backfill(desk: Desk, schedule: Schedule, request: BackfillRequest) -> 
         )
         tx.write_many(_INSERT_DEADLINES, [(backfill_id, deadline) for deadline in deadlines])
     if not live or live[0].id == backfill_id:
-        _advance(desk, backfill_id, Counter())
-    desk.batch.settle()
+        _advance(tx, backfill_id, Counter())
+    Runs.of(tx).settle()
     return {**get_backfill(tx, backfill_id), "deadlines": planned}
 
 
@@ -97,7 +101,7 @@ def _will_run(tx: Tx, backfill_id: str, deadlines: list[int]) -> bool:
     return set(tx.scalars(select(queue.scheduled_at).where(queue.backfill_id == backfill_id))).issuperset(deadlines)
 
 
-def continue_backfills(desk: Desk, ended: Iterable[Run]) -> None:
+def continue_backfills(tx: Tx, ended: Iterable[Run]) -> None:
     tallies: dict[str, Counter[str]] = {}
     for run in ended:
         if backfill_id := run.context.ticket:
@@ -105,28 +109,28 @@ def continue_backfills(desk: Desk, ended: Iterable[Run]) -> None:
             tally["running"] -= 1
             tally["succeeded" if run.status == "succeeded" else "failed"] += 1
     for backfill_id, tally in tallies.items():
-        _advance(desk, backfill_id, tally)
+        _advance(tx, backfill_id, tally)
 
 
+@cached
 def backfills_with_room(tx: Tx) -> list[str]:
     """Those that an earlier transaction left for the ticker to carry on with."""
     return list(tx.scalars(_WITH_ROOM))
 
 
-def fill_backfills(desk: Desk) -> None:
-    for backfill_id in desk.tx.remembered(backfills_with_room):
-        _advance(desk, backfill_id, Counter())
-    desk.tx.forget(backfills_with_room)
+def fill_backfills(tx: Tx) -> None:
+    for backfill_id in backfills_with_room(tx):
+        _advance(tx, backfill_id, Counter())
 
 
 def _rounds(_tx: Tx) -> Counter[str]:
     return Counter()
 
 
-def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
-    tx, queue = desk.tx, backfill_deadlines.c
+def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
+    queue = backfill_deadlines.c
     row = tx.first(backfills.select().where(backfills.c.id == backfill_id))
-    schedule = desk.roster.by_id(row.schedule_id)
+    schedule = Schedules.of(tx).by_id(row.schedule_id)
     mine = queue.backfill_id == backfill_id
     if schedule is None:
         changes["total"] -= tx.write(backfill_deadlines.delete().where(mine))
@@ -134,40 +138,37 @@ def _advance(desk: Desk, backfill_id: str, changes: Counter[str]) -> None:
         rounds = tx.local(_rounds)
         rounds[backfill_id] += 1
         if rounds[backfill_id] > _ROUNDS_PER_TRANSACTION:
-            tx.forget(backfills_with_room)
             break
         taken = list(tx.scalars(select(queue.scheduled_at).where(mine).order_by(queue.scheduled_at).limit(room)))
         if not taken:
             break
         tx.write(backfill_deadlines.delete().where(mine, queue.scheduled_at <= taken[-1]))
         # A retry or another backfill may have covered some since this one was planned.
-        still_open = _open_deadlines(desk, schedule, taken)
+        still_open = _open_deadlines(tx, schedule, taken)
         changes["total"] -= len(taken) - len(still_open)
         for deadline in still_open:
-            runs, _ = fire(desk, schedule, deadline, BACKFILL, "endless", backfill_id)
+            runs, _ = fire(tx, schedule, deadline, BACKFILL, "endless", backfill_id)
             # Several handlers may own a deadline, and each of their runs counts.
             changes.update(running=len(runs), failed=int(not runs), total=max(0, len(runs) - 1))
     if changes:
         counts = {name: row._mapping[name] + change for name, change in changes.items()}
         tx.put(backfills, id=backfill_id, **counts)
-        if counts.get("running", row.running) == 0:  # it may be done, and another waiting behind it
-            tx.forget(backfills_with_room)
 
 
-def _deadlines_in_range(desk: Desk, schedule: Schedule, request: BackfillRequest) -> list[int]:
+def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) -> list[int]:
     cadence = replace(schedule.settings.cadence, start=None, until=None, offset_ms=0)
-    start, end = (parse_time(request[key], cadence.timezone, now=desk.tx.now) for key in ("from", "to"))
+    start, end = (parse_time(request[key], cadence.timezone, now=tx.now) for key in ("from", "to"))
     if end < start:
         raise Invalid("--to is before --from")
-    if start > desk.tx.now:
+    if start > tx.now:
         raise Invalid("--from is in the future; a backfill runs past deadlines")
-    pruned = desk.journal.mark(schedule.id).pruned_through
+    pruned = ScheduleStates.of(tx).get(schedule.id).pruned_through
     if pruned is not None and start <= pruned and not request.get("force"):
         raise Conflict(
             f"history up to {to_iso(pruned)} has been pruned, so deadlines that succeeded would run again; "
             "choose a later --from, or pass --force"
         )
-    end = min(end, desk.tx.now - schedule.settings.cadence.offset_ms)
+    end = min(end, tx.now - schedule.settings.cadence.offset_ms)
     if schedule.enabled and schedule.deadline is not None:
         end = min(end, schedule.deadline - 1)  # later ones are still the ticker's
     first = cadence.resume(schedule.anchor, start - 1)
@@ -178,16 +179,16 @@ def _deadlines_in_range(desk: Desk, schedule: Schedule, request: BackfillRequest
     return cadence.span(first, end, count).latest
 
 
-def _open_deadlines(desk: Desk, schedule: Schedule, deadlines: list[int]) -> list[int]:
+def _open_deadlines(tx: Tx, schedule: Schedule, deadlines: list[int]) -> list[int]:
     """Those that have not succeeded, and that nothing is working on."""
     if not deadlines:
         return []
-    mark = desk.journal.mark(schedule.id)
-    live = live_runs(desk.batch, "schedule_id", {schedule.id})[schedule.id]
-    covered = {mark.success_at, *mark.held, *(run.scheduled_at for run in live if run.origin != MANUAL)}
+    state = ScheduleStates.of(tx).get(schedule.id)
+    live = live_runs(Runs.of(tx), "schedule_id", {schedule.id})[schedule.id]
+    covered = {state.success_at, *state.held, *(run.scheduled_at for run in live if run.origin != MANUAL)}
     for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes)):
         in_range = table.c.scheduled_at.between(deadlines[0] - SHIFT_MS, deadlines[-1] + SHIFT_MS)
-        covered.update(desk.tx.scalars(query.where(table.c.schedule_id == schedule.id, in_range)))
+        covered.update(tx.scalars(query.where(table.c.schedule_id == schedule.id, in_range)))
     known = sorted(filter(None, covered))
     return [at for at in deadlines if bisect_left(known, at - SHIFT_MS) == bisect_left(known, at + SHIFT_MS)]
 

@@ -9,13 +9,14 @@ from onbeat.core.errors import OnbeatError
 from onbeat.core.ids import derived_run_id
 from onbeat.core.values import from_json
 from onbeat.engine.admission.decisions import Patience, Refusal
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.handlers import Handler, event_context, handlers_on
 from onbeat.engine.events.payloads import make_event
 from onbeat.engine.history.runs import SCHEDULE_TAG
+from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.submission import Submission
 from onbeat.schedules.model import TICK, Schedule
-from onbeat.schedules.ticking.changes import Desk
 from onbeat.storage.transaction import Tx, is_database_error
 
 log = logging.getLogger("onbeat")
@@ -26,8 +27,8 @@ def owners(tx: Tx, schedule: Schedule) -> list[Handler]:
     return [handler for handler in handlers_on(tx, "schedule.tick") if handler.takes(schedule.for_event())]
 
 
-def plan_runs(desk: Desk, schedule: Schedule, deadline: int, origin: str, patience: Patience) -> list[Submission]:
-    tx, bodies, body = desk.tx, desk.engine.bodies, schedule.settings.body
+def plan_runs(tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: Patience) -> list[Submission]:
+    body = schedule.settings.body
     tags = (SCHEDULE_TAG + schedule.id, *body.tags)
     if origin != TICK:
         tags = tuple(dict.fromkeys((*tags, f"trigger:{origin}")))
@@ -42,27 +43,27 @@ def plan_runs(desk: Desk, schedule: Schedule, deadline: int, origin: str, patien
             input=from_json(body.input),
         )
         for handler in (handler for handler in handlers if handler.wants(event)):
-            launch = bodies.launch(tx, handler.body)
+            launch = launch_of(tx, handler.body)
             all_tags = tuple(dict.fromkeys((*tags, f"handler:{handler.name}", *handler.body.tags)))
-            context = event_context(desk.batch, launch.context, event, quiet=False)
+            context = event_context(tx, launch.context, event, quiet=False)
             planned.append(Submission(launch, origin, schedule.id, deadline, all_tags, patience, context=context))
-    return planned or [Submission(bodies.launch(tx, body), origin, schedule.id, deadline, tags, patience)]
+    return planned or [Submission(launch_of(tx, body), origin, schedule.id, deadline, tags, patience)]
 
 
 def fire(
-    desk: Desk, schedule: Schedule, deadline: int, origin: str, patience: Patience, ticket: str | None = None
+    tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: Patience, ticket: str | None = None
 ) -> tuple[list[Run], Refusal | None]:
     """The runs that were made, and why one was not. No fault of one schedule escapes to the others."""
     runs: list[Run] = []
     refusal = None
     try:
-        for submission in plan_runs(desk, schedule, deadline, origin, patience):
+        for submission in plan_runs(tx, schedule, deadline, origin, patience):
             if not runs and origin == TICK:
                 # The tick's own record names this run, so it needs no entry for its schedule in the tag index.
                 submission.id, submission.indexed_from = derived_run_id(deadline, schedule.id), 1
             if ticket:
                 submission.context = replace(submission.context or submission.launch.context, ticket=ticket)
-            (result,) = desk.batch.submit([submission])
+            (result,) = Runs.of(tx).submit([submission])
             if isinstance(result, Run):
                 runs.append(result)
             else:

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from sqlalchemy import select, true
 
 from onbeat.api.records import OverlapScope
+from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.live import LiveRun, live_runs
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import BACKFILL, MANUAL, TICK, Schedule, Settings
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.storage.memory import cached
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx, is_database_error
 
 
-def workflows_with_file_schedules(tx: Tx) -> set[str]:
+@cached
+def _workflows_with_file_schedules(tx: Tx) -> set[str]:
     return set(tx.scalars(select(applied.c.name).where(applied.c.subject == "workflow", applied.c.scheduled == true())))
 
 
@@ -22,24 +25,24 @@ def scope_of(tx: Tx, settings: Settings) -> OverlapScope:
     if settings.scope:
         return settings.scope
     if body.kind == "graph":
-        return "target" if body.target in tx.remembered(workflows_with_file_schedules) else "schedule"
+        return "target" if body.target in _workflows_with_file_schedules(tx) else "schedule"
     return "schedule" if body.kind in ("script", "pipeline", "node") else "target"
 
 
 class Overlap:
     """Reads the live runs of a whole batch at once, and keeps up with the runs that the batch makes."""
 
-    def __init__(self, desk: Desk, schedules: Sequence[Schedule]) -> None:
+    def __init__(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
         self.targets: dict[str, str | None] = {}  # for the schedules whose scope is their target
         guarded = set()
         for schedule in schedules:
             settings = schedule.settings
             if settings.overlap != "allow":
                 guarded.add(schedule.id)
-                if scope_of(desk.tx, settings) == "target":
-                    self.targets[schedule.id] = _target(desk, settings)
-        self._by_schedule = live_runs(desk.batch, "schedule_id", guarded)
-        self._by_target = live_runs(desk.batch, "target", set(filter(None, self.targets.values())))
+                if scope_of(tx, settings) == "target":
+                    self.targets[schedule.id] = _target(tx, settings)
+        self._by_schedule = live_runs(Runs.of(tx), "schedule_id", guarded)
+        self._by_target = live_runs(Runs.of(tx), "target", set(filter(None, self.targets.values())))
 
     def blockers(self, schedule: Schedule, settings: Settings) -> list[str]:
         own = self._by_schedule.get(schedule.id, ())
@@ -61,9 +64,9 @@ class Overlap:
             self._by_target[run.target].append(live)
 
 
-def _target(desk: Desk, settings: Settings) -> str | None:
+def _target(tx: Tx, settings: Settings) -> str | None:
     try:
-        return desk.engine.bodies.launch(desk.tx, settings.body).target
+        return launch_of(tx, settings.body).target
     except Exception as error:
         if is_database_error(error):
             raise

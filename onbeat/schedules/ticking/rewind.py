@@ -4,9 +4,10 @@ from typing import Any
 
 from sqlalchemy import BigInteger, bindparam, select
 
-from onbeat.schedules.model import ENDED, Schedule
+from onbeat.schedules.model import Schedule
+from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.decide import Arrivals
 from onbeat.storage.sql import earliest
 from onbeat.storage.tables import ticks
@@ -23,18 +24,17 @@ _FIRST_FROM = earliest(ticks.c.scheduled_at).where(_OWN, ticks.c.scheduled_at >=
 _TWO_AHEAD = select(ticks.c.scheduled_at).where(_OWN, ticks.c.scheduled_at > _AT, ticks.c.outcome != _MISSED).limit(2)
 
 
-def rewind(desk: Desk, tolerance_ms: int) -> None:
+def rewind(tx: Tx, tolerance_ms: int) -> None:
     """Replan the schedules whose deadline was worked out at what is now a future time."""
-    tx = desk.tx
-    schedules = list(desk.roster.scan(Filter(planned_after=tx.now + tolerance_ms)))
-    marks = desk.journal.marks([schedule.id for schedule in schedules])
+    schedules = list(Schedules.of(tx).scan(Filter(planned_after=tx.now + tolerance_ms)))
+    states = ScheduleStates.of(tx).load([schedule.id for schedule in schedules])
     for schedule in schedules:
         if (deadline := _next_deadline(tx, schedule)) is not None:
-            if schedule.deadline is None and schedule.paused_reason and schedule.paused_reason.startswith(ENDED):
+            if schedule.deadline is None and states[schedule.id].pause_cause == "ended":
                 schedule.enabled, schedule.paused_reason = True, None  # only a wrong clock had ended it
+                states[schedule.id].pause_cause = None
             schedule.plan(deadline, schedule.settings.cadence.offset_ms, tx.now)
-            desk.roster.change(schedule)
-        desk.journal.wake(marks[schedule.id])
+        states[schedule.id].wake()
 
 
 def _next_deadline(tx: Tx, schedule: Schedule) -> int | None:

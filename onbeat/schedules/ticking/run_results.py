@@ -3,48 +3,50 @@
 from onbeat.core.wording import counted
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import BACKFILL, MANUAL
-from onbeat.schedules.state import Mark
+from onbeat.schedules.state import ScheduleState, ScheduleStates
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import continue_backfills
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.ticking.skips import begin_failing, stop_firing, tell
 from onbeat.schedules.ticking.ticker import downtime
 from onbeat.schedules.ticking.ticks import close_arrivals
 from onbeat.schedules.ticking.watermark import note_success
+from onbeat.storage.transaction import Tx
 
 
-def note_endings(desk: Desk, ended: list[Run]) -> None:
-    journal = desk.journal
-    for mark in journal.waiting_on({run.target for run in ended if run.target}):
-        journal.wake(mark)
+def note_ended_runs(tx: Tx, ended: list[Run]) -> None:
+    states = ScheduleStates.of(tx)
+    for state in states.waiting_on({run.target for run in ended if run.target}):
+        state.wake()
     scheduled = {run: run.schedule_id for run in ended if run.schedule_id}
-    marks = journal.marks(scheduled.values())
-    desk.roster.get(  # in one query, for `_update_streak`
+    by_id = states.load(scheduled.values())
+    Schedules.of(tx).get(  # in one query, for `_update_streak`
         schedule_id
         for run, schedule_id in scheduled.items()
-        if run.status == "failed" or marks[schedule_id].failing_since
+        if run.status == "failed" or by_id[schedule_id].failing_since
     )
     for run, schedule_id in scheduled.items():
-        mark = marks[schedule_id]
-        journal.wake(mark)
+        state = by_id[schedule_id]
+        state.wake()
         if run.status == "succeeded" and run.origin != MANUAL:
-            note_success(desk, mark, run)
-        if run.origin != BACKFILL and (run.status == "failed" or mark.failures or mark.failing_since):
-            _update_streak(desk, mark, run)
-    continue_backfills(desk, scheduled)
+            note_success(tx, state, run)
+        if run.origin != BACKFILL and (run.status == "failed" or state.failures or state.failing_since):
+            _update_streak(tx, state, run)
+    continue_backfills(tx, scheduled)
 
 
-def _update_streak(desk: Desk, mark: Mark, run: Run) -> None:
+def _update_streak(tx: Tx, state: ScheduleState, run: Run) -> None:
     if run.status == "cancelled":
         return
-    desk.journal.touch(mark)
-    schedule = desk.roster.by_id(mark.schedule_id)
+    schedule = Schedules.of(tx).by_id(state.schedule_id)
     if run.status == "succeeded" or schedule is None:
-        if schedule and mark.failing_since is not None:
-            desk.tell(schedule, "schedule.recovered", "has recovered", None, run=run)
-        mark.failures, mark.skips, mark.failing_since, mark.failing_reason = 0, 0, None, None
+        if schedule and state.failing_since is not None:
+            tell(tx, schedule, "schedule.recovered", "has recovered", None, run=run)
+        state.failures, state.skips, state.failing_since, state.failing_reason = 0, 0, None, None
         return
-    mark.failures += 1
-    desk.begin_failing(schedule, mark, f"{run.id} failed: {run.error}", run=run)
+    state.failures += 1
+    begin_failing(tx, schedule, f"{run.id} failed: {run.error}", run=run)
     limit = schedule.settings.pause_after_failures
-    if limit and mark.failures >= limit and schedule.enabled:
-        close_arrivals(desk, schedule, downtime(desk.tx), "the schedule was paused")
-        desk.pause(schedule, f"{counted(mark.failures, 'failure')} in a row; the last was {run.id}: {run.error}")
+    if limit and state.failures >= limit and schedule.enabled:
+        close_arrivals(tx, schedule, downtime(tx), "the schedule was paused")
+        reason = f"{counted(state.failures, 'failure')} in a row; the last was {run.id}: {run.error}"
+        stop_firing(tx, schedule, "failures", reason)

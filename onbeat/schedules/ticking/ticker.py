@@ -1,17 +1,15 @@
 """The schedules' part in each pass of the loop."""
 
-from collections.abc import Callable
-
 from onbeat.core.clock import MINUTE, to_iso
 from onbeat.engine.loop.clock_watch import ClockWatch
 from onbeat.engine.runs.wakeups import NEVER
-from onbeat.schedules.state import next_due_at
-from onbeat.schedules.store import ScheduleStore
+from onbeat.schedules.state import NextDue, ScheduleStates
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import backfills_with_room, fill_backfills
-from onbeat.schedules.ticking.changes import Desk
 from onbeat.schedules.ticking.rewind import rewind
 from onbeat.schedules.ticking.ticks import Downtime, Ticks
 from onbeat.storage.settings import get_setting, set_setting
+from onbeat.storage.tables import schedule_states, schedules
 from onbeat.storage.transaction import Tx
 
 # Half a worker's slots, so that one pass fills them while the last one's bodies run. Deciding more would only
@@ -46,43 +44,48 @@ def downtime(tx: Tx, clock_watch: ClockWatch | None = None) -> Downtime:
 
 
 class Ticker:
-    def __init__(self, desk: Callable[[Tx], Desk], store: ScheduleStore) -> None:
-        self._desk = desk
-        self._store = store
+    def __init__(self) -> None:
         self._started = False
 
     def advance(self, tx: Tx, clock_watch: ClockWatch) -> None:
         if clock_watch.jump < 0 or not self._started:
             # At a start, the last process may have had a wrong clock; another machine's may differ a little.
-            rewind(self._desk(tx), 0 if clock_watch.jump < 0 else _MACHINE_SKEW_MS)
+            rewind(tx, 0 if clock_watch.jump < 0 else _MACHINE_SKEW_MS)
             tx.after_commit.append(self._note_start)
-        if tx.remembered(backfills_with_room):
-            fill_backfills(self._desk(tx))
-        known = tx.remembered(next_due_at).at
-        if (known is not None and known > tx.now) or in_maintenance(tx):
+        fill_backfills(tx)
+        if in_maintenance(tx):
             return
-        tx.forget(next_due_at)
-        desk = self._desk(tx)
-        woken = desk.journal.woken(TICKS_PER_PASS)
-        schedules = desk.roster.get(mark.schedule_id for mark in woken)
-        schedules |= {schedule.id: schedule for schedule in desk.roster.due(TICKS_PER_PASS)}
-        for mark in woken:
-            if mark.schedule_id not in schedules:
-                mark.hold([])
-                desk.journal.touch(mark)
-        if schedules:
-            Ticks(desk, list(schedules.values()), downtime(tx, clock_watch)).decide_all()
+        tx.flush([schedules, schedule_states])  # which brings `NextDue` up to date
+        due, found = tx.kept(NextDue), {}
+        if (due.held_tick or 0) <= tx.now:
+            woken, due.held_tick = ScheduleStates.of(tx).woken(TICKS_PER_PASS), None
+            found = Schedules.of(tx).get(state.schedule_id for state in woken)
+            for state in woken:
+                if state.schedule_id not in found:
+                    state.hold([])
+        if (due.deadline or 0) <= tx.now:
+            arrived = Schedules.of(tx).due(TICKS_PER_PASS)
+            due.deadline = 0 if len(arrived) == TICKS_PER_PASS else None
+            found |= {schedule.id: schedule for schedule in arrived}
+        if found:
+            Ticks(tx, list(found.values()), downtime(tx, clock_watch)).decide_all()
 
     def next_due(self, tx: Tx) -> int:
-        if tx.remembered(backfills_with_room):
+        if backfills_with_room(tx):
             return tx.now
         if in_maintenance(tx):
             return NEVER
-        known = tx.remembered(next_due_at)
-        if known.at is None:
-            times = (self._store.next_due_at(tx), self._desk(tx).journal.next_wake_at())
-            known.at = min((at for at in times if at is not None), default=NEVER)
-        return known.at
+        tx.flush([schedules, schedule_states])
+        due = tx.kept(NextDue)
+        if due.deadline is None:
+            due.deadline = _or_never(Schedules.of(tx).next_due_at())
+        if due.held_tick is None:
+            due.held_tick = _or_never(ScheduleStates.of(tx).next_wake_at())
+        return min(due.deadline, due.held_tick)
 
     def _note_start(self) -> None:
         self._started = True
+
+
+def _or_never(at: int | None) -> int:
+    return NEVER if at is None else at

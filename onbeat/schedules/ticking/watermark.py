@@ -9,11 +9,12 @@ from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError
 from onbeat.core.ids import derived_run_id
 from onbeat.core.values import to_json
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.variables import NO_PREVIOUS
-from onbeat.schedules.state import Mark
-from onbeat.schedules.ticking.changes import Desk
-from onbeat.secrets.vault import shown
+from onbeat.schedules.state import ScheduleState, ScheduleStates
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.secrets.vault import shown, vault_of
 from onbeat.storage.tables import late_successes, runs, ticks
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
@@ -32,22 +33,21 @@ class _Success(NamedTuple):
     run_id: str
 
 
-def note_success(desk: Desk, mark: Mark, run: Run) -> None:
+def note_success(tx: Tx, state: ScheduleState, run: Run) -> None:
     deadline = _deadline(run)
-    is_latest = mark.success_at is None or deadline >= mark.success_at
+    is_latest = state.success_at is None or deadline >= state.success_at
     if is_latest:
-        mark.success_at, mark.success_run_id = deadline, run.id
-        desk.journal.touch(mark)
-    if not is_latest or run.id != derived_run_id(deadline, mark.schedule_id):
-        desk.tx.write(late_successes.insert(), schedule_id=mark.schedule_id, scheduled_at=deadline, run_id=run.id)
+        state.success_at, state.success_run_id = deadline, run.id
+    if not is_latest or run.id != derived_run_id(deadline, state.schedule_id):
+        tx.write(late_successes.insert(), schedule_id=state.schedule_id, scheduled_at=deadline, run_id=run.id)
 
 
-def give_watermarks(desk: Desk, readers: dict[Run, str]) -> None:
+def give_watermarks(tx: Tx, readers: dict[Run, str]) -> None:
     """`readers` are the runs that use the variable `schedule`, each with its schedule's id."""
     ids = set(readers.values())
-    schedules, marks, vault = desk.roster.get(ids), desk.journal.marks(ids), desk.batch.vault
-    previous = {run: _previous(desk.tx, marks[schedule_id], _deadline(run)) for run, schedule_id in readers.items()}
-    earlier_runs = desk.batch.store.load(
+    schedules, states, vault = Schedules.of(tx).get(ids), ScheduleStates.of(tx).load(ids), vault_of(tx)
+    previous = {run: _previous(tx, states[schedule_id], _deadline(run)) for run, schedule_id in readers.items()}
+    earlier_runs = Runs.of(tx).store.load(
         success.run_id for run, success in previous.items() if success and _may_read_output(run.graph)
     )
     for run, schedule_id in readers.items():
@@ -75,14 +75,14 @@ def _deadline(run: Run) -> int:
     return run.scheduled_at
 
 
-def _previous(tx: Tx, mark: Mark, deadline: int) -> _Success | None:
-    if mark.success_at is None or mark.success_run_id is None:
+def _previous(tx: Tx, state: ScheduleState, deadline: int) -> _Success | None:
+    if state.success_at is None or state.success_run_id is None:
         return None
-    if mark.success_at < deadline:
-        return _Success(mark.success_at, mark.success_run_id)
+    if state.success_at < deadline:
+        return _Success(state.success_at, state.success_run_id)
     found = [
         tx.first(
-            query.where(table.c.schedule_id == mark.schedule_id, table.c.scheduled_at < deadline)
+            query.where(table.c.schedule_id == state.schedule_id, table.c.scheduled_at < deadline)
             .order_by(table.c.scheduled_at.desc())
             .limit(1)
         )

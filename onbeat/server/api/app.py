@@ -33,7 +33,7 @@ def make_app(system: System) -> FastAPI:
 async def _health(request: Request) -> Response:
     system = system_of(request)
     try:
-        await asyncio.wait_for(system.database.read(system.schedules.store.ping), _HEALTH_SECONDS)
+        await asyncio.wait_for(system.database.read(system.store.ping), _HEALTH_SECONDS)
     except (Unavailable, TimeoutError):
         raise Unavailable("the store does not answer") from None  # no detail: this route needs no key
     if system.closing.is_set() or not (system.loop and system.loop.is_healthy()):

@@ -17,7 +17,9 @@ from onbeat.server.api.reading import LARGEST_REQUEST, ReadRequest, checked, rea
 from onbeat.server.api.reading import explain as explain
 from onbeat.server.keys import Principal, key_holder, session_holder
 from onbeat.server.system import System
+from onbeat.storage.transaction import Tx
 
+T = TypeVar("T")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 LOCAL_PRINCIPAL = "onbeat.principal"  # in the ASGI scope of requests that came through the home's socket
@@ -34,6 +36,11 @@ def system_of(request: Request) -> System:
 def caller(request: Request) -> Principal:
     principal: Principal = request.state.principal
     return principal
+
+
+async def write(request: Request, work: Callable[[Tx], T]) -> T:
+    """Run `work` in the writer's next turn, as the caller."""
+    return await system_of(request).write(work, caller(request).name)
 
 
 def require(principal: Principal, scope: Scope, what: str = "this") -> None:

@@ -6,6 +6,7 @@ from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_label
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.handlers import (
     Handler,
     all_handlers,
@@ -17,8 +18,9 @@ from onbeat.engine.events.handlers import (
 from onbeat.engine.events.payloads import check_event_condition, sample_event
 from onbeat.engine.history.bodies import body_records
 from onbeat.engine.history.runs import run_detail
-from onbeat.schedules.ticking.changes import Desk
-from onbeat.server.api.base import Routes, reply, reply_started, system_of
+from onbeat.engine.runs.body import compile_body
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.server.api.base import Routes, reply, reply_started, system_of, write
 from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.storage.transaction import Tx
@@ -75,21 +77,21 @@ async def _store(request: Request, name: str, fields: requests.HandlerRequest) -
         )
     condition = fields.get("condition")
 
-    def store(desk: Desk) -> records.Handler:
+    def store(tx: Tx) -> records.Handler:
         handler = Handler(
             name,
             fields["on"],
-            desk.engine.bodies.compile(desk.tx, fields),
-            desk.tx.now,
-            condition=None if condition is None else check_event_condition(desk.tx, fields["on"], condition),
-            schedule_id=None if schedule is None else desk.roster.find(schedule).id,
+            compile_body(tx, fields),
+            tx.now,
+            condition=None if condition is None else check_event_condition(tx, fields["on"], condition),
+            schedule_id=None if schedule is None else Schedules.of(tx).find(schedule).id,
             schedule_tag=None if tag is None else check_label(tag.strip(), "tag"),
             all_schedules=everything,
         )
-        put_handler(desk.tx, handler)
-        return _records(desk.tx, [handler])[0]
+        put_handler(tx, handler)
+        return _records(tx, [handler])[0]
 
-    return await write_with_bodies(system_of(request), [fields], store)
+    return await write_with_bodies(request, [fields], store)
 
 
 @routes.add("GET", "/handlers/{name}", "read", records.Handler)
@@ -101,19 +103,19 @@ async def get_one_handler(request: Request, name: str) -> Response:
 async def test_handler(request: Request, name: str) -> Response:
     """Runs the handler with a sample event, whatever its condition says."""
 
-    def test(desk: Desk) -> records.RunDetail:
-        handler = get_handler(desk.tx, name)
-        schedule = desk.roster.by_id(handler.schedule_id) if handler.schedule_id else None
-        event = sample_event(desk.tx, handler.on, schedule.for_event() if schedule else None)
-        run = start_handler(desk.batch, desk.engine.bodies, handler, event, test=True)
+    def test(tx: Tx) -> records.RunDetail:
+        handler = get_handler(tx, name)
+        schedule = Schedules.of(tx).by_id(handler.schedule_id) if handler.schedule_id else None
+        event = sample_event(tx, handler.on, schedule.for_event() if schedule else None)
+        run = start_handler(tx, handler, event, test=True)
         assert run is not None
-        desk.batch.settle()
-        return run_detail(desk.batch, run)
+        Runs.of(tx).settle()
+        return run_detail(Runs.of(tx), run)
 
-    return reply_started(request, await system_of(request).write(test))
+    return reply_started(request, await write(request, test))
 
 
 @routes.add("DELETE", "/handlers/{name}", "admin")
 async def remove_handler(request: Request, name: str) -> Response:
-    await system_of(request).write(lambda desk: delete_handler(desk.tx, name))
+    await write(request, lambda tx: delete_handler(tx, name))
     return reply()

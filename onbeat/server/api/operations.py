@@ -11,15 +11,16 @@ from sqlalchemy import select
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid
-from onbeat.schedules.ticking.changes import Desk
 from onbeat.schedules.ticking.ticker import set_maintenance
+from onbeat.secrets.vault import Secrets
 from onbeat.server import keys
-from onbeat.server.api.base import Routes, reply, system_of
+from onbeat.server.api.base import Routes, reply, system_of, write
 from onbeat.server.api.openapi import describe
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.server.backup import back_up
 from onbeat.server.status import status
 from onbeat.storage.tables import secrets
+from onbeat.storage.transaction import Tx
 
 routes = Routes("operations")
 
@@ -44,16 +45,16 @@ async def post_secret(request: Request, fields: requests.NamedSecretRequest) -> 
 
 
 async def _store_secret(request: Request, name: str, value: str) -> records.Secret:
-    def store(desk: Desk) -> records.Secret:
-        desk.engine.secrets.set(desk.tx, name, value)
-        return {"name": name, "updatedAt": to_iso(desk.tx.now)}
+    def store(tx: Tx) -> records.Secret:
+        tx.service(Secrets).set(tx, name, value)
+        return {"name": name, "updatedAt": to_iso(tx.now)}
 
-    return await system_of(request).write(store)
+    return await write(request, store)
 
 
 @routes.add("DELETE", "/secrets/{name}", "admin")
 async def delete_secret(request: Request, name: str) -> Response:
-    await system_of(request).write(lambda desk: desk.engine.secrets.delete(desk.tx, name))
+    await write(request, lambda tx: tx.service(Secrets).delete(tx, name))
     return reply()
 
 
@@ -66,14 +67,14 @@ async def list_keys(request: Request, limit: Limit = 100, cursor: NameCursor = N
 async def create_key(request: Request, fields: requests.KeyRequest) -> Response:
     """The key itself is shown this once."""
     return reply(
-        await system_of(request).write(lambda desk: keys.create_key(desk.tx, fields["name"], fields["scope"])),
+        await write(request, lambda tx: keys.create_key(tx, fields["name"], fields["scope"])),
         201,
     )
 
 
 @routes.add("DELETE", "/keys/{name}", "admin")
 async def revoke_key(request: Request, name: str) -> Response:
-    await system_of(request).write(lambda desk: keys.revoke_key(desk.tx, name))
+    await write(request, lambda tx: keys.revoke_key(tx, name))
     return reply()
 
 
@@ -84,7 +85,7 @@ async def get_status(request: Request) -> Response:
 
 @routes.add("PUT", "/maintenance", "admin")
 async def switch_maintenance(request: Request, fields: requests.MaintenanceRequest) -> Response:
-    await system_of(request).write(lambda desk: set_maintenance(desk.tx, fields["enabled"]))
+    await write(request, lambda tx: set_maintenance(tx, fields["enabled"]))
     return reply()
 
 

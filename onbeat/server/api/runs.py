@@ -12,12 +12,13 @@ from sqlalchemy import select
 from onbeat.api import records, requests
 from onbeat.core.errors import NotFound, OnbeatError
 from onbeat.engine import commands
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.runs import SCHEDULE_TAG, find_run_id, get_run, list_runs, run_detail, run_record
 from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.engine.runs.logs import LogReader
 from onbeat.engine.runs.state import Run
-from onbeat.schedules.ticking.changes import Desk
-from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results
 from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.following import follow, next_change
@@ -25,6 +26,7 @@ from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, page
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.keys import Principal
 from onbeat.storage.tables import runs
+from onbeat.storage.transaction import Tx
 
 routes = Routes("runs")
 _Tag = Annotated[str, StringConstraints(max_length=320, pattern=r"^[^\x00]*$")]
@@ -47,10 +49,10 @@ async def start_run(request: Request, fields: requests.RunRequest, idempotency_k
     """A repeat with the same `Idempotency-Key` answers with the first run."""
     _check_may_start(caller(request), fields)
 
-    def start(desk: Desk) -> records.RunDetail:
-        return run_detail(desk.batch, commands.start_run(desk.engine, desk.tx, fields, idempotency_key or None))
+    def start(tx: Tx) -> records.RunDetail:
+        return run_detail(Runs.of(tx), commands.start_run(tx, fields, idempotency_key or None))
 
-    return reply_started(request, await write_with_bodies(system_of(request), [fields], start))
+    return reply_started(request, await write_with_bodies(request, [fields], start))
 
 
 @routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH)
@@ -63,20 +65,20 @@ async def start_runs(
     for fields in valid:
         _check_may_start(principal, fields)
 
-    def start_once(desk: Desk, position: int, fields: requests.RunRequest) -> Run | OnbeatError:
+    def start_once(tx: Tx, position: int, fields: requests.RunRequest) -> Run | OnbeatError:
         try:
-            return commands.start_run(desk.engine, desk.tx, fields, f"{idempotency_key}\n{position}")
+            return commands.start_run(tx, fields, f"{idempotency_key}\n{position}")
         except OnbeatError as error:
             return error
 
-    def start(desk: Desk) -> list[Any]:
+    def start(tx: Tx) -> list[Any]:
         if idempotency_key:
-            results = [start_once(desk, at, one) for at, one in enumerate(checked) if not isinstance(one, OnbeatError)]
+            results = [start_once(tx, at, one) for at, one in enumerate(checked) if not isinstance(one, OnbeatError)]
         else:
-            results = commands.start_runs(desk.engine, desk.tx, valid)
+            results = commands.start_runs(tx, valid)
         return [run_record(result) if isinstance(result, Run) else result for result in results]
 
-    return reply(merge_results(checked, await write_with_bodies(system_of(request), valid, start)))
+    return reply(merge_results(checked, await write_with_bodies(request, valid, start)))
 
 
 @routes.add("GET", "/runs", "read", records.Page[records.Run])
@@ -90,11 +92,10 @@ async def get_runs(
 ) -> Response:
     """Newest first. A run must have every tag given; `schedule:` may be followed by a name."""
 
-    def read(desk: Desk) -> list[records.Run]:
-        tags = [_with_schedule_id(desk, one) for one in tag]
+    def read(tx: Tx) -> list[records.Run]:
+        tags = [_with_schedule_id(tx, one) for one in tag]
         return list_runs(
-            desk.tx,
-            desk.engine.hooks,
+            tx,
             with_tags=tags,
             status=status,
             workflow=workflow,
@@ -105,11 +106,11 @@ async def get_runs(
     return page(await system_of(request).read(read), limit, lambda run: run["id"])
 
 
-def _with_schedule_id(desk: Desk, tag: str) -> str:
+def _with_schedule_id(tx: Tx, tag: str) -> str:
     reference = tag.removeprefix(SCHEDULE_TAG)
     if reference != tag and not (reference.startswith("sch-") and len(reference) == 20):
         with suppress(NotFound):
-            return SCHEDULE_TAG + desk.roster.find(reference).id
+            return SCHEDULE_TAG + Schedules.of(tx).find(reference).id
     return tag
 
 
@@ -126,25 +127,25 @@ async def get_one_run(request: Request, run: str, wait: Annotated[float, Query(g
             if not await system.database.read(lambda tx: tx.first(is_live)):
                 break
             await next_change(change, deadline - asyncio.get_running_loop().time())
-    return reply(await system.read(lambda desk: run_detail(desk.batch, get_run(desk.batch, run))))
+    return reply(await system.read(lambda tx: run_detail(Runs.of(tx), get_run(Runs.of(tx), run))))
 
 
 @routes.add("POST", "/runs/{run}/cancel", "run", records.RunDetail)
 async def cancel_run(request: Request, run: str) -> Response:
-    def cancel(desk: Desk) -> records.RunDetail:
-        found = get_run(desk.batch, run)
-        commands.cancel_run(desk.batch, found, caller(request).name)
-        return run_detail(desk.batch, found)
+    def cancel(tx: Tx) -> records.RunDetail:
+        found = get_run(Runs.of(tx), run)
+        commands.cancel_run(Runs.of(tx), found)
+        return run_detail(Runs.of(tx), found)
 
-    return reply(await system_of(request).write(cancel))
+    return reply(await write(request, cancel))
 
 
 @routes.add("POST", "/runs/{run}/retry", "run", records.RunDetail, 201)
 async def retry_run(request: Request, run: str) -> Response:
-    def retry(desk: Desk) -> records.RunDetail:
-        return run_detail(desk.batch, commands.retry_run(desk.batch, get_run(desk.batch, run)))
+    def retry(tx: Tx) -> records.RunDetail:
+        return run_detail(Runs.of(tx), commands.retry_run(Runs.of(tx), get_run(Runs.of(tx), run)))
 
-    return reply_started(request, await system_of(request).write(retry))
+    return reply_started(request, await write(request, retry))
 
 
 @routes.add(
@@ -166,10 +167,10 @@ async def get_logs(
     """Oldest first. With `follow`, or `Accept: text/event-stream`, as server-sent events until the run ends."""
     system = system_of(request)
 
-    def find(desk: Desk) -> str:
-        if step is not None and step not in (found := get_run(desk.batch, run)).graph.by_id:
+    def find(tx: Tx) -> str:
+        if step is not None and step not in (found := get_run(Runs.of(tx), run)).graph.by_id:
             raise NotFound(f"{found.id} has no step {step!r}; it has {', '.join(list(found.graph.by_id)[:20])}")
-        return find_run_id(desk.tx, run)
+        return find_run_id(tx, run)
 
     run_id = await system.read(find)
     reader = LogReader(run_id, step, int(last_event_id or cursor or 0))

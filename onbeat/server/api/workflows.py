@@ -12,16 +12,16 @@ from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.schemas import check_value
 from onbeat.core.values import checked_json
-from onbeat.schedules.ticking.changes import Desk
-from onbeat.server.api.base import Routes, caller, reply, system_of
+from onbeat.server.api.base import Routes, reply, system_of, write
 from onbeat.server.api.compiling import compile_file
 from onbeat.server.api.paging import Cursor, Limit, NameCursor, page, page_by_name
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.apply import apply
 from onbeat.storage.tables import versions
+from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.stored_graphs import load_graph
-from onbeat.workflows.versions import split_reference
+from onbeat.workflows.versions import Workflows, split_reference
 
 routes = Routes("workflows")
 _SIGNAL_SCHEMA = {
@@ -48,11 +48,11 @@ def _version(row: Any, published: int | None) -> records.Version:
     }
 
 
-def _detail(desk: Desk, name: str, number: int | None) -> records.VersionDetail:
-    workflows = desk.engine.workflows
-    workflow = workflows.get(desk.tx, name)
-    row = workflows.version(desk.tx, name, (workflow.published or workflow.latest) if number is None else number)
-    graph = load_graph(desk.tx, row.graph_id)
+def _detail(tx: Tx, name: str, number: int | None) -> records.VersionDetail:
+    workflows = tx.service(Workflows)
+    workflow = workflows.get(tx, name)
+    row = workflows.version(tx, name, (workflow.published or workflow.latest) if number is None else number)
+    graph = load_graph(tx, row.graph_id)
     return {
         **_version(row, workflow.published),
         "body": graph.source or "",
@@ -65,8 +65,8 @@ def _detail(desk: Desk, name: str, number: int | None) -> records.VersionDetail:
 async def list_workflows(request: Request, limit: Limit = 100, cursor: NameCursor = None) -> Response:
     """The most recently changed first."""
 
-    def read(desk: Desk) -> list[records.Workflow]:
-        rows = desk.engine.workflows.summaries(desk.tx, 0, _HIGHEST)
+    def read(tx: Tx) -> list[records.Workflow]:
+        rows = tx.service(Workflows).summaries(tx, 0, _HIGHEST)
         return [
             {
                 "name": row.name,
@@ -98,42 +98,40 @@ async def _store(request: Request, name: str, fields: requests.WorkflowRequest) 
     system = system_of(request)
     graph = await compile_file(system, fields["body"], fields.get("file"), fields.get("folder"))
 
-    def store(desk: Desk) -> records.StoredVersion:
-        number, created = desk.engine.workflows.store(desk.tx, name, graph, caller(request).name)
+    def store(tx: Tx) -> records.StoredVersion:
+        number, created = tx.service(Workflows).store(tx, name, graph)
         if fields.get("publish"):
-            desk.engine.workflows.publish(desk.tx, name, number, force=fields.get("force", False))
+            tx.service(Workflows).publish(tx, name, number, force=fields.get("force", False))
         notes = []
         if graph.extensions.get("schedules"):
             notes.append(f"its schedules are not activated by this; `onbeat apply {graph.filename}` does that")
-        return {**_detail(desk, name, number), "created": created, "notes": notes}
+        return {**_detail(tx, name, number), "created": created, "notes": notes}
 
-    return await system.write(store)
+    return await write(request, store)
 
 
 @routes.add("GET", "/workflows/{name}", "read", records.VersionDetail)
 async def get_workflow(request: Request, name: str) -> Response:
     """`NAME@3` is that version. `NAME` is the published one, or else the latest."""
-    return reply(await system_of(request).read(lambda desk: _detail(desk, *split_reference(name))))
+    return reply(await system_of(request).read(lambda tx: _detail(tx, *split_reference(name))))
 
 
 @routes.add("POST", "/workflows/{name}/publish", "admin", records.VersionDetail)
 async def publish_workflow(request: Request, name: str, fields: requests.PublishRequest) -> Response:
-    def publish(desk: Desk) -> records.VersionDetail:
-        desk.engine.workflows.publish(desk.tx, name, fields["version"], force=fields.get("force", False))
-        return _detail(desk, name, fields["version"])
+    def publish(tx: Tx) -> records.VersionDetail:
+        tx.service(Workflows).publish(tx, name, fields["version"], force=fields.get("force", False))
+        return _detail(tx, name, fields["version"])
 
-    return reply(await system_of(request).write(publish))
+    return reply(await write(request, publish))
 
 
 @routes.add("GET", "/workflows/{name}/versions", "read", records.Page[records.Version])
 async def list_versions(request: Request, name: str, limit: Limit = 100, cursor: Cursor = None) -> Response:
-    def read(desk: Desk) -> list[records.Version]:
-        published = desk.engine.workflows.get(desk.tx, name).published
+    def read(tx: Tx) -> list[records.Version]:
+        published = tx.service(Workflows).get(tx, name).published
         before = min(int(cursor or _HIGHEST), _HIGHEST)
         query = versions.select().where(versions.c.name == name, versions.c.version < before)
-        return [
-            _version(row, published) for row in desk.tx.rows(query.order_by(versions.c.version.desc()).limit(limit + 1))
-        ]
+        return [_version(row, published) for row in tx.rows(query.order_by(versions.c.version.desc()).limit(limit + 1))]
 
     return page(await system_of(request).read(read), limit, lambda version: version["version"])
 
@@ -142,10 +140,10 @@ async def list_versions(request: Request, name: str, limit: Limit = 100, cursor:
 async def diff_versions(request: Request, name: str, old: _Number = None, new: _Number = None) -> Response:
     """By default `new` is the latest version, and `old` the one before `new`."""
 
-    def read(desk: Desk) -> tuple[records.VersionDetail, records.VersionDetail]:
-        newer = _detail(desk, name, new or desk.engine.workflows.get(desk.tx, name).latest)
+    def read(tx: Tx) -> tuple[records.VersionDetail, records.VersionDetail]:
+        newer = _detail(tx, name, new or tx.service(Workflows).get(tx, name).latest)
         earlier = select(versions.c.version).where(versions.c.name == name, versions.c.version == newer["version"] - 1)
-        return _detail(desk, name, old or desk.tx.scalar(earlier) or newer["version"]), newer
+        return _detail(tx, name, old or tx.scalar(earlier) or newer["version"]), newer
 
     older, newer = await system_of(request).read(read)
     lines = difflib.unified_diff(
@@ -160,7 +158,7 @@ async def diff_versions(request: Request, name: str, old: _Number = None, new: _
 
 @routes.add("DELETE", "/workflows/{name}", "admin")
 async def delete_workflow(request: Request, name: str) -> Response:
-    await system_of(request).write(lambda desk: desk.engine.workflows.delete(desk.tx, name))
+    await write(request, lambda tx: tx.service(Workflows).delete(tx, name))
     return reply()
 
 
@@ -181,4 +179,4 @@ async def apply_files(request: Request, fields: requests.ApplyRequest) -> Respon
         what = f"the inputSchema of {signal['name'][:200]!r}"
         checked_json(signal["inputSchema"], what)
         check_value(_SIGNAL_SCHEMA, signal["inputSchema"], what)
-    return reply(await system_of(request).write(lambda desk: apply(desk, fields, caller(request).name)))
+    return reply(await write(request, lambda tx: apply(tx, fields)))

@@ -16,10 +16,11 @@ from onbeat.core.clock import DAY, MINUTE
 from onbeat.schedules.cadence import Cadence
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.system import System
 from onbeat.storage.sql import among
-from onbeat.storage.tables import marks, runs, ticks
+from onbeat.storage.tables import runs, schedule_states, ticks
+from onbeat.storage.transaction import Tx
 
 SLOT_MS = 30 * MINUTE
 SLOTS_A_DAY = DAY // SLOT_MS
@@ -92,8 +93,8 @@ class ActivityCache:
 _earlier = ticks.alias()
 _BEFORE_THE_DAY = (
     select(func.max(_earlier.c.scheduled_at))
-    .where(_earlier.c.schedule_id == marks.c.schedule_id, _earlier.c.scheduled_at < bindparam("since"))
-    .correlate(marks)
+    .where(_earlier.c.schedule_id == schedule_states.c.schedule_id, _earlier.c.scheduled_at < bindparam("since"))
+    .correlate(schedule_states)
     .scalar_subquery()
 )
 _COLUMNS = [column for column in ticks.c if column.name != "reason"]
@@ -108,8 +109,12 @@ _in_the_day = (
 # A stretch of missed deadlines is stored under its first, which may be older than a day.
 _reaching_in = (
     select(*_COLUMNS)
-    .join_from(marks, ticks, (ticks.c.schedule_id == marks.c.schedule_id) & (ticks.c.scheduled_at == _BEFORE_THE_DAY))
-    .where(among(marks.c.schedule_id, "ids"), _DECIDED)
+    .join_from(
+        schedule_states,
+        ticks,
+        (ticks.c.schedule_id == schedule_states.c.schedule_id) & (ticks.c.scheduled_at == _BEFORE_THE_DAY),
+    )
+    .where(among(schedule_states.c.schedule_id, "ids"), _DECIDED)
 )
 _day = union_all(select(_in_the_day), _reaching_in).subquery()
 _placed = select(
@@ -151,21 +156,21 @@ async def count_activity(system: System, limits: Limits) -> Activity:
     return activity
 
 
-def _next_page(before: int | None, size: int, desk: Desk) -> list[Schedule]:
-    return desk.roster.page(Filter(), before, max(1, size))
+def _next_page(before: int | None, size: int, tx: Tx) -> list[Schedule]:
+    return Schedules.of(tx).page(Filter(), before, max(1, size))
 
 
-def _count_ticks(activity: Activity, page: list[Schedule], most: int, desk: Desk) -> int:
+def _count_ticks(activity: Activity, page: list[Schedule], most: int, tx: Tx) -> int:
     """Returns how many ticks it read."""
     labels = {schedule.id: schedule.label for schedule in page}
     window = {"ids": list(labels), "since": activity.at - DAY, "now": activity.at, "most": most}
-    groups = desk.tx.rows(_BY_SLOT, start=activity.start, **window)
+    groups = tx.rows(_BY_SLOT, start=activity.start, **window)
     for slot, outcome, status, deadlines, _ in groups:
         activity.slots[int(slot)][_series(outcome, status)] += int(deadlines)
     if any(group.outcome != "triggered" for group in groups):
         activity.misses += [
             Miss(schedule_id, labels[schedule_id], outcome, int(count), latest)
-            for schedule_id, outcome, count, latest in desk.tx.rows(_MISSES, **window)
+            for schedule_id, outcome, count, latest in tx.rows(_MISSES, **window)
         ]
     return sum(group[-1] for group in groups)
 

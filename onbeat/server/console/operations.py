@@ -10,14 +10,15 @@ from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.state import serves
 from onbeat.schedules.history.records import tick_records
 from onbeat.schedules.store import Filter
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import CONSOLE_HEADER, system_of
 from onbeat.server.console.activity import Activity, ActivityCache, Miss
 from onbeat.server.console.charts import timeline
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.server.console.runs import schedule_labels
 from onbeat.server.console.schedules import failing_page, position
-from onbeat.storage.tables import marks, runs
+from onbeat.storage.tables import runs, schedule_states
+from onbeat.storage.transaction import Tx
 
 _LISTED = 5
 _COUNTED = 1000
@@ -36,31 +37,31 @@ async def _activity(request: Request) -> Activity | None:
     )
 
 
-def _with_reasons(desk: Desk, misses: list[Miss]) -> list[tuple[Miss, Any]]:
-    return [(miss, tick) for miss in misses for tick in tick_records(desk.tx, miss.schedule_id, miss.latest + 1, 1)]
+def _with_reasons(tx: Tx, misses: list[Miss]) -> list[tuple[Miss, Any]]:
+    return [(miss, tick) for miss in misses for tick in tick_records(tx, miss.schedule_id, miss.latest + 1, 1)]
 
 
-def _count(desk: Desk, column: Any, condition: Any) -> int:
+def _count(tx: Tx, column: Any, condition: Any) -> int:
     found = select(column).where(condition).limit(_COUNTED + 1).subquery()
-    return int(desk.tx.scalar(select(func.count()).select_from(found)))
+    return int(tx.scalar(select(func.count()).select_from(found)))
 
 
 async def overview(request: Request) -> View:
     activity = await _activity(request)
 
-    def read(desk: Desk) -> dict[str, Any]:
-        paused = desk.roster.page(Filter(enabled=False), None, _COUNTED + 1)
-        counts = {status: _count(desk, runs.c.id, runs.c.status == status) for status in ("running", "queued")}
-        counts["failing"] = _count(desk, marks.c.schedule_id, marks.c.failing_since.is_not(None))
-        live = [run for status in ("running", "queued") for run in _newest_runs(desk, status)][:_LISTED]
+    def read(tx: Tx) -> dict[str, Any]:
+        paused = Schedules.of(tx).page(Filter(enabled=False), None, _COUNTED + 1)
+        counts = {status: _count(tx, runs.c.id, runs.c.status == status) for status in ("running", "queued")}
+        counts["failing"] = _count(tx, schedule_states.c.schedule_id, schedule_states.c.failing_since.is_not(None))
+        live = [run for status in ("running", "queued") for run in _newest_runs(tx, status)][:_LISTED]
         return {
-            "is_empty": not (live or desk.roster.page(Filter(), None, 1)),
+            "is_empty": not (live or Schedules.of(tx).page(Filter(), None, 1)),
             "counts": counts | {"paused": len(paused)},
-            "failing": failing_page(desk, 0, _LISTED),
+            "failing": failing_page(tx, 0, _LISTED),
             "paused": sorted(paused, key=lambda schedule: -schedule.updated_at)[:_LISTED],
             "live": live,
-            "labels": schedule_labels(desk, live),
-            "misses": _with_reasons(desk, activity.misses[:_LISTED]) if activity else [],
+            "labels": schedule_labels(tx, live),
+            "misses": _with_reasons(tx, activity.misses[:_LISTED]) if activity else [],
         }
 
     values = await system_of(request).read(read)
@@ -69,8 +70,8 @@ async def overview(request: Request) -> View:
     )
 
 
-def _newest_runs(desk: Desk, status: str) -> list[Any]:
-    return list_runs(desk.tx, desk.engine.hooks, status=status, limit=_LISTED)
+def _newest_runs(tx: Tx, status: str) -> list[Any]:
+    return list_runs(tx, status=status, limit=_LISTED)
 
 
 async def missed(request: Request) -> View:
@@ -80,7 +81,7 @@ async def missed(request: Request) -> View:
     for miss in misses:
         causes[miss.outcome] += miss.count
     chosen = [miss for miss in misses if request.query_params.get("cause") in (None, "", miss.outcome)]
-    rows = await system_of(request).read(lambda desk: _with_reasons(desk, chosen[start : start + PAGE_SIZE]))
+    rows = await system_of(request).read(lambda tx: _with_reasons(tx, chosen[start : start + PAGE_SIZE]))
     following = start + PAGE_SIZE if len(chosen) > start + PAGE_SIZE else None
     return View("missed.html", {"activity": activity, "causes": causes.most_common(), "rows": rows, "next": following})
 
@@ -88,12 +89,12 @@ async def missed(request: Request) -> View:
 async def handlers(request: Request) -> View:
     found = await api(request, "/handlers", limit=PAGE_SIZE, cursor=request.query_params.get("cursor"))
 
-    def read(desk: Desk) -> dict[str, Any]:
+    def read(tx: Tx) -> dict[str, Any]:
         latest = {
-            name: list_runs(desk.tx, desk.engine.hooks, with_tags=[f"handler:{name}"], limit=1)
+            name: list_runs(tx, with_tags=[f"handler:{name}"], limit=1)
             for name in (handler["name"] for handler in found["items"])
         }
-        return {"handlers": found, "latest": latest, "labels": schedule_labels(desk, found["items"])}
+        return {"handlers": found, "latest": latest, "labels": schedule_labels(tx, found["items"])}
 
     return View("handlers.html", await system_of(request).read(read))
 

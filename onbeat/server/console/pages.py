@@ -13,12 +13,13 @@ from starlette.types import Message
 
 from onbeat import __version__
 from onbeat.core.errors import OnbeatError, Unauthorized
+from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import holds_lease
-from onbeat.schedules.ticking.changes import Desk
 from onbeat.schedules.ticking.ticker import in_maintenance
 from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, system_of
 from onbeat.server.console import wording
 from onbeat.storage.tables import instances
+from onbeat.storage.transaction import Tx
 
 PAGE_SIZE = 50
 HEADERS = {
@@ -80,12 +81,12 @@ def page(build: Callable[[Request], Awaitable[View]]) -> Callable[[Request], Awa
     return endpoint
 
 
-def _standstill(desk: Desk) -> str | None:
+def _standstill(tx: Tx) -> str | None:
     """Why no schedule can fire, if none can."""
-    if in_maintenance(desk.tx):
+    if in_maintenance(tx):
         return "maintenance"
-    is_alive = holds_lease(desk.engine.lease_ms)
-    return None if desk.tx.first(select(instances.c.id).where(instances.c.ticking, is_alive)) else "no ticker"
+    is_alive = holds_lease(tx.service(Engine).lease_ms)
+    return None if tx.first(select(instances.c.id).where(instances.c.ticking, is_alive)) else "no ticker"
 
 
 async def api(request: Request, path: str, **query: Any) -> Any:

@@ -11,11 +11,12 @@ from onbeat.engine.runs.signals import known_kinds, known_signals
 from onbeat.schedules.commands import refuse_if_file_defined
 from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.ticking.changes import Desk
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import caller, require, system_of
 from onbeat.server.console.charts import durations
 from onbeat.server.console.pages import PAGE_SIZE, View, api
-from onbeat.storage.tables import marks
+from onbeat.storage.tables import schedule_states
+from onbeat.storage.transaction import Tx
 
 _STRIP = 20
 _TICKS = 20
@@ -29,12 +30,12 @@ def position(request: Request) -> int:
     return int(cursor)
 
 
-def failing_page(desk: Desk, start: int, limit: int) -> list[tuple[Schedule, Any]]:
-    """Schedules in a streak of failures, the latest streak first, each with its mark."""
-    c = marks.c
+def failing_page(tx: Tx, start: int, limit: int) -> list[tuple[Schedule, Any]]:
+    """Schedules in a streak of failures, the latest streak first, each with its state."""
+    c = schedule_states.c
     query = select(c.schedule_id, c.failing_since, c.failing_reason).where(c.failing_since.is_not(None))
-    rows = desk.tx.rows(query.order_by(c.failing_since.desc(), c.schedule_id).offset(start).limit(limit))
-    found = desk.roster.get(row.schedule_id for row in rows)
+    rows = tx.rows(query.order_by(c.failing_since.desc(), c.schedule_id).offset(start).limit(limit))
+    found = Schedules.of(tx).get(row.schedule_id for row in rows)
     return [(found[row.schedule_id], row) for row in rows if row.schedule_id in found]
 
 
@@ -43,10 +44,10 @@ async def index(request: Request) -> View:
     if query.get("state") == "failing":
         start = position(request)
 
-        def read_failing(desk: Desk) -> dict[str, Any]:
-            failing = [schedule for schedule, _ in failing_page(desk, start, PAGE_SIZE + 1)]
+        def read_failing(tx: Tx) -> dict[str, Any]:
+            failing = [schedule for schedule, _ in failing_page(tx, start, PAGE_SIZE + 1)]
             following = start + PAGE_SIZE if len(failing) > PAGE_SIZE else None
-            return {"items": schedule_records(desk, failing[:PAGE_SIZE]), "next": following}
+            return {"items": schedule_records(tx, failing[:PAGE_SIZE]), "next": following}
 
         found = await system.read(read_failing)
     else:
@@ -54,11 +55,11 @@ async def index(request: Request) -> View:
         enabled = {"active": "true", "paused": "false"}.get(query.get("state", ""))
         found = await api(request, "/schedules", limit=PAGE_SIZE, enabled=enabled, **filters)
 
-    def read(desk: Desk) -> dict[str, Any]:
-        stored = desk.roster.get(item["id"] for item in found["items"])
+    def read(tx: Tx) -> dict[str, Any]:
+        stored = Schedules.of(tx).get(item["id"] for item in found["items"])
         return {
             "cadences": {schedule.id: schedule.settings.cadence.describe() for schedule in stored.values()},
-            "strips": {item["id"]: tick_records(desk.tx, item["id"], None, _STRIP)[::-1] for item in found["items"]},
+            "strips": {item["id"]: tick_records(tx, item["id"], None, _STRIP)[::-1] for item in found["items"]},
         }
 
     return View("schedules.html", {"schedules": found, "strip_length": _STRIP} | await system.read(read))
@@ -68,7 +69,7 @@ async def detail(request: Request) -> View:
     reference = request.path_params["schedule"]
     schedule = await api(request, f"/schedules/{reference}")
     path = f"/schedules/{schedule['id']}"
-    cadence = await system_of(request).read(lambda desk: desk.roster.find(schedule["id"]).settings.cadence)
+    cadence = await system_of(request).read(lambda tx: Schedules.of(tx).find(schedule["id"]).settings.cadence)
     ticks = await api(request, f"{path}/ticks", limit=_TICKS, cursor=request.query_params.get("cursor"))
     runs = (await api(request, "/runs", tag=SCHEDULE_TAG + schedule["id"], limit=_CHARTED))["items"]
     values = {"schedule": schedule, "cadence": cadence.describe(), "ticks": ticks, "runs": runs}
@@ -84,8 +85,8 @@ async def edit(request: Request) -> View:
     require(caller(request), "admin", "editing a schedule")
     schedule = await api(request, f"/schedules/{request.path_params['schedule']}")
 
-    def stored_scope(desk: Desk) -> str | None:
-        found = desk.roster.find(schedule["id"])
+    def stored_scope(tx: Tx) -> str | None:
+        found = Schedules.of(tx).find(schedule["id"])
         refuse_if_file_defined(found, "edit")
         return found.settings.scope
 
@@ -94,9 +95,9 @@ async def edit(request: Request) -> View:
 
 
 async def _form(request: Request, schedule: dict[str, Any] | None) -> View:
-    def read(desk: Desk) -> dict[str, Any]:
-        schemas = {name: kind.schema for name, kind in known_kinds(desk.tx).items()}
-        signals = sorted(known_signals(desk.tx))
+    def read(tx: Tx) -> dict[str, Any]:
+        schemas = {name: kind.schema for name, kind in known_kinds(tx).items()}
+        signals = sorted(known_signals(tx))
         choices = {"signal": signals, "node": [name for name in schemas if name not in signals]}
         if schedule and schedule["kind"] in choices and schedule["target"] not in schemas:
             choices[schedule["kind"]].append(schedule["target"])  # it is gone, but the form shows what is stored

@@ -5,10 +5,11 @@ from typing import Any
 from fastapi import Request
 
 from onbeat.engine.history.runs import list_runs
-from onbeat.schedules.ticking.changes import Desk
 from onbeat.server.api.base import caller, require, system_of
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.storage.tables import applied
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.versions import Workflows
 
 _STRIP = 20
 _DIFF_LINES = 2000
@@ -17,9 +18,9 @@ _DIFF_LINES = 2000
 async def index(request: Request) -> View:
     found = await api(request, "/workflows", limit=PAGE_SIZE, cursor=request.query_params.get("cursor"))
 
-    def read(desk: Desk) -> dict[str, Any]:
+    def read(tx: Tx) -> dict[str, Any]:
         names = (workflow["name"] for workflow in found["items"])
-        return {name: list_runs(desk.tx, desk.engine.hooks, workflow=name, limit=_STRIP)[::-1] for name in names}
+        return {name: list_runs(tx, workflow=name, limit=_STRIP)[::-1] for name in names}
 
     strips = await system_of(request).read(read)
     return View("workflows.html", {"workflows": found, "strips": strips, "strip_length": _STRIP})
@@ -34,8 +35,8 @@ async def _workflow(request: Request) -> dict[str, Any]:
     name = request.path_params["name"]
     from_file = applied.select().where(applied.c.subject == "workflow", applied.c.name == name)
 
-    def read(desk: Desk) -> dict[str, Any]:
-        workflow, file = desk.engine.workflows.get(desk.tx, name), desk.tx.first(from_file)
+    def read(tx: Tx) -> dict[str, Any]:
+        workflow, file = tx.service(Workflows).get(tx, name), tx.first(from_file)
         return {"workflow": workflow, "source": file and file.source}
 
     return await system_of(request).read(read)

@@ -2,27 +2,46 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
+from msgspec import Struct
 from sqlalchemy import URL, Connection, Engine, bindparam, event, make_url
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.values import to_json
 from onbeat.storage.address import Address, first_line
-from onbeat.storage.bulk import Bulk, Delete, Insert, Rows
+from onbeat.storage.statements import Bulk, Delete, Insert, Prepared, Rows
 
 LOCK_WAIT_SECONDS = 20
 # A process that freezes while it holds the writer's lock is cut off by the server after this long.
 FROZEN_SECONDS = 15
 
 
+_LARGEST_MESSAGE = 2 << 20  # characters; statements are not joined beyond it
+
+
+class Command(Struct, eq=False):
+    """SQL for the driver, and once it is done, what came of it."""
+
+    sql: str
+    parameters: Any = None
+    is_many: bool = False  # `parameters` holds those of several executions
+    rows: Sequence[Any] = ()
+    count: int = 0
+    is_done: bool = False
+
+
 class Backend(ABC):
+    begin = "BEGIN"
+
     def __init__(self, url: URL) -> None:
         self.url = url
-        self._compiled: dict[Bulk, str] = {}
+        self._bulks: dict[Bulk, str] = {}
+        self._prepared: dict[Prepared, tuple[Any, dict[str, Any]]] = {}
 
     @abstractmethod
     def describe(self) -> str:
@@ -32,7 +51,8 @@ class Backend(ABC):
         return Unavailable(f"cannot use the database {self.describe()}: {first_line(error)}")
 
     @abstractmethod
-    def writing_engine(self) -> Engine: ...
+    def writing_engine(self) -> Engine:
+        """Its connections commit each statement, unless they are sent `begin`."""
 
     @abstractmethod
     def reading_engine(self) -> AsyncEngine: ...
@@ -43,23 +63,49 @@ class Backend(ABC):
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[None]:
-        """A transaction that no other migration runs beside."""
-        with connection.begin():
-            yield
+        """A transaction that no other migration runs beside. Closing the connection ends one that fails."""
+        connection.exec_driver_sql(self.begin)
+        yield
+        connection.exec_driver_sql("COMMIT")
 
-    def announce(self, connection: Connection) -> None:  # noqa: B027
+    def announce(self, command: Callable[[str], None]) -> None:  # noqa: B027
         """Tell other processes about the transaction that is about to commit."""
 
     def wait_for_news(self, driver_connection: Any) -> None:
         """Return when another process may have committed."""
         time.sleep(0.1)
 
-    def write_many(self, connection: Connection, bulk: Bulk, rows: Rows) -> int:
-        """The number of rows matched."""
-        if bulk not in self._compiled:
-            self._compiled[bulk] = self.compile_bulk(connection, bulk)
-        statement = self._compiled[bulk]
-        return sum(connection.exec_driver_sql(statement, part).rowcount for part in self.bulk_parameters(bulk, rows))
+    def send(self, connection: Connection, commands: list[Command]) -> None:
+        """Execute them in order, in as few round trips as their size allows, and stop at the first error."""
+        dialect, driver = connection.dialect, connection.connection
+        try:
+            self.execute(driver.driver_connection, commands)
+        except dialect.loaded_dbapi.Error as error:
+            is_lost = dialect.is_disconnect(error, driver, None)
+            raise DBAPIError.instance(
+                None, None, error, dialect.loaded_dbapi.Error, connection_invalidated=is_lost, dialect=dialect
+            ) from None
+
+    @abstractmethod
+    def execute(self, driver_connection: Any, commands: list[Command]) -> None: ...
+
+    def command(self, connection: Connection, prepared: Prepared, parameters: dict[str, Any]) -> Command:
+        if prepared not in self._prepared:
+            compiled = prepared.statement.compile(dialect=connection.dialect)
+            self._prepared[prepared] = compiled, compiled.params
+        compiled, constants = self._prepared[prepared]
+        if compiled.post_compile_params:  # a list that is spelled out
+            expanded = compiled.construct_expanded_state(parameters)
+            sql, values, order = expanded.statement, expanded.parameters, expanded.positiontup
+        else:
+            lists = {name: to_json(value) for name, value in parameters.items() if type(value) is list}
+            sql, values, order = compiled.string, constants | parameters | lists, compiled.positiontup
+        return Command(sql, values if order is None else [values[name] for name in order])
+
+    def bulk_commands(self, connection: Connection, bulk: Bulk, rows: Rows) -> list[Command]:
+        if bulk not in self._bulks:
+            self._bulks[bulk] = self.compile_bulk(connection, bulk)
+        return self.bulk_executions(self._bulks[bulk], bulk, rows)
 
     def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
         values: dict[Any, Any] = {column: bindparam(f"new_{column.name}") for column in bulk.values}
@@ -75,9 +121,8 @@ class Backend(ABC):
         positional = type(connection.dialect)(paramstyle="qmark")  # type: ignore[call-arg]
         return str(statement.compile(dialect=positional))
 
-    def bulk_parameters(self, bulk: Bulk, rows: Rows) -> Iterator[Any]:
-        """For each execution of the compiled statement."""
-        yield rows
+    def bulk_executions(self, sql: str, bulk: Bulk, rows: Rows) -> list[Command]:
+        return [Command(sql, rows, is_many=True)]
 
 
 class Server(Backend):
@@ -93,8 +138,34 @@ class Server(Backend):
     def unavailable(self, error: BaseException) -> Unavailable:
         return self._address.unavailable("the database", error)
 
+    def execute(self, driver_connection: Any, commands: list[Command]) -> None:
+        """Statements travel as one text. A process that freezes in a pipeline's middle would never be cut off."""
+        with closing(self.cursor(driver_connection)) as cursor:
+            texts: list[str] = []
+            size = first = 0
+            for position, command in enumerate(commands):
+                text = cursor.mogrify(command.sql, command.parameters)
+                if texts and size + len(text) > _LARGEST_MESSAGE:
+                    _exchange(cursor, texts, commands[first:position])
+                    texts, size, first = [], 0, position
+                texts.append(text)
+                size += len(text)
+            _exchange(cursor, texts, commands[first:])
+
+    def cursor(self, driver_connection: Any) -> Any:
+        """One that writes parameters into the statement, and takes several statements at once."""
+        return driver_connection.cursor()
+
     def unless_in_url(self, options: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in options.items() if name not in self.url.query}
+
+
+def _exchange(cursor: Any, texts: list[str], commands: list[Command]) -> None:
+    cursor.execute(";".join(texts))
+    for command in commands:
+        command.rows = cursor.fetchall() if cursor.description else ()
+        command.count, command.is_done = cursor.rowcount, True
+        cursor.nextset()
 
 
 def json_arrays(rows: Rows, most_characters: int) -> Iterator[tuple[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, Connection, Engine, String, create_engine
@@ -14,13 +15,14 @@ from onbeat.storage.address import Address, require_extra
 from onbeat.storage.backends.base import (
     FROZEN_SECONDS,
     LOCK_WAIT_SECONDS,
+    Command,
     Server,
     json_arrays,
     on_connect,
     require_version,
 )
-from onbeat.storage.bulk import Bulk, Delete, Insert, Rows
 from onbeat.storage.columns import LongText
+from onbeat.storage.statements import Bulk, Delete, Insert, Rows
 
 _DRIVER_OPTIONS = {"charset": "utf8mb4", "connect_timeout": 5}
 _MIGRATIONS = "CONCAT('onbeat.', SHA2(DATABASE(), 224))"  # named locks are server-wide, and 64 long at most
@@ -40,14 +42,18 @@ class MySql(Server):
         self._has_json_table = False
 
     def writing_engine(self) -> Engine:
+        from pymysql.constants import CLIENT  # type: ignore[import-untyped]
+
+        flags = CLIENT.MULTI_STATEMENTS | CLIENT.FOUND_ROWS
         engine = create_engine(
             self.url.set(drivername="mysql+pymysql"),
-            connect_args={**self._options, "read_timeout": 6 * LOCK_WAIT_SECONDS},
-            isolation_level="READ COMMITTED",
+            connect_args={**self._options, "read_timeout": 6 * LOCK_WAIT_SECONDS, "client_flag": flags},
+            isolation_level="AUTOCOMMIT",
             pool_pre_ping=True,
         )
         on_connect(
             engine,
+            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
             f"SET SESSION wait_timeout = {FROZEN_SECONDS}, innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}",
             "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', default_storage_engine = InnoDB",
         )
@@ -75,20 +81,18 @@ class MySql(Server):
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[None]:
-        with connection.begin():
-            if not connection.exec_driver_sql(f"SELECT GET_LOCK({_MIGRATIONS}, 100)").scalar():
-                raise Unavailable("another process is still migrating the database; try again when it has finished")
-        try:
-            with connection.begin():
-                yield
-        finally:
-            with connection.begin():
-                connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATIONS})")
+        if not connection.exec_driver_sql(f"SELECT GET_LOCK({_MIGRATIONS}, 100)").scalar():
+            raise Unavailable("another process is still migrating the database; try again when it has finished")
+        with super().migration_lock(connection):
+            yield
+        connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATIONS})")
 
     def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
-        if not self._joins_json(bulk):
-            return super().compile_bulk(connection, bulk).replace("?", "%s")
         quote, table = connection.dialect.identifier_preparer.quote, bulk.table.name
+        if isinstance(bulk, Insert):
+            return f"INSERT INTO {table} ({', '.join(quote(column.name) for column in bulk.values)}) VALUES "
+        if not self._has_json_table:
+            return super().compile_bulk(connection, bulk).replace("?", "%s")
         columns = list(enumerate(bulk.values + bulk.keys))
         cells = ", ".join(
             f"c{at} {_cell_type(column).compile(connection.dialect)} PATH '$[{at}]'" for at, column in columns
@@ -102,12 +106,22 @@ class MySql(Server):
             return f"DELETE {table} FROM {joined}"
         return f"UPDATE {joined} SET {', '.join(pairs[: len(bulk.values)])}"
 
-    def bulk_parameters(self, bulk: Bulk, rows: Rows) -> Iterator[Any]:
-        return json_arrays(rows, _LARGEST_ARRAY) if self._joins_json(bulk) else super().bulk_parameters(bulk, rows)
+    def bulk_executions(self, sql: str, bulk: Bulk, rows: Rows) -> list[Command]:
+        if isinstance(bulk, Insert):
+            row = f"({','.join(['%s'] * len(bulk.values))})"
+            return [Command(sql + ",".join([row] * len(part)), list(chain(*part))) for part in _packets(rows)]
+        return [Command(sql, part) for part in (json_arrays(rows, _LARGEST_ARRAY) if self._has_json_table else rows)]
 
-    def _joins_json(self, bulk: Bulk) -> bool:
-        """The driver itself gathers the rows of an insert into few statements."""
-        return self._has_json_table and not isinstance(bulk, Insert)
+
+def _packets(rows: Rows) -> Iterator[Rows]:
+    first = size = 0
+    for position, row in enumerate(rows):
+        weight = sum(len(cell) if isinstance(cell, str | bytes) else 20 for cell in row)
+        if size and size + weight > _LARGEST_ARRAY:
+            yield rows[first:position]
+            first, size = position, 0
+        size += weight
+    yield rows[first:]
 
 
 def _cell_type(column: Column[Any]) -> TypeEngine[Any]:

@@ -1,10 +1,10 @@
 """PostgreSQL, through psycopg."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Connection, Engine, String, create_engine
+from sqlalchemy import Boolean, Column, Connection, Engine, LargeBinary, String, create_engine
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from onbeat.core.errors import Invalid
@@ -12,12 +12,13 @@ from onbeat.storage.address import Address, require_extra
 from onbeat.storage.backends.base import (
     FROZEN_SECONDS,
     LOCK_WAIT_SECONDS,
+    Command,
     Server,
     json_arrays,
     on_connect,
     require_version,
 )
-from onbeat.storage.bulk import Bulk, Delete, Insert, Rows
+from onbeat.storage.statements import Bulk, Delete, Insert, Rows
 
 _DRIVER_OPTIONS = {
     "connect_timeout": 5,
@@ -31,6 +32,8 @@ _LARGEST_ARRAY = 16 << 20  # characters; a jsonb value ends at 256 MiB
 
 
 class Postgres(Server):
+    begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+
     def __init__(self, address: Address) -> None:
         require_extra("postgres", "psycopg")
         super().__init__(address)
@@ -39,7 +42,7 @@ class Postgres(Server):
         self._listening: Any = None
 
     def writing_engine(self) -> Engine:
-        engine = create_engine(self._driver_url, connect_args=self._options, isolation_level="READ COMMITTED")
+        engine = create_engine(self._driver_url, connect_args=self._options, isolation_level="AUTOCOMMIT")
         on_connect(
             engine,
             f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'",
@@ -66,12 +69,17 @@ class Postgres(Server):
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[None]:
-        with connection.begin():
+        with super().migration_lock(connection):
             connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('onbeat migrations'))")
             yield
 
-    def announce(self, connection: Connection) -> None:
-        connection.exec_driver_sql("NOTIFY onbeat")
+    def announce(self, command: Callable[[str], None]) -> None:
+        command("NOTIFY onbeat")
+
+    def cursor(self, driver_connection: Any) -> Any:
+        from psycopg import ClientCursor
+
+        return ClientCursor(driver_connection)
 
     def wait_for_news(self, driver_connection: Any) -> None:
         if self._listening is not driver_connection:
@@ -96,11 +104,13 @@ class Postgres(Server):
             return f"DELETE FROM {bulk.table.name} USING {rows} WHERE {matching}"
         return f"UPDATE {bulk.table.name} SET {', '.join(pairs[: len(bulk.values)])} FROM {rows} WHERE {matching}"
 
-    def bulk_parameters(self, bulk: Bulk, rows: Rows) -> Iterator[Any]:
-        return json_arrays(rows, _LARGEST_ARRAY)
+    def bulk_executions(self, sql: str, bulk: Bulk, rows: Rows) -> list[Command]:
+        return [Command(sql, array) for array in json_arrays(rows, _LARGEST_ARRAY)]
 
 
 def _cell(position: int, column: Column[Any]) -> str:
     if isinstance(column.type, String):
         return f"(cells ->> {position})"
+    if isinstance(column.type, LargeBinary):
+        return f"decode(cells ->> {position}, 'base64')"
     return f"CAST(cells ->> {position} AS {'boolean' if isinstance(column.type, Boolean) else 'bigint'})"

@@ -11,12 +11,14 @@ from sqlalchemy.pool import AsyncAdaptedQueuePool
 
 from onbeat.core.errors import Invalid
 from onbeat.core.ids import random_id
-from onbeat.storage.backends.base import LOCK_WAIT_SECONDS, Backend, on_connect, require_version
+from onbeat.storage.backends.base import LOCK_WAIT_SECONDS, Backend, Command, on_connect, require_version
 
 _DRIVER_OPTIONS = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False}
 
 
 class Sqlite(Backend):
+    begin = "BEGIN IMMEDIATE"
+
     def __init__(self, text: str) -> None:
         try:
             url = make_url(text)
@@ -44,7 +46,6 @@ class Sqlite(Backend):
             "PRAGMA wal_autocheckpoint=10000",
             "PRAGMA journal_size_limit=67108864",
         )
-        _begin_with(engine, "BEGIN IMMEDIATE")
         return engine
 
     def reading_engine(self) -> AsyncEngine:
@@ -53,11 +54,18 @@ class Sqlite(Backend):
             connect_args=_DRIVER_OPTIONS,
             poolclass=AsyncAdaptedQueuePool,
         )
-        _begin_with(engine.sync_engine, "BEGIN")
+        # The driver's own BEGIN comes only before a write, so reads would not share a snapshot.
+        event.listen(engine.sync_engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         return engine
 
     def check_server(self, connection: Connection) -> None:
         require_version("SQLite", connection.dialect.server_version_info, (3, 37))
+
+    def execute(self, driver_connection: Any, commands: list[Command]) -> None:
+        for command in commands:
+            execute = driver_connection.executemany if command.is_many else driver_connection.execute
+            cursor = execute(command.sql, command.parameters or ())
+            command.rows, command.count, command.is_done = cursor.fetchall(), cursor.rowcount, True
 
     def _use_wal(self, connection: Any, _record: Any) -> None:
         """Of two processes that switch a new file at once, SQLite fails one without waiting. So they take turns."""
@@ -69,10 +77,3 @@ class Sqlite(Backend):
             connection.execute("PRAGMA journal_mode=WAL").close()
         finally:
             os.close(folder)
-
-
-def _begin_with(engine: Engine, statement: str) -> None:
-    # The driver's own BEGIN comes after the first read, which loses updates.
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql(statement)

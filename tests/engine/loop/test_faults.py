@@ -1,27 +1,27 @@
 """Commits that fail, claims that are lost, and faults of the engine's own."""
 
 import pytest
-from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
 from onbeat.core.errors import Unavailable
 from onbeat.engine.runs.variables import Variables
 from onbeat.storage.tables import instances
+from onbeat.storage.transaction import Tx
 from tests.engine.support import begun, blocked, ended, lines, pid_of, release, status, step
 from tests.support import backends
 from tests.support.processes import eventually, is_alive
 
 
 def fail_a_pass(rig, *, committed):
-    commit = Connection.commit
+    commit = Tx.commit
 
-    def fail(connection):
+    def fail(tx):
         if committed:
-            commit(connection)
+            commit(tx)
         raise OperationalError("COMMIT", None, OSError("the connection was lost"))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Connection, "commit", fail)
+        patch.setattr(Tx, "commit", fail)
         with pytest.raises(Unavailable):
             rig.step()
 

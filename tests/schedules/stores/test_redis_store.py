@@ -93,14 +93,14 @@ def test_a_pass_stands_when_redis_fails_just_after_its_commit(server, rig):
     schedule = every_minute(rig)
     with server.client() as client:
 
-        def crash(_journal):
+        def crash(_ticks):
             client.save()
             server.crash()
 
-        rig.system.schedules.observers.append(crash)
+        rig.system.tick_observers.append(crash)
         rig.clock.advance(60_000)
         rig.step()
-        rig.system.schedules.observers.clear()
+        rig.system.tick_observers.clear()
         server.start()
         assert client.hkeys("{onbeat}:note") == [schedule.encode()]
         rig.advance("1m")

@@ -159,7 +159,7 @@ def test_retention_keeps_a_held_tick_and_leaves_nothing_of_a_deleted_schedule(ri
     age(rig, 2)
 
     assert outcomes(rig, waiting) == ["triggered", "held"]
-    remaining = (tables.ticks, tables.marks, tables.late_successes, tables.backfills)
+    remaining = (tables.ticks, tables.schedule_states, tables.late_successes, tables.backfills)
     assert [count_rows(rig, table) for table in remaining] == [2, 1, 0, 0]
 
 

@@ -8,7 +8,7 @@ import pytest
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.ids import derived_run_id
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.schedules.cadence import Cadence
 from tests.schedules.faults import LOST, UNCONFIRMED, Commits
 from tests.schedules.helpers import BROKEN, at, column, create, listen, napping, outcomes, runs_of
@@ -35,14 +35,14 @@ def test_a_deadline_its_run_and_its_events_commit_together(rig, monkeypatch, fat
 @pytest.fixture
 def unlucky(monkeypatch):
     """The ids of schedules whose runs cannot be made, through no fault of theirs."""
-    schedules, real_submit = set(), Batch.submit
+    schedules, real_submit = set(), Runs.submit
 
     def submit(batch, submissions):
         if any(submission.schedule_id in schedules for submission in submissions):
             raise MemoryError("out of memory")
         return real_submit(batch, submissions)
 
-    monkeypatch.setattr(Batch, "submit", submit)
+    monkeypatch.setattr(Runs, "submit", submit)
     return schedules
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from onbeat.engine.admission.lifecycle import Batch
+from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.claims import Provided
 from onbeat.engine.execution.worker import Shift, Worker
 from onbeat.engine.runs.logs import Attempt
@@ -41,7 +41,7 @@ class Offers(Provided):
             self._event_loop.call_soon_threadsafe(self._wake)
         done.wait()
 
-    def take(self, batch: Batch, most: int) -> list[tuple[Run, StepState]]:
+    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
         with self._lock:
             self._looked_at = list(self._waiting)[:most]
         runs = batch.store.load(offer.run_id for offer in self._looked_at)

@@ -1,0 +1,64 @@
+"""The record of what became of each deadline."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+
+from onbeat.api.records import Outcome
+from onbeat.storage.changes import Changes
+from onbeat.storage.statements import Insert, Update
+from onbeat.storage.tables import ticks
+from onbeat.storage.transaction import Part, Tx
+
+_INSERT = Insert(ticks)
+_UPDATE = Update(ticks)
+
+
+class _Tick(Struct, eq=False, gc=False):
+    schedule_id: str
+    scheduled_at: int
+    decided_at: int
+    outcome: Outcome
+    reason: str | None
+    run_id: str | None
+    count: int
+    was_held: bool
+
+
+class TickLog(Part):
+    def __init__(self, tx: Tx) -> None:
+        super().__init__(tx)
+        # For metrics:
+        self.outcomes: list[Outcome] = []
+        self.lags_ms: list[int] = []
+        self._ticks = Changes[_Tick]()
+        tx.track([ticks], [self._ticks], self._flush)
+        tx.after_commit += (partial(observe, self) for observe in tx.service(TickObservers))
+
+    def record(
+        self,
+        schedule_id: str,
+        deadline: int,
+        outcome: Outcome,
+        reason: str | None,
+        *,
+        run_id: str | None = None,
+        count: int = 1,
+        was_held: bool = False,
+    ) -> None:
+        self.outcomes.append(outcome)
+        self._ticks.add(_Tick(schedule_id, deadline, self.tx.now, outcome, reason, run_id, count, was_held))
+
+    def _flush(self) -> None:
+        new: dict[tuple[str, int], _Tick] = {}
+        settled: dict[tuple[str, int], _Tick] = {}
+        for tick in self._ticks.take():
+            key = tick.schedule_id, tick.scheduled_at
+            (settled if tick.was_held and key not in new else new)[key] = tick
+        self.tx.save(_INSERT, new.values())
+        self.tx.save(_UPDATE, settled.values())
+
+
+class TickObservers(list[Callable[[TickLog], None]]):
+    """Told of each transaction's ticks once it has committed."""

@@ -1,0 +1,96 @@
+"""Deadlines that get no run, and what follows from them: streaks of failure, pauses and events."""
+
+from onbeat.api.records import EventType, Outcome
+from onbeat.core.clock import to_iso
+from onbeat.core.values import from_json
+from onbeat.core.wording import counted
+from onbeat.engine.events.handlers import handlers_on, raise_event
+from onbeat.engine.events.payloads import make_event
+from onbeat.engine.runs.state import Run
+from onbeat.schedules.model import Schedule
+from onbeat.schedules.state import PauseCause, ScheduleStates
+from onbeat.schedules.tick_log import TickLog
+from onbeat.storage.transaction import Tx
+
+_SKIPS_THAT_FAIL = 3
+
+
+def skip(
+    tx: Tx, schedule: Schedule, deadline: int, outcome: Outcome, reason: str, *, count: int = 1, was_held: bool = False
+) -> None:
+    """Record deadlines that get no run, and tell those who asked."""
+    TickLog.of(tx).record(schedule.id, deadline, outcome, reason, count=count, was_held=was_held)
+    _note_skip(tx, schedule, deadline, outcome, reason, count)
+
+
+def skip_held(tx: Tx, schedule: Schedule, deadlines: list[int], outcome: Outcome, reason: str) -> None:
+    """Each has its record already, but a whole backlog raises one event."""
+    for deadline in deadlines:
+        TickLog.of(tx).record(schedule.id, deadline, outcome, reason, was_held=True)
+    _note_skip(tx, schedule, deadlines[-1], outcome, reason, len(deadlines))
+
+
+def drop_held(tx: Tx, schedule: Schedule, cause: str) -> None:
+    state = ScheduleStates.of(tx).get(schedule.id)
+    if held := state.held:
+        state.hold([])
+        skip_held(tx, schedule, held, "skipped:dropped", f"{cause} while this tick was held")
+
+
+def _note_skip(tx: Tx, schedule: Schedule, deadline: int, outcome: Outcome, reason: str, count: int) -> None:
+    if outcome == "skipped:misfire":
+        tell(tx, schedule, "schedule.missed", f"missed {counted(count, 'deadline')}", reason, deadline)
+    elif outcome != "errored":
+        tell(tx, schedule, "schedule.skipped", f"skipped its tick of {to_iso(deadline)}", reason, deadline)
+    state = ScheduleStates.of(tx).get(schedule.id)
+    if outcome in ("errored", "skipped:invalid"):
+        begin_failing(tx, schedule, reason, deadline=deadline)
+    elif outcome != "skipped:dropped" and state.skips < _SKIPS_THAT_FAIL:
+        state.skips += 1
+        if state.skips == _SKIPS_THAT_FAIL:
+            begin_failing(tx, schedule, f"three skips in a row; the last: {reason}", deadline=deadline)
+
+
+def begin_failing(
+    tx: Tx, schedule: Schedule, reason: str, *, deadline: int | None = None, run: Run | None = None
+) -> None:
+    state = ScheduleStates.of(tx).get(schedule.id)
+    state.failing_reason = reason
+    if state.failing_since is None:
+        state.failing_since = tx.now
+        tell(tx, schedule, "schedule.failing", "is failing", reason, deadline, run)
+
+
+def stop_firing(tx: Tx, schedule: Schedule, cause: PauseCause, reason: str | None) -> None:
+    """Pause it. The ticks that a schedule held when it came to its end still fire."""
+    if cause != "ended":
+        drop_held(tx, schedule, "the schedule was paused")
+    if schedule.enabled or reason:
+        was_enabled, state = schedule.enabled, ScheduleStates.of(tx).get(schedule.id)
+        schedule.enabled, schedule.due_at, schedule.paused_reason = False, None, reason
+        state.pause_cause, state.last_pause = cause, None
+        if was_enabled:
+            tell(tx, schedule, "schedule.paused", "was paused", reason)
+
+
+def tell(
+    tx: Tx,
+    schedule: Schedule,
+    event_type: EventType,
+    happened: str,
+    reason: str | None,
+    deadline: int | None = None,
+    run: Run | None = None,
+) -> None:
+    if handlers_on(tx, event_type):
+        event = make_event(
+            tx,
+            event_type,
+            happened,
+            schedule=schedule.for_event(),
+            run=run,
+            reason=reason,
+            scheduled_at=deadline,
+            input=from_json(schedule.settings.body.input),
+        )
+        raise_event(tx, event)

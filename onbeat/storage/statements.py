@@ -1,0 +1,92 @@
+"""Statements that are compiled once, and can share a round trip with others."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Alias, Column, ColumnClause, Table
+from sqlalchemy.sql import visitors
+
+Rows = Sequence[tuple[Any, ...]]
+
+
+def tables_of(statement: Any) -> frozenset[Table]:
+    sources = (each.table if isinstance(each, ColumnClause) else each for each in visitors.iterate(statement))
+    named = (source.element if isinstance(source, Alias) else source for source in sources)
+    return frozenset(source for source in named if isinstance(source, Table))
+
+
+def columns_of(kind: type[Struct], table: Table, **fields: str) -> list[Column[Any]]:
+    """The columns of `table` in the order of `kind`'s leading fields. `fields` names the field of a column."""
+    by_field = {fields.get(column.name, column.name): column for column in table.c}
+    return [by_field[field] for field in kind.__struct_fields__[: len(by_field)]]
+
+
+class Prepared:
+    """`make` turns a row's values into a result, after `convert` has been applied to the columns that it names."""
+
+    def __init__(
+        self,
+        statement: Any,
+        make: Callable[..., Any] | None = None,
+        convert: Mapping[str, Callable[[Any], Any]] | None = None,
+    ) -> None:
+        self.statement = statement
+        self._make = make
+        self._convert = convert or {}
+
+    @cached_property
+    def tables(self) -> frozenset[Table]:
+        return tables_of(self.statement)
+
+    def results(self, rows: Sequence[Any]) -> Sequence[Any]:
+        if converters := self._converters:
+            rows = list(map(list, rows))
+            for position, convert in converters:
+                for row in rows:
+                    row[position] = convert(row[position])
+        return [self._make(*row) for row in rows] if self._make else rows
+
+    @cached_property
+    def _converters(self) -> list[tuple[int, Callable[[Any], Any]]]:
+        columns = self.statement.exported_columns
+        # Only PostgreSQL's driver knows a flag from a number.
+        convert = {column.key: bool for column in columns if column.type.python_type is bool} | dict(self._convert)
+        return [(position, convert[column.key]) for position, column in enumerate(columns) if column.key in convert]
+
+
+class Bulk:
+    """Writes many rows at once. A row holds the `values`, then the `keys` that must match."""
+
+    def __init__(self, table: Table, values: Sequence[str], keys: Sequence[str], fields: Mapping[str, str]) -> None:
+        self.table = table
+        self.values: list[Column[Any]] = [table.c[name] for name in values]
+        self.keys: list[Column[Any]] = [table.c[name] for name in keys]
+        names = [fields.get(name, name) for name in values] + list(keys)
+        self._cells = attrgetter(*names)
+        self._is_single = len(names) == 1
+
+    def rows_of(self, objects: Iterable[Any]) -> Rows:
+        """From the attributes that are named as the columns are, or as `fields` said."""
+        cells = map(self._cells, objects)
+        return list(zip(cells) if self._is_single else cells)
+
+
+class Insert(Bulk):
+    def __init__(self, table: Table, **fields: str) -> None:
+        super().__init__(table, table.c.keys(), (), fields)
+
+
+class Update(Bulk):
+    """By default it matches the primary key, and sets every other column."""
+
+    def __init__(self, table: Table, values: Sequence[str] = (), keys: Sequence[str] = (), **fields: str) -> None:
+        others = [column.name for column in table.c if not column.primary_key]
+        super().__init__(table, values or others, keys or table.primary_key.columns.keys(), fields)
+
+
+class Delete(Bulk):
+    def __init__(self, table: Table) -> None:
+        super().__init__(table, (), table.primary_key.columns.keys(), {})
