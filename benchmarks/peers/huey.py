@@ -2,7 +2,8 @@
 
 Tuned: WAL with fsync on; polling every 5 ms with no back-off; and worker threads in the submitter's process, which
 share one connection and so never sleep on SQLite's lock. The callers of `singles` are threads there too. The
-caller of `trip` looks for its result every millisecond, instead of after 50 ms and then ever less often.
+caller of `trip` looks for its result every millisecond, instead of after 50 ms and then ever less often. A trip is
+mostly the workers' wait for their next poll: polling every millisecond makes it about a quarter as long.
 """
 
 import itertools

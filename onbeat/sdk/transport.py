@@ -1,18 +1,21 @@
-"""HTTP to an onbeat server, over TCP or its socket. The standard library's client starts fastest."""
+"""HTTP to an onbeat server, over TCP or its socket."""
 
-import http.client
 import json
-import select
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+from contextlib import closing, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import msgspec
 
 from onbeat.core import errors
+from onbeat.sdk.connection import Connection, CutShort
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 _ERRORS: dict[int, type[errors.OnbeatError]] = {
     error.status: error
@@ -22,17 +25,8 @@ _ERRORS: dict[int, type[errors.OnbeatError]] = {
     )
 }
 _TIMEOUT_SECONDS = 300
-
-
-class _SocketConnection(http.client.HTTPConnection):
-    def __init__(self, path: str) -> None:
-        super().__init__("onbeat", timeout=_TIMEOUT_SECONDS)
-        self._path = path
-
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.settimeout(self.timeout)
-        self.sock.connect(self._path)
+# msgspec alone would send NaN as null.
+_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=msgspec.to_builtins)
 
 
 def segment(text: str) -> str:
@@ -49,12 +43,13 @@ class Transport:
         self.address = socket_path or url or ""
         self._url = urlsplit("") if socket_path else _split(url or "")
         self._socket_path = socket_path
-        self._headers = {"Content-Type": "application/json"}
+        self._root = f"{self._url.path.rstrip('/')}/api/v1"
+        self._headers = f"Host: {_host(self._url)}\r\nContent-Type: application/json\r\nAccept-Encoding: identity\r\n"
         self._local = threading.local()
         if key:
             if not (key.strip().isascii() and key.strip().isprintable()):
                 raise errors.Invalid("the key holds characters that no onbeat key has")
-            self._headers["Authorization"] = f"Bearer {key.strip()}"
+            self._headers += f"Authorization: Bearer {key.strip()}\r\n"
 
     def call(
         self,
@@ -65,16 +60,17 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         **query: Any,
     ) -> Any:
-        connection = getattr(self._local, "connection", None)
-        # An idle connection that is readable has been closed by the server.
-        if connection is None or connection.sock is None or _is_readable(connection.sock):
-            self.close()
-            connection = self._local.connection = self._connection()
+        request = self._request(method, path, body, headers, query)
         try:
-            data = self._send(connection, method, path, body, headers, query).read()
+            connection = getattr(self._local, "connection", None)
+            if connection is None or not connection.is_usable():
+                connection = self._reconnect()
+            status, data = connection.ask(request), connection.body()
         except BaseException as error:
             self.close()
             raise self._explained(error) from None
+        if status >= 300:
+            raise _refusal(status, connection.reason, data)
         try:
             return msgspec.json.decode(data) if data else None
         except msgspec.DecodeError:
@@ -82,61 +78,71 @@ class Transport:
 
     def events(self, path: str, **query: Any) -> Iterator[tuple[str, Any]]:
         """Server-sent events, as their name and data."""
-        connection = self._connection()
+        request, name = self._request("GET", path, None, {"Accept": "text/event-stream"}, query), "message"
         try:
-            name = "message"
-            for line in self._send(connection, "GET", path, None, {"Accept": "text/event-stream"}, query):
-                if line.startswith(b"event: "):
-                    name = line[7:].decode().strip()
-                elif line.startswith(b"data: "):
-                    yield name, msgspec.json.decode(line[6:])
-                    name = "message"
-        except (OSError, http.client.HTTPException) as error:
+            with closing(self._connect()) as connection:
+                if (status := connection.ask(request)) >= 300:
+                    raise _refusal(status, connection.reason, connection.body())
+                with suppress(CutShort):  # the caller knows which event should come last
+                    for line in connection.lines():
+                        if line.startswith(b"event: "):
+                            name = line[7:].decode().strip()
+                        elif line.startswith(b"data: "):
+                            yield name, msgspec.json.decode(line[6:])
+                            name = "message"
+        except OSError as error:
             raise self._explained(error) from None
-        finally:
-            connection.close()
 
     def is_reachable(self) -> bool:
-        connection = self._connection()
         try:
-            connection.connect()
+            self._reconnect()
         except OSError:
-            connection.close()
             return False
-        self.close()
-        self._local.connection = connection
         return True
 
     def close(self) -> None:
         if connection := self._local.__dict__.pop("connection", None):
             connection.close()
 
-    def _connection(self) -> http.client.HTTPConnection:
-        if self._socket_path:
-            return _SocketConnection(self._socket_path)
-        kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-        return kind(self._url.netloc.rpartition("@")[2], timeout=_TIMEOUT_SECONDS)
+    def _reconnect(self) -> Connection:
+        self.close()
+        connection = self._local.connection = self._connect()
+        return connection
 
-    def _send(
-        self,
-        connection: http.client.HTTPConnection,
-        method: str,
-        path: str,
-        body: Any,
-        headers: Mapping[str, str] | None,
-        query: Mapping[str, Any],
-    ) -> http.client.HTTPResponse:
-        given = {name: value for name, value in query.items() if value is not None}
-        target = f"{self._url.path.rstrip('/')}/api/v1{path}?{urlencode(given, doseq=True, errors='replace')}"
-        data = None if body is None else _encode(body)
-        connection.request(method, target, data, {**self._headers, **(headers or {})})
-        response = connection.getresponse()
-        if response.status >= 300:
-            raise _refusal(response)
-        return response
+    def _connect(self) -> Connection:
+        if self._socket_path:
+            with socket.socket(socket.AF_UNIX) as local:
+                local.settimeout(_TIMEOUT_SECONDS)
+                local.connect(self._socket_path)
+                return Connection(local.dup())
+        is_secure = self._url.scheme == "https"
+        place = self._url.hostname, self._url.port or (443 if is_secure else 80)
+        remote = socket.create_connection(place, _TIMEOUT_SECONDS)
+        remote.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return Connection(self._tls.wrap_socket(remote, server_hostname=self._url.hostname) if is_secure else remote)
+
+    @cached_property
+    def _tls(self) -> "SSLContext":
+        import ssl
+
+        return ssl.create_default_context()
+
+    def _request(
+        self, method: str, path: str, body: Any, headers: Mapping[str, str] | None, query: Mapping[str, Any]
+    ) -> bytes:
+        """`path` and `headers` are escaped already."""
+        if given := {name: value for name, value in query.items() if value is not None}:
+            path += f"?{urlencode(given, doseq=True, errors='replace')}"
+        head = f"{method} {self._root}{path} HTTP/1.1\r\n{self._headers}"
+        if headers:
+            head += "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        data = b"" if body is None else _encode(body)
+        if method != "GET":
+            head += f"Content-Length: {len(data)}\r\n"
+        return b"%b\r\n%b" % (head.encode("ascii"), data)
 
     def _explained(self, error: BaseException) -> BaseException:
-        if not isinstance(error, OSError | http.client.HTTPException):
+        if not isinstance(error, OSError):
             return error
         if self._socket_path:
             return errors.Unavailable(f"no onbeat server answers at {self.address}; start one with `onbeat serve`")
@@ -153,24 +159,22 @@ def _split(url: str) -> SplitResult:
     raise errors.Invalid("the server's URL must look like https://onbeat.example or http://host:4400")
 
 
+def _host(url: SplitResult) -> str:
+    name = url.hostname.encode("idna").decode() if url.hostname else "onbeat"
+    return (f"[{name.partition('%')[0]}]" if ":" in name else name) + (f":{url.port}" if url.port else "")
+
+
 def _encode(body: Any) -> bytes:
-    try:  # msgspec alone would send NaN as null
-        text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=msgspec.to_builtins)
-        return text.encode()
+    try:
+        return _JSON.encode(body).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise errors.Invalid(f"the request cannot be sent as JSON: {error}") from None
 
 
-def _is_readable(connection: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(0))
-
-
-def _refusal(response: http.client.HTTPResponse) -> errors.OnbeatError:
-    kind = _ERRORS.get(response.status, errors.OnbeatError)
+def _refusal(status: int, reason: str, data: bytes) -> errors.OnbeatError:
+    kind = _ERRORS.get(status, errors.OnbeatError)
     try:
-        answer = msgspec.json.decode(response.read())
+        answer = msgspec.json.decode(data)
         return kind(answer["message"], code=answer["error"], field=answer.get("field"))
     except (msgspec.DecodeError, KeyError, TypeError):
-        return kind(f"the server answered {response.status} {response.reason}; is this onbeat's address?")
+        return kind(f"the server answered {status} {reason}; is this onbeat's address?")

@@ -27,7 +27,7 @@ class Embedded:
         self._event_loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._event_loop.run_forever, name="onbeat", daemon=True)
         self._thread.start()
-        self.client = Client(home=self._listeners.bind_privately())
+        self.client = Client(home=self._listeners.bind_privately(config.home))
         try:
             self.call(self._start(stepped))
         except BaseException:

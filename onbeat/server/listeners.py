@@ -10,22 +10,21 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import uvicorn
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onbeat.core.errors import Conflict, Unavailable
 from onbeat.core.home import SERVER_LOCK, SOCKET_NAME, database_fingerprint
-from onbeat.server.api.base import LOCAL_PRINCIPAL, error_record, reply
+from onbeat.server.api.base import LOCAL_PRINCIPAL
+from onbeat.server.http_server import HttpServer
 from onbeat.server.keys import Principal
 
 _LONGEST_SOCKET_PATH = 100
-_LONGEST_HEAD = 64 * 1024
 
 
 class Listeners:
     def __init__(self) -> None:
         self._sockets: list[socket.socket] = []
-        self._servers: list[uvicorn.Server] = []
+        self._servers: list[HttpServer] = []
         self._cleanup = ExitStack()
 
     def bind_port(self, host: str, port: int) -> int:
@@ -49,19 +48,24 @@ class Listeners:
         print(database_fingerprint(database), end="", file=lock, flush=True)
         path = home / SOCKET_NAME
         path.unlink(missing_ok=True)
-        if len(os.fsencode(path.resolve())) <= _LONGEST_SOCKET_PATH:
+        if _fits_an_address(path):
             self._bind_socket(path)
         else:
-            path.symlink_to(self.bind_privately() / SOCKET_NAME)
+            path.symlink_to(self.bind_privately(home) / SOCKET_NAME)
         self._cleanup.callback(path.unlink, missing_ok=True)
         return True
 
-    def bind_privately(self) -> Path:
+    def bind_privately(self, home: Path) -> Path:
         """A socket in a new folder, which a client can be given as its home."""
-        folder = Path(tempfile.mkdtemp(prefix="onbeat-", dir="/tmp"))  # TMPDIR may be too long as well
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        self._bind_socket(folder / SOCKET_NAME)
-        return folder
+        # Any of these may be read-only, or too deep for a socket's address.
+        for parent in (os.environ.get("TMPDIR") or "/tmp", "/tmp", str(home), "/dev/shm"):
+            with suppress(OSError):
+                folder = Path(tempfile.mkdtemp(prefix="onbeat-", dir=parent)).resolve()
+                self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+                if _fits_an_address(folder / SOCKET_NAME):
+                    self._bind_socket(folder / SOCKET_NAME)
+                    return folder
+        raise Unavailable("there is nowhere to put a socket; set TMPDIR to a writable folder with a short path")
 
     def _bind_socket(self, path: Path) -> None:
         bound = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
@@ -72,66 +76,18 @@ class Listeners:
 
     async def serve(self, app: ASGIApp) -> None:
         for bound in self._sockets:
-            is_local = bound.family == socket.AF_UNIX
-            config = uvicorn.Config(
-                _ending_politely(_as_owner(app) if is_local else app),
-                http="httptools" if is_local else "h11",  # httptools is quicker, but takes headers of any size
-                h11_max_incomplete_event_size=_LONGEST_HEAD,
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                date_header=False,
-                timeout_keep_alive=75,
-                interface="asgi3",
-            )
-            config.load()
-            # Started by hand, because uvicorn's own main loop wakes ten times a second and takes the signals.
-            server = uvicorn.Server(config)
-            server.lifespan = config.lifespan_class(config)
-            await server.startup([bound.dup()])
+            server = HttpServer(_as_owner(app) if bound.family == socket.AF_UNIX else app)
+            await server.start(bound.dup())
             self._servers.append(server)
 
     async def close(self, *, at_once: bool = False) -> None:
         """Requests under way get a second to finish, unless `at_once`."""
         self._cleanup.close()
-        tasks: set[asyncio.Task[None]] = set()
-        for server in self._servers:
-            for listening in server.servers:
-                listening.close()
-            for connection in list(server.server_state.connections):
-                connection.shutdown()
-            tasks |= server.server_state.tasks
-        if tasks and not at_once:
-            _, tasks = await asyncio.wait(tasks, timeout=1)
-        for task in tasks:
-            task.cancel()
-        if tasks:
-            await asyncio.wait(tasks, timeout=1)
+        await asyncio.gather(*(server.stop(grace_seconds=0 if at_once else 1) for server in self._servers))
 
 
-def _ending_politely(app: ASGIApp) -> ASGIApp:
-    """A shutdown ends streams and long polls with a proper reply, where uvicorn would log a crash and send a 500."""
-
-    async def polite(scope: Scope, receive: Receive, send: Send) -> None:
-        last: Message | None = None
-
-        async def note(message: Message) -> None:
-            nonlocal last
-            await send(message)
-            last = message
-
-        try:
-            await app(scope, receive, note)
-        except asyncio.CancelledError:
-            if last is None:
-                error = Unavailable("the server is shutting down")
-                await reply(error_record(error), error.status)(scope, receive, send)
-            elif last.get("more_body"):
-                await send({"type": "http.response.body"})
-
-    return polite
+def _fits_an_address(path: Path) -> bool:
+    return len(os.fsencode(path.resolve())) <= _LONGEST_SOCKET_PATH
 
 
 def _as_owner(app: ASGIApp) -> ASGIApp:

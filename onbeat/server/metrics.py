@@ -3,8 +3,8 @@
 from collections import Counter as Tally
 from typing import get_args
 
-from fastapi import FastAPI
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from starlette.applications import Starlette
 
 from onbeat.api.records import Outcome
 from onbeat.core.clock import SECOND
@@ -66,7 +66,7 @@ class Metrics:
         tx.after_commit.append(observe)
 
 
-def metrics_of(app: FastAPI) -> Metrics:
+def metrics_of(app: Starlette) -> Metrics:
     """An embedded app counts from the first time it is asked."""
     if not hasattr(app.state, "metrics"):
         app.state.metrics = Metrics(app.state.system)

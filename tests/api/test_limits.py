@@ -3,6 +3,7 @@
 import json
 import socket
 import sys
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import httpx
@@ -123,3 +124,10 @@ def test_a_refusal_does_not_wait_for_the_body(server):
     assert first_line_after(http, f"{key}Content-Length: {2**40}\r\n\r\n") == b"HTTP/1.1 413"
     assert first_line_after(http, "Content-Length: 1000\r\n\r\n") == b"HTTP/1.1 401"
     assert first_line_after(http, "Padding: " + "x" * 66_000) == b"HTTP/1.1 400"
+
+
+def test_trailers_are_bounded_like_headers(server):
+    http, _ = server
+    chunked = f"Authorization: {http.headers['authorization']}\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with suppress(ConnectionError):  # the server may hang up while this is still being sent
+        assert first_line_after(http, f"{chunked}2\r\n{{}}\r\n0\r\nPadding: " + "x" * 600_000) == b"HTTP/1.1 400"

@@ -2,31 +2,30 @@
 
 import asyncio
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
-from onbeat import __version__
 from onbeat.core.errors import OnbeatError, Unavailable
 from onbeat.server import console
 from onbeat.server.api import handlers, operations, runs, schedules, workflows
-from onbeat.server.api.base import Routes, error_record, explain, reply, system_of
+from onbeat.server.api.base import Routes, error_record, reply, system_of
 from onbeat.server.system import System
 
 _HEALTH_SECONDS = 3
-_outside = Routes("service")
+_outside = Routes("service", prefix="")
 
 
-def make_app(system: System) -> FastAPI:
-    app = FastAPI(title="onbeat", version=__version__, openapi_url=None, redirect_slashes=False)
+def make_app(system: System) -> Starlette:
+    # Routes are tried in this order, so the busiest come first.
+    routes = [route for module in (runs, schedules, workflows, handlers, operations) for route in module.routes]
+    refusals = dict.fromkeys((OnbeatError, HTTPException, Exception), _refuse)
+    app = Starlette(routes=[*routes, *_outside, Route("/healthz", _health)], exception_handlers=refusals)
+    app.router.redirect_slashes = False
     app.state.system = system
-    for module in (schedules, runs, workflows, handlers, operations):
-        app.include_router(module.routes.router, prefix="/api/v1")
-    app.include_router(_outside.router, include_in_schema=False)
-    app.add_api_route("/healthz", _health, include_in_schema=False, methods=["GET", "HEAD"])
     console.mount(app)
-    for kind in (OnbeatError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _refuse)
     return app
 
 
@@ -49,8 +48,6 @@ async def _metrics(request: Request) -> Response:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        error = explain(error.errors())
     if isinstance(error, HTTPException):
         code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "bad_request")
         response = reply({"error": code, "message": error.detail}, error.status_code)

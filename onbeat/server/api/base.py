@@ -1,20 +1,21 @@
 """What every route shares: who is asking, what they may do, and the shape of the answer."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
-from fastapi import APIRouter, Request, Response
-from fastapi.routing import APIRoute, request_response
 from starlette import types as asgi
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
 
 from onbeat.api.records import Error, RunDetail, Scope
-from onbeat.api.requests import Strict
 from onbeat.core.errors import Forbidden, OnbeatError, Unauthorized, Unavailable
-from onbeat.server.api.reading import LARGEST_REQUEST, ReadRequest, checked, read_body
-from onbeat.server.api.reading import explain as explain
+from onbeat.server.api.arguments import Arguments
+from onbeat.server.api.reading import LARGEST_REQUEST, read_body
 from onbeat.server.keys import Principal, key_holder, session_holder
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx
@@ -22,6 +23,7 @@ from onbeat.storage.transaction import Tx
 T = TypeVar("T")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
+API_PREFIX = "/api/v1"
 LOCAL_PRINCIPAL = "onbeat.principal"  # in the ASGI scope of requests that came through the home's socket
 SESSION_COOKIE = "onbeat_session"
 # Browsers let no other site set this header, so a request that has it came from the console's own pages.
@@ -73,7 +75,7 @@ async def authenticate(request: Request) -> Principal:
 class Operation:
     """One route. It checks the key before it reads anything else of a request.
 
-    FastAPI analyses it on first use, because a command that starts its own server needs one route out of fifty.
+    Its endpoint is analysed on first use, because a command that starts its own server needs one route out of fifty.
     """
 
     path: str
@@ -83,35 +85,37 @@ class Operation:
     description: dict[str, Any]  # what only the OpenAPI document needs
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        principal = request.state.principal = await authenticate(request)
+        require(principal, self.scope)
+        body = await read_body(request, self.largest)
+        response = await self.endpoint(request, **self._arguments.of(request, body))
+        if isinstance(response, StreamingResponse):
+            await _stream(response, request, send)
+        else:
+            await response(scope, receive, send)
 
     @cached_property
-    def _app(self) -> asgi.ASGIApp:
-        return request_response(self._guard)
-
-    @cached_property
-    def _route(self) -> APIRoute:
-        return APIRoute(self.path, self.endpoint, response_model=None)
-
-    @cached_property
-    def _handle(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self._route.get_route_handler()
-
-    async def _guard(self, raw: Request) -> Response:
-        raw.state.principal = await authenticate(raw)
-        require(caller(raw), self.scope)
-        query_names = [parameter.alias for parameter in self._route.dependant.query_params]
-        request = ReadRequest(raw, await read_body(raw, self.largest), query_names)
-        if request.value is not None:
-            body = self._route.body_field
-            checked(body.field_info.annotation if body else Strict, request.value)
-        return await self._handle(request)
+    def _arguments(self) -> Arguments:
+        return Arguments(self.endpoint, self.path)
 
 
-class Routes:
-    def __init__(self, tag: str) -> None:
-        self.router = APIRouter()
+async def _stream(response: StreamingResponse, request: Request, send: asgi.Send) -> None:
+    """A hang-up ends the stream at its next piece, as in ASGI 2.4, and never in the middle of a query."""
+
+    async def send_unless_gone(message: asgi.Message) -> None:
+        if await request.is_disconnected():
+            raise ConnectionError
+        await send(message)
+
+    with suppress(ClientDisconnect):
+        await response({**request.scope, "asgi": {"spec_version": "2.4"}}, request.receive, send_unless_gone)
+
+
+class Routes(list[Route]):
+    def __init__(self, tag: str, prefix: str = API_PREFIX) -> None:
         self._tag = tag
+        self._prefix = prefix
 
     def add(
         self,
@@ -133,8 +137,8 @@ class Routes:
         }
 
         def register(endpoint: Endpoint) -> Endpoint:
-            operation: Any = Operation(path, endpoint, scope, largest, description)
-            self.router.add_route(path, operation, [method], endpoint.__name__)
+            operation = Operation(self._prefix + path, endpoint, scope, largest, description)
+            self.append(Route(operation.path, operation, methods=[method], name=endpoint.__name__))
             return endpoint
 
         return register

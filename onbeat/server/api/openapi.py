@@ -3,15 +3,17 @@
 from functools import lru_cache
 from typing import Any
 
-from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
-from fastapi.routing import APIRoute, iter_route_contexts
+from fastapi.routing import APIRoute
+from starlette.applications import Starlette
+from starlette.routing import Route
 
-from onbeat.server.api.base import Operation
+from onbeat import __version__
+from onbeat.server.api.base import API_PREFIX, Operation
 
 
 @lru_cache(maxsize=1)
-def describe(app: FastAPI) -> dict[str, Any]:
+def describe(app: Starlette) -> dict[str, Any]:
     routes = [
         APIRoute(
             route.path,
@@ -20,9 +22,10 @@ def describe(app: FastAPI) -> dict[str, Any]:
             openapi_extra={"x-scope": operation.scope, "security": [{"key": []}]},
             **operation.description,
         )
-        for route in iter_route_contexts(app.routes)
-        if isinstance(operation := route.endpoint, Operation) and route.path and route.path.startswith("/api/v1/")
+        for route in app.routes
+        if isinstance(route, Route) and isinstance(operation := route.app, Operation)
+        if route.path.startswith(API_PREFIX)
     ]
-    document = get_openapi(title=app.title, version=app.version, routes=routes)
+    document = get_openapi(title="onbeat", version=__version__, routes=routes)
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return document

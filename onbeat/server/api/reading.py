@@ -1,14 +1,12 @@
-"""Reads a request's body and query, refusing early what is too large or unknown."""
+"""Reads a request's body, refusing early what is too large or unknown."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
-from urllib.parse import urlencode
 
 import msgspec
-from fastapi import Request
 from pydantic import TypeAdapter, ValidationError
-from starlette.requests import ClientDisconnect
+from starlette.requests import Request
 
 from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, TooLarge
@@ -27,33 +25,28 @@ _READ_ONLY = records.Schedule.__annotations__.keys() - requests.ScheduleRequest.
 _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-class ReadRequest(Request):
-    """A request whose body has been read. It is JSON whatever its content type says, as `curl -d` needs."""
+async def read_body(request: Request, largest: int) -> Any:
+    """`UNSET` if there is none. It is JSON whatever its content type says, as `curl -d` needs."""
+    headers = request.headers
+    if "transfer-encoding" not in headers:
+        if not (size := int(headers.get("content-length", 0))):
+            return msgspec.UNSET
+        _check_size(size, largest)
+    received, has_more = bytearray(), True
+    while has_more:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise Invalid("the connection closed before the whole request had arrived")
+        received += message.get("body", b"")
+        _check_size(len(received), largest)
+        has_more = message.get("more_body", False)
+    body = bytes(received).removeprefix(b"\xef\xbb\xbf").strip()
+    return _parse(body) if body else msgspec.UNSET
 
-    def __init__(self, raw: Request, body: bytes, query_names: Collection[str]) -> None:
-        headers = [header for header in raw.scope["headers"] if header[0] != b"content-type"]
-        headers.append((b"content-type", b"application/json"))
-        super().__init__({**raw.scope, "headers": headers, "query_string": _query(raw, query_names)}, raw.receive)
-        self._body = body
-        self.value = _parse(body) if body else None
 
-    async def json(self) -> Any:
-        return self.value
-
-
-async def read_body(request: Request, largest: int) -> bytes:
-    too_large = TooLarge(f"the request is larger than the limit of {largest // MAX_BYTES} MiB")
-    if int(request.headers.get("content-length", 0)) > largest:
-        raise too_large
-    received = bytearray()
-    try:
-        async for chunk in request.stream():
-            received += chunk
-            if len(received) > largest:
-                raise too_large
-    except ClientDisconnect:
-        raise Invalid("the connection closed before the whole request had arrived") from None
-    return bytes(received).removeprefix(b"\xef\xbb\xbf").strip()
+def _check_size(size: int, largest: int) -> None:
+    if size > largest:
+        raise TooLarge(f"the request is larger than the limit of {largest // MAX_BYTES} MiB")
 
 
 def _parse(body: bytes) -> Any:
@@ -67,20 +60,14 @@ def _parse(body: bytes) -> Any:
         raise Invalid(f"the request is not valid JSON in UTF-8: {error}") from None
 
 
-def _query(request: Request, known: Collection[str]) -> bytes:
-    """Without blank parameters: `?kind=` asks for no filter."""
-    given = request.query_params.multi_items()
-    for name, _ in given:
-        if name not in known:
-            raise Invalid(f"unknown query parameter {name[:100]!r}; this route takes {', '.join(known) or 'none'}")
-    return urlencode([(name, value) for name, value in given if value]).encode()
-
-
 def _count_members(fields: dict[str, Any]) -> int:
-    count, pending = 0, list[Any]([fields])
-    while pending and (count := count + len(part := pending.pop())) <= _MOST_MEMBERS:
-        members = part if type(part) is list else [part[key] for key in part.keys() - _FREE_FORM]
-        pending += [member for member in members if member and type(member) in (list, dict)]
+    count, parts = 0, list[Any]([fields])
+    for part in parts:
+        if (count := count + len(part)) > _MOST_MEMBERS:
+            break
+        for key, member in part.items() if type(part) is dict else enumerate(part):
+            if type(member) is not str and key not in _FREE_FORM and isinstance(member, (list, dict)):
+                parts.append(member)
     return count
 
 
@@ -88,17 +75,17 @@ def checked(kind: Any, value: Any) -> Any:
     if type(value) is dict and _count_members(value) > _MOST_MEMBERS:
         raise TooLarge(f"the request has more than the limit of {_MOST_MEMBERS:,} values outside `input` and `config`")
     try:
-        return _adapter_for(kind).validate_python(value)
+        return _adapter_for(kind).validator.validate_python(value)
     except ValidationError as error:
         if error.error_count() > _MOST_FAULTS:
             raise Invalid(f"{error.error_count():,} of the request's values are unknown or of the wrong type") from None
-        raise explain([{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]) from None
+        raise explain(error.errors()) from None
 
 
 def explain(faults: Sequence[Any]) -> Invalid:
     """Pydantic's findings as one message. An unknown field comes first, since it is often why another is missing."""
     fault = min(faults, key=lambda fault: fault["type"] != "extra_forbidden")
-    field = ".".join(map(str, fault["loc"][1:]))[:200]
+    field = ".".join(map(str, fault["loc"]))[:200]
     if fault["type"] != "extra_forbidden":
         return Invalid(
             f"`{field}`: {fault['msg']}" if field else f"the request's body: {fault['msg']}", field=field or None

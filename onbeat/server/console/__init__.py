@@ -2,11 +2,11 @@
 
 import secrets
 
-from fastapi import FastAPI
+from starlette.applications import Starlette
 from starlette.types import Receive, Scope, Send
 
 
-def mount(app: FastAPI) -> None:
+def mount(app: Starlette) -> None:
     """Give the console every path that the API does not have."""
     app.state.sign_in_tokens = set()
     not_found = app.router.default
@@ -21,7 +21,7 @@ def mount(app: FastAPI) -> None:
     app.router.default = console
 
 
-def sign_in_link(app: FastAPI, base_url: str) -> str:
+def sign_in_link(app: Starlette, base_url: str) -> str:
     """A link that signs its first visitor in as the home's owner. It dies with this process."""
     token = secrets.token_urlsafe(32)
     app.state.sign_in_tokens.add(token)

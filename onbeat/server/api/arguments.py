@@ -1,0 +1,81 @@
+"""An endpoint's arguments, taken from a request and validated once.
+
+Endpoints are declared as FastAPI reads them, which gives the OpenAPI document. Its own way of calling one costs more
+than all the rest of a request, so that is done here.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, NotRequired, get_args, get_origin
+from urllib.parse import parse_qsl
+
+from fastapi import params
+from msgspec import UNSET
+from pydantic import Field, TypeAdapter, ValidationError
+from starlette.requests import Request
+from typing_extensions import TypedDict, is_typeddict
+
+from onbeat.api.requests import Strict
+from onbeat.core.errors import Invalid
+from onbeat.server.api.reading import checked, explain
+
+
+class Arguments:
+    """An endpoint takes the request, and then any of: parts of the path, a body, headers and query parameters."""
+
+    def __init__(self, endpoint: Callable[..., Any], path: str) -> None:
+        self._body: inspect.Parameter | None = None
+        self._headers: list[str] = []
+        self._query: dict[str, bool] = {}  # whether each may be repeated
+        kinds: dict[str, Any] = {}
+        for name, parameter in list(inspect.signature(endpoint, eval_str=True).parameters.items())[1:]:
+            kind = parameter.annotation
+            if _has_fields(kind):
+                self._body = parameter
+                continue
+            plain, *notes = get_args(kind) if get_origin(kind) is Annotated else [kind]
+            alias = next((note.alias for note in notes if isinstance(note, params.Param) and note.alias), None)
+            if any(isinstance(note, params.Header) for note in notes):
+                self._headers.append(alias := alias or name.replace("_", "-"))
+            elif f"{{{name}}}" not in path and f"{{{name}:" not in path:
+                self._query[alias or name] = get_origin(plain) is list
+            kind = Annotated[kind, Field(validation_alias=alias or name)]
+            kinds[name] = kind if parameter.default is parameter.empty else NotRequired[kind]
+        self._validate = TypeAdapter(TypedDict("Parameters", kinds)).validator.validate_python  # type: ignore[operator]
+
+    def of(self, request: Request, body: Any) -> dict[str, Any]:
+        given = self._read_query(request.scope["query_string"]) | request.path_params
+        for name in self._headers:
+            if name in request.headers:
+                given[name] = request.headers[name]
+        if body is not UNSET and (self._body or body is not None):
+            body = checked(self._body.annotation if self._body else Strict, body)
+        try:
+            arguments: dict[str, Any] = self._validate(given)
+        except ValidationError as error:
+            raise explain(error.errors()) from None
+        if self._body and body is not UNSET:
+            arguments[self._body.name] = body
+        elif self._body and self._body.default is self._body.empty:
+            raise Invalid("the request's body: Field required")
+        return arguments
+
+    def _read_query(self, query: bytes) -> dict[str, Any]:
+        given: dict[str, Any] = {}
+        for name, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True) if query else ():
+            if name not in self._query:
+                known = ", ".join(self._query) or "none"
+                raise Invalid(f"unknown query parameter {name[:100]!r}; this route takes {known}")
+            if not value:  # `?kind=` asks for no filter
+                continue
+            if self._query[name]:
+                given.setdefault(name, []).append(value)
+            elif name in given:
+                raise Invalid(f"the query parameter {name!r} takes one value, but is given more than once", field=name)
+            else:
+                given[name] = value
+        return given
+
+
+def _has_fields(kind: Any) -> bool:
+    return is_typeddict(kind) or any(map(_has_fields, get_args(kind)))
