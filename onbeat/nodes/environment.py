@@ -5,16 +5,18 @@ import re
 from typing import Any
 
 from onbeat.core.errors import Invalid
-from onbeat.core.limits import MAX_ENV_VALUE
 from onbeat.core.values import as_text, to_json
+from onbeat.core.wording import first_few
 from onbeat.nodes.process_registry import OWNER_VARIABLE, ProcessRegistry
 from onbeat.nodes.protocol import Call
 from onbeat.sdk.declarations import CREDENTIALS
 
 _OF_A_RUN = "RUN_ID STEP_ID ATTEMPT RUN_DIR INPUT EVENT ITEM SCHEDULE_ID SCHEDULED_AT PREVIOUS_SUCCESS_AT"
 _WITHHELD = {*map(str.encode, CREDENTIALS), *(f"ONBEAT_{name}".encode() for name in _OF_A_RUN.split())}
-# The system limits the environment as a whole, so an input of many keys must not fill it.
-_ROOM_FOR_INPUT_KEYS = 4 * MAX_ENV_VALUE
+_LONGEST_VARIABLE = 128 * 1024 - 1  # Linux's limit on NAME=VALUE
+_COST_OF_A_VARIABLE = 9  # its pointer and its final NUL
+# The system limits arguments and environment together, and the step's own commands need their half.
+_ROOM = min(os.sysconf("SC_ARG_MAX"), 2 * 1024 * 1024) // 2
 _NOT_IN_A_NAME = re.compile(r"\W")
 
 
@@ -29,7 +31,53 @@ def base_environment(processes: ProcessRegistry) -> dict[bytes, bytes]:
     return kept | {OWNER_VARIABLE.encode(): processes.owner.encode()}
 
 
-def run_variables(call: Call) -> dict[str, str]:
+def own_variables(call: Call) -> dict[str, str]:
+    """The step's `env`. All of it arrives, or the step fails."""
+    variables = {name: as_text(value) for name, value in call.env.items()}
+    for name, text in variables.items():
+        if not name or "=" in name or "\0" in name:
+            raise Invalid(f"{name!r} cannot be the name of an environment variable")
+        if cause := _why_unfit(f"{name}={text}".encode()):
+            raise _cannot_pass(name, cause)
+    return variables
+
+
+def command_variables(call: Call, command: str) -> dict[str, str]:
+    """The step's `env`, and as much about its run as fits. A command that names any of the rest is refused."""
+    kept = own_variables(call)
+    room = _ROOM - sum(len(f"{name}={text}".encode()) + _COST_OF_A_VARIABLE for name, text in kept.items())
+    left_out: dict[str, str] = {}
+    for name, text in _run_variables(call).items():
+        if name in kept:
+            continue
+        entry = f"{name}={text}".encode()
+        cost = len(entry) + _COST_OF_A_VARIABLE
+        if cause := _why_unfit(entry) or ("the environment has no room for it" if cost > room else None):
+            left_out[name] = cause
+        else:
+            kept[name], room = text, room - cost
+    if left_out:
+        if named := left_out.keys() & re.findall(r"\w+", command):
+            raise _cannot_pass(min(named), left_out[min(named)])
+        names = first_few([name[:80] for name in left_out], 5)
+        call.log(f"onbeat: the environment cannot hold {names}; see $ONBEAT_RUN_DIR/input.json\n")
+    return kept
+
+
+def _why_unfit(entry: bytes) -> str | None:
+    if b"\0" in entry:
+        return "it holds a NUL character"
+    return "it is larger than 128 KiB" if len(entry) > _LONGEST_VARIABLE else None
+
+
+def _cannot_pass(name: str, cause: str) -> Invalid:
+    return Invalid(
+        f"{name[:80]} cannot be an environment variable, as {cause}; pass it through a shell step's `stdin`, "
+        "read $ONBEAT_RUN_DIR/input.json, or use `input` and `steps` in a code step"
+    )
+
+
+def _run_variables(call: Call) -> dict[str, str]:
     """What a shell step or script is told about its run."""
     variables = call.variables
     given = variables.get("input") or {}
@@ -54,7 +102,6 @@ def run_variables(call: Call) -> dict[str, str]:
 
 def _input_variables(call: Call, given: dict[str, Any]) -> dict[str, str]:
     found: dict[str, str] = {}
-    room = _ROOM_FOR_INPUT_KEYS
     for key, value in given.items():
         if isinstance(value, dict | list):
             continue
@@ -62,34 +109,5 @@ def _input_variables(call: Call, given: dict[str, Any]) -> dict[str, str]:
         if name in found:
             call.log(f"onbeat: the input key {key!r} gets no variable, as an earlier key is also {name}\n")
             continue
-        room -= len(name.encode()) + (size if (size := len(text.encode())) <= MAX_ENV_VALUE else 0)
-        if room < 0:
-            call.log(f"onbeat: the environment has no room for {name[:80]} and later keys; see input.json\n")
-            break
         found[name] = text
     return found
-
-
-def usable(call: Call, variables: dict[str, Any], source: str) -> dict[str, str]:
-    """The variables that an environment can hold. The log names the others, unless `source` needs one from `env`."""
-    kept = {}
-    for name, value in variables.items():
-        text = as_text(value)
-        if not name or "=" in name or "\0" in name:
-            raise Invalid(f"{name!r} cannot be the name of an environment variable")
-        if "\0" in text:
-            _leave_out(call, name, "it holds a NUL character", source)
-        elif len(text.encode()) > MAX_ENV_VALUE:
-            _leave_out(call, name, "it is larger than 64 KiB", source)
-        else:
-            kept[name] = text
-    return kept
-
-
-def _leave_out(call: Call, name: str, cause: str, source: str) -> None:
-    if name in call.env and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", source):
-        raise Invalid(
-            f"the step uses {name}, which cannot be an environment variable, as {cause}; pass it through a shell "
-            "step's `stdin`, read $ONBEAT_RUN_DIR/input.json, or use `input` and `steps` in a code step"
-        )
-    call.log(f"onbeat: {name} is left out of the environment, as {cause}\n")

@@ -6,8 +6,10 @@ import signal
 import struct
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from onbeat.core.ids import random_id
 from onbeat.nodes.processes import living_groups, signal_group
@@ -16,6 +18,7 @@ from onbeat.nodes.processes import living_groups, signal_group
 OWNER_VARIABLE = "ONBEAT_OWNER"
 
 _ENTRY = struct.Struct("qd")  # a session's id, and when it was written
+_LINK_TO_REMOVE = "remove"
 _FREE, _SPAWNING = 0, -1
 _CLOCK_SLACK_SECONDS = 0.02
 _LONGEST_SPAWN_SECONDS = 60
@@ -77,6 +80,21 @@ class ProcessRegistry:
         self.record(slot, _FREE)
         self._free.append(slot)
 
+    def temporary_folder(self) -> TemporaryDirectory[str]:
+        """After a crash it goes with the registry's own folder."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True)
+
+    @contextmanager
+    def temporary_file(self, path: Path) -> Iterator[None]:
+        """Remove a file elsewhere afterwards. After a crash, a link to it tells the successor to."""
+        with self.temporary_folder() as folder:
+            (link := Path(folder, _LINK_TO_REMOVE)).symlink_to(path)
+            try:
+                yield
+            finally:
+                _remove_target(link)
+
     def close(self) -> None:
         if self._file is not None:
             os.close(self._file)
@@ -84,7 +102,7 @@ class ProcessRegistry:
 
 
 def kill_survivors(folder: Path) -> None:
-    """Kill what the dead owner of `folder` left running, and wait until it is gone."""
+    """Kill what the dead owner of `folder` left running, and wait until it is gone. Remove its temporary files."""
     for path in folder.glob("*" + _suffix()):
         with suppress(FileNotFoundError):  # another successor was quicker
             sessions = _surviving_sessions(path) - {os.getsid(0)}
@@ -97,6 +115,13 @@ def kill_survivors(folder: Path) -> None:
                     signal_group(group, signal.SIGKILL)
                 time.sleep(0.005)
             path.unlink()
+    for link in folder.glob(f"*/{_LINK_TO_REMOVE}"):
+        _remove_target(link)
+
+
+def _remove_target(link: Path) -> None:
+    with suppress(OSError):
+        link.readlink().unlink()
 
 
 def _surviving_sessions(path: Path) -> set[int]:

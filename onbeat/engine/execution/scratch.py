@@ -4,10 +4,10 @@ They last as long as the run. Those of a body's latest failure last longer, beca
 filled them.
 """
 
-import asyncio
 import os
 import shutil
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +28,7 @@ _OWNERS = (
     .where(among(runs.c.id, "ids"))
     .order_by(runs.c.finished_at)
 )
+_FILES = ("input.json", "event.json")
 _WORKSPACE = ".work"
 _SUFFIXES = ("", _WORKSPACE)
 
@@ -36,14 +37,15 @@ class Scratch:
     def __init__(self, root: Path) -> None:
         root.mkdir(mode=0o700, exist_ok=True)
         self._root = str(root)
+        self._remover = ThreadPoolExecutor(1, thread_name_prefix="onbeat-scratch")
         self._made: set[str] = set()
         self._latest_failures: dict[str, str] = {}  # by graph
 
     def run_dir(self, run: Run, vault: Vault) -> str:
         path = f"{self._root}/{run.id}"
         if self._make(run, ""):
-            for name, stored in (("input", run.input), ("event", run.context.variables.get("event"))):
-                with open(f"{path}/{name}.json", "wb", buffering=0) as file:
+            for name, stored in zip(_FILES, (run.input, run.context.variables.get("event")), strict=True):
+                with open(f"{path}/{name}", "wb", buffering=0) as file:
                     file.write(msgspec.json.encode(vault.reveal(stored)))
         return path
 
@@ -96,7 +98,19 @@ class Scratch:
     def _remove(self, names: list[str]) -> None:
         def remove() -> None:
             for name in names:
-                shutil.rmtree(f"{self._root}/{name}", ignore_errors=True)
+                _remove_folder(f"{self._root}/{name}")
 
         if names:
-            asyncio.get_running_loop().run_in_executor(None, remove)
+            self._remover.submit(remove)
+
+
+def _remove_folder(path: str) -> None:
+    """Most runs add nothing to their folder, and removing that by name takes a quarter of the system calls."""
+    try:
+        for name in _FILES:
+            os.unlink(f"{path}/{name}")
+        with suppress(FileNotFoundError):
+            os.rmdir(f"{path}/work")
+        os.rmdir(path)
+    except OSError:
+        shutil.rmtree(path, ignore_errors=True)

@@ -11,7 +11,7 @@ import msgspec
 
 from onbeat.core.errors import Invalid
 from onbeat.nodes.config import text_of
-from onbeat.nodes.environment import usable
+from onbeat.nodes.environment import own_variables
 from onbeat.nodes.output import failure
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
@@ -114,7 +114,7 @@ def _interpreter(python: str, cwd: str | None) -> str:
 
 
 def _line(call: Call, body: _Body, file: str | None, what: str, values: list[Any], cwd: str | None) -> bytes:
-    env = usable(call, call.env, body.source) if call.env else None
+    env = own_variables(call) if call.env else None
     if body.wants_run_dir:
         env = {_RUN_DIR: call.run_dir(), **(env or {})}
     return _encode((file, what, values, cwd, env, (call.run_id, call.step_id, str(call.attempt))))

@@ -2,29 +2,36 @@
 
 import asyncio
 import os
-import shutil
+import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
-from onbeat.core.errors import Invalid
+from onbeat.core.ids import random_id
 from onbeat.core.limits import MAX_BYTES
-from onbeat.nodes.output import NOT_JSON, READ_SIZE, STOPPED, LogDecoder, fits, last_line, parsed, too_long
+from onbeat.nodes.output import NOT_JSON, READ_SIZE, STOPPED, LogDecoder, failure, fits, last_line, parsed, too_long
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit
 from onbeat.nodes.protocol import CUT_OFF, Call, Failed, Succeeded
+from onbeat.nodes.shell.spawning import Started, start_process
 
 # Time for helpers such as `> >(tee log)` to finish writing after the shell has gone.
 LINGER_SECONDS = 2.0
 
+_WATCH_EXIT_AFTER_SECONDS = 0.1  # a quick command is seen to end by its pipes, which saves four system calls
 _LONGEST_POLL_SECONDS = 0.25
 _STDERR_KEPT = 4096
 _LEFTOVERS = (
     "onbeat: background processes are left running, and what they print from now on is discarded; "
     "`wait` for them to make them part of the step\n"
+)
+_CLOSED_PIPE = (
+    " (a command wrote to a closed pipe, as one does before `| head`; `pipefail` makes that a failure, "
+    "and `set +o pipefail` allows it)"
 )
 _CUT_OFF_REASON = too_long("stdout", "Write it to a file in $ONBEAT_RUN_DIR instead.")
 _STILL_OPEN_REASON = (
@@ -34,7 +41,7 @@ _STILL_OPEN_REASON = (
 
 
 class Command:
-    """Driven by callbacks on descriptors, so that a step costs no thread and no task."""
+    """Driven by callbacks on descriptors, so that a running step costs no thread and no task."""
 
     def __init__(self, call: Call, processes: ProcessRegistry, reaper: Reaper) -> None:
         self._call = call
@@ -42,7 +49,7 @@ class Command:
         self._reaper = reaper
         self._loop = asyncio.get_running_loop()
         self._process: subprocess.Popen[bytes] | None = None
-        self._scratch: str | None = None
+        self._clean_up = ExitStack()
         self._slot: int | None = None
         self._pipes: dict[int, tuple[LogDecoder, Callable[[bytes], None]]] = {}
         self._exit_watch: int | None = None
@@ -52,37 +59,50 @@ class Command:
         self._stderr = b""
         self._ending = False
         self._finished = False
+        self._kill = False
         self.stopped = False
         call.on_stop = self._stop
 
-    def scratch(self) -> str:
-        """A private folder that lasts as long as the command."""
-        self._scratch = self._scratch or tempfile.mkdtemp(prefix="onbeat-")
-        return self._scratch
+    def private_file(self, name: str, text: str) -> str:
+        """The path of a new file, in a folder of the command's own."""
+        folder = Path(self._clean_up.enter_context(self._processes.temporary_folder()))
+        (folder / name).write_bytes(text.encode())
+        return str(folder / name)
 
-    def spawn(self, argv: list[str], cwd: str, env: dict[bytes, bytes], stdin: str | None) -> None:
-        with ExitStack() as childs_ends:
-            source: Any = subprocess.DEVNULL
-            if stdin is not None:
-                source = childs_ends.enter_context(tempfile.TemporaryFile())
-                source.write(stdin.encode())
-                source.seek(0)
-            self._stdout_pipe, stdout = self._open_pipe(self._keep_stdout, childs_ends)
-            _, stderr = self._open_pipe(self._keep_stderr, childs_ends)
-            self._slot = self._processes.reserve()
+    def hidden_file(self, beside: str, text: str) -> str:
+        """The path of a new file next to another, with a name that ends as that one's does."""
+        folder, name = os.path.split(beside)
+        path = Path(folder, f".{random_id('onbeat')}-{name[-50:]}")
+        self._clean_up.enter_context(self._processes.temporary_file(path))
+        path.touch(0o700, exist_ok=False)
+        path.write_bytes(text.encode())
+        return str(path)
+
+    def spawn(self, argv: list[str], cwd: str, env: dict[bytes, bytes], stdin: str | None, threads: Executor) -> None:
+        def on_thread() -> None:
+            spawned: Started | Failed
             try:
-                # Popen uses vfork, whose cost does not grow with the engine's memory.
-                self._process = process = subprocess.Popen(
-                    argv, stdin=source, stdout=stdout, stderr=stderr, cwd=cwd, env=env, start_new_session=True
-                )
-            except OSError as error:
-                raise Invalid(f"cannot run {error.filename or argv[0]}: {error.strerror}") from None
-        self._processes.record(self._slot, process.pid)
-        self._exit_watch = _exit_descriptor(process.pid)
-        if self._exit_watch is None:
-            self._poll(FIRST_LOOK_SECONDS)
-        else:
-            self._loop.add_reader(self._exit_watch, self._check)
+                spawned = Failed(STOPPED) if self.stopped else start_process(argv, cwd, env, stdin)
+            except Exception as error:
+                spawned = failure(error)
+            self._loop.call_soon_threadsafe(self._spawned, spawned, slot)
+
+        slot = self._slot = self._processes.reserve()
+        threads.submit(on_thread)
+
+    def _spawned(self, spawned: Started | Failed, slot: int) -> None:
+        if isinstance(spawned, Failed):
+            self.finish(spawned)
+            return
+        self._process, self._stdout_pipe = spawned.process, spawned.stdout
+        for pipe, keep in ((spawned.stdout, self._keep_stdout), (spawned.stderr, self._keep_stderr)):
+            os.set_blocking(pipe, False)
+            self._pipes[pipe] = LogDecoder(), keep
+            self._loop.add_reader(pipe, self._on_readable, pipe)
+        self._timer = self._loop.call_later(_WATCH_EXIT_AFTER_SECONDS, self._watch_exit)
+        if self.stopped:
+            self._stop(self._kill)
+        self._processes.record(slot, self._process.pid)
 
     def finish(self, answer: Succeeded | Failed) -> None:
         self._finished = True
@@ -91,18 +111,9 @@ class Command:
             self._close_pipe(pipe)
         if self._slot is not None:
             self._processes.release(self._slot)
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        self._clean_up.close()
         self._call.on_stop = None
         self._call.finish(answer)
-
-    def _open_pipe(self, keep: Callable[[bytes], None], childs_ends: ExitStack) -> tuple[int, int]:
-        ours, theirs = os.pipe()
-        childs_ends.callback(os.close, theirs)
-        os.set_blocking(ours, False)
-        self._pipes[ours] = LogDecoder(), keep
-        self._loop.add_reader(ours, self._on_readable, ours)
-        return ours, theirs
 
     def _close_pipe(self, pipe: int) -> None:
         decoder, _ = self._pipes.pop(pipe)
@@ -127,6 +138,8 @@ class Command:
         self._read(pipe)
         if not self._pipes:
             self._check()
+            if not (self._finished or self._ending):
+                self._watch_exit()
 
     def _keep_stdout(self, data: bytes) -> None:
         if self._stdout is not None:
@@ -136,6 +149,15 @@ class Command:
 
     def _keep_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+
+    def _watch_exit(self) -> None:
+        assert self._process is not None
+        self._stop_watching()
+        self._exit_watch = _exit_descriptor(self._process.pid)
+        if self._exit_watch is None:
+            self._poll(FIRST_LOOK_SECONDS)
+        else:
+            self._loop.add_reader(self._exit_watch, self._check)
 
     def _poll(self, delay: float) -> None:
         def look() -> None:
@@ -170,6 +192,7 @@ class Command:
 
     def _stop(self, kill: bool) -> None:
         self.stopped = True
+        self._kill |= kill
         if not self._finished and self._process is not None:
             self._ending = True
             self._stop_watching()
@@ -191,7 +214,8 @@ class Command:
             self.finish(Failed(STOPPED, output))
         elif code:
             said = last_line(self._stderr, is_whole=len(self._stderr) < _STDERR_KEPT)
-            self.finish(Failed(describe_exit(code) + (f": {said}" if said else ""), output))
+            hint = _CLOSED_PIPE if exit_code == 128 + signal.SIGPIPE else ""
+            self.finish(Failed(describe_exit(code) + hint + (f": {said}" if said else ""), output))
         else:
             self.finish(Succeeded(output))
 

@@ -6,12 +6,13 @@ import shlex
 import shutil
 import time
 from collections import deque
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from onbeat.core.errors import Invalid
 from onbeat.core.values import as_text
 from onbeat.nodes.config import text_of, wrong_type
-from onbeat.nodes.environment import base_environment, run_variables, usable
+from onbeat.nodes.environment import base_environment, command_variables
 from onbeat.nodes.output import STOPPED, failure
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
@@ -19,16 +20,20 @@ from onbeat.nodes.protocol import Call, Failed, Node
 from onbeat.nodes.shell.command import Command
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
-_SPAWNING_TURN_SECONDS = 0.01
+_SPAWNING_THREADS = 4
+_TURN_SECONDS = 0.01
 
 
 class ShellNode(Node):
+    """A spawn blocks until the system has run the child, so threads do it, and the event loop goes on."""
+
     def __init__(self, processes: ProcessRegistry, reaper: Reaper) -> None:
         self._processes = processes
         self._reaper = reaper
         self._environment = base_environment(processes)
         self._waiting: deque[tuple[Call, Command]] = deque()
         self._has_turn = False
+        self._threads = ThreadPoolExecutor(_SPAWNING_THREADS, thread_name_prefix="onbeat-spawn")
         bash = shutil.which("bash")
         self._strict_shell = [bash, "-e", "-o", "pipefail"] if bash else ["/bin/sh", "-e"]
 
@@ -37,10 +42,13 @@ class ShellNode(Node):
         if not self._has_turn:
             self._spawn_some()
 
+    async def close(self) -> None:
+        self._threads.shutdown()
+
     def _spawn_some(self) -> None:
-        """Each spawn holds up the event loop, so a burst is spread over several turns of it."""
+        """Making a run's folder holds up the event loop, so a burst is spread over several turns of it."""
         self._has_turn = True
-        until = time.monotonic() + _SPAWNING_TURN_SECONDS
+        until = time.monotonic() + _TURN_SECONDS
         while self._waiting and time.monotonic() < until:
             call, command = self._waiting.popleft()
             if command.stopped:
@@ -60,15 +68,19 @@ class ShellNode(Node):
             raise Invalid("a command cannot hold a NUL character; pass such data through `stdin`")
         cwd = call.cwd
         if cwd is None:
-            cwd = os.path.join(call.run_dir(), "work")
-            os.makedirs(cwd, exist_ok=True)
-        env = self._environment.copy()
-        written = call.config.get("source") or call.config["run"]
-        source = written if isinstance(written, str) else " ".join(argv)
-        for name, value in usable(call, {"PWD": cwd, **run_variables(call), **call.env}, source).items():
+            cwd = f"{call.run_dir()}/work"
+            with suppress(FileExistsError):
+                os.mkdir(cwd)
+        env = {**self._environment, b"PWD": os.fsencode(cwd)}
+        for name, value in command_variables(call, self.text(call)).items():
             env[name.encode()] = os.fsencode(value)
         stdin = call.config.get("stdin")
-        command.spawn(argv, cwd, env, None if stdin is None else as_text(stdin))
+        command.spawn(argv, cwd, env, None if stdin is None else as_text(stdin), self._threads)
+
+    def text(self, call: Call) -> str:
+        """The command as its author wrote it."""
+        run = call.config["run"]
+        return run if isinstance(run, str) else " ".join(map(as_text, run))
 
     def argv(self, call: Call, command: Command) -> list[str]:
         run = call.config.get("run")
@@ -82,6 +94,4 @@ class ShellNode(Node):
         shell = shlex.split(chosen) if chosen.strip() else self._strict_shell
         if len(run.encode()) <= _LONGEST_ARGUMENT:
             return [*shell, "-c", run]
-        path = Path(command.scratch(), "run")
-        path.write_bytes(run.encode())
-        return [*shell, str(path)]
+        return [*shell, command.private_file("run", run)]

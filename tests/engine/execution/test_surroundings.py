@@ -56,13 +56,13 @@ def test_a_value_too_large_for_a_variable_is_in_the_scratch_folder_that_steps_sh
     run = sqlite_rig.run(
         """
         steps:
-          - run: cd "$ONBEAT_RUN_DIR"; test -z "${INPUT_BIG+set}"; cat input.json event.json > both
+          - run: cd "$ONBEAT_RUN_DIR"; cat input.json event.json > both
           - run: wc -c < "$ONBEAT_RUN_DIR/both"
         """,
-        input={"big": "x" * 70_000},
+        input={"big": "x" * 140_000},
     )
-    assert run["output"]["json"] == len('{"big":""}null') + 70_000
-    assert "INPUT_BIG is left out of the environment" in sqlite_rig.log(run["id"])
+    assert run["output"]["json"] == len('{"big":""}null') + 140_000
+    assert "the environment cannot hold ONBEAT_INPUT, INPUT_BIG" in sqlite_rig.log(run["id"])
 
 
 @pytest.mark.parametrize("ending", ["finishes", "is cancelled", "ends elsewhere"])

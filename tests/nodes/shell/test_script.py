@@ -1,7 +1,10 @@
 import os
+import shutil
 import sys
 
 import pytest
+
+from onbeat.nodes.process_registry import kill_survivors
 
 SCRIPTS = {
     "plain": '. "$(dirname "$0")/lib.sh"; echo "$WORD"\n',
@@ -68,3 +71,39 @@ def test_a_traceback_shows_the_stored_line(rig):
     assert step.error == "exited with code 1: ValueError: bad"
     assert f"File \"{rig.folder}/a.py\", line 2, in <module>\n    raise ValueError('bad')" in step.text
     assert "<string>" not in step.text
+
+
+@pytest.mark.skipif(not shutil.which("perl"), reason="perl is not on PATH")
+def test_a_file_that_an_edited_script_writes_beside_itself_is_in_the_real_folder(rig):
+    source = '#!/usr/bin/env perl\nuse FindBin; open(my $out, ">", "$FindBin::RealBin/report.txt"); print $out "made";'
+    (rig.folder / "job.pl").write_text(source + "\n# a comment")
+    assert run_script(rig, "job.pl", source, cwd=str(rig.root)).output["exit_code"] == 0
+    assert sorted(os.listdir(rig.folder)) == ["job.pl", "report.txt"]
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_the_pool_of_an_edited_script_runs_the_stored_text(rig, method):
+    source = f"""
+import multiprocessing
+def where(_):
+    return "stored é", __file__
+if __name__ == "__main__":
+    with multiprocessing.get_context("{method}").Pool(1) as pool:
+        print(*pool.apply(where, [1]))
+"""
+    (rig.folder / "job.py").write_text(source.replace("stored", "edited"))
+    assert run_script(rig, "job.py", source).output["stdout"] == f"stored é {rig.folder}/job.py"
+
+
+def test_a_hidden_copy_is_removed_after_a_crash(rig):
+    source = '#!/bin/bash\necho "$BASH_SOURCE"; exec sleep 600'
+    step = rig.start(rig.step("script", {"source": source, "filename": "job.sh", "folder": str(rig.folder)}))
+    assert [rig.first_line(step)] == list(map(str, rig.folder.iterdir()))
+    kill_survivors(rig.nodes.processes.folder)
+    assert not list(rig.folder.iterdir())
+    rig.wait(step)
+
+
+def test_a_script_that_needs_a_copy_and_has_nowhere_to_put_it_says_so(rig):
+    config = {"source": "#!/usr/bin/env perl\n", "filename": "job.pl", "folder": str(rig.root / "gone")}
+    assert "job.pl no longer holds the stored script" in rig.run("script", config).error

@@ -1,7 +1,9 @@
 import json
 import os
 import signal
+import time
 
+import psutil
 import pytest
 
 from onbeat.core.limits import MAX_BYTES
@@ -102,12 +104,11 @@ def test_credentials_and_an_outer_run_are_withheld(rig, monkeypatch):
         assert [name for name, value in env.items() if value == "inherited"] == ["ORDINARY"]
 
 
-def test_values_that_no_variable_can_hold_are_left_out_and_logged(rig):
-    given = {"big": "x" * 70_000, "nul": "a\0", "small": "y"} | {f"key{n}": 1 for n in range(60_000)}
+def test_input_that_no_variable_can_hold_is_left_out_and_logged(rig):
+    given = {"big": "x" * 140_000, "nul": "a\0", "small": "y"} | {f"key{n}": 1 for n in range(60_000)}
     step = rig.shell(["printenv", "INPUT_SMALL"], variables={"input": given})
     assert step.output["stdout"] == "y"
-    for note in ("INPUT_BIG is left out", "INPUT_NUL is left out", "ONBEAT_INPUT is left out", "no room"):
-        assert note in step.text
+    assert "cannot hold ONBEAT_INPUT, INPUT_BIG, INPUT_NUL, INPUT_KEY" in step.text
 
 
 def test_folders(rig):
@@ -222,24 +223,56 @@ def test_stdout_that_a_background_child_still_holds_is_cut_off(rig, monkeypatch)
     assert holds_stderr.output == {"exit_code": 0, "stdout": "1", "json": 1}
 
 
-@pytest.mark.parametrize("value", ["x" * 70_000, "a\0"], ids=["large", "nul"])
 @pytest.mark.parametrize(
     ("kind", "config"),
     [
-        ("shell", {"run": 'printf %s "$DATA" > report.txt'}),
-        ("shell", {"run": ["sh", "-c", "touch report.txt\nprintenv\tDATA"]}),
-        ("script", {"source": 'printf %s "${DATA}" > report.txt', "filename": "a.sh"}),
-        ("code", {"source": "import os; open('report.txt', 'w').write(os.getenv('DATA', ''))"}),
+        ("shell", {"run": "sh load.sh"}),
+        ("script", {"source": "sh load.sh", "filename": "a.sh"}),
+        ("code", {"source": "import os; os.system('sh load.sh')"}),
     ],
 )
-def test_a_step_that_names_an_env_value_which_is_left_out_does_not_start(rig, kind, config, value):
-    error = rig.run(kind, config, env={"DATA": value}).error
-    assert all(word in error for word in ("DATA", "`stdin`", "$ONBEAT_RUN_DIR/input.json"))
-    assert not (rig.folder / "report.txt").exists()
-    unnamed = rig.run(kind, config, env={"DATA": "a", "DAT": value})
-    assert "DAT is left out" in unnamed.text
-    assert (rig.folder / "report.txt").exists()
+def test_an_env_value_arrives_or_the_step_does_not_start(rig, kind, config):
+    (rig.folder / "load.sh").write_text('printf %s "$DATA" > report.txt')
+    longest = "x" * (128 * 1024 - len("DATA=\0"))
+    for value in (longest + "x", "a\0"):
+        error = rig.run(kind, config, env={"DATA": value}).error
+        assert all(word in error for word in ("DATA", "`stdin`", "$ONBEAT_RUN_DIR/input.json"))
+        assert not (rig.folder / "report.txt").exists()
+    rig.run(kind, config, env={"DATA": longest})
+    assert (rig.folder / "report.txt").read_text() == longest
 
 
-def test_naming_an_automatic_variable_that_is_left_out_is_no_error(rig):
-    assert rig.shell('echo "$INPUT_BIG"', variables={"input": {"big": "x" * 70_000}}).output["stdout"] == ""
+def test_an_env_that_is_too_large_as_a_whole_fails_the_step(rig):
+    assert "larger than the system allows" in rig.shell("true", env={f"V{n}": "x" * 100_000 for n in range(70)}).error
+
+
+@pytest.mark.parametrize("name", ["INPUT_BIG", "ONBEAT_INPUT", "ONBEAT_ITEM", "INPUT_KEY11"])
+def test_a_command_that_names_a_variable_which_did_not_fit_does_not_start(rig, name):
+    given = {"big": "x" * 140_000} | {f"key{n}": "x" * 100_000 for n in range(12)}
+    variables = {"input": given, "item": given["big"]}
+    assert rig.shell(f'touch began; echo "${name}"', variables=variables).error.startswith(f"{name} cannot be")
+    assert not (rig.folder / "began").exists()
+    assert rig.shell("echo ${#INPUT_KEY0}", variables=variables).output["json"] == 100_000
+
+
+def test_a_closed_pipe_is_explained(rig):
+    error = rig.shell("seq 1000000 | head -1").error
+    assert all(words in error for words in ("code 141", "closed pipe", "`set +o pipefail`"))
+    assert rig.shell("set +o pipefail; seq 1000000 | head -1").output["json"] == 1
+
+
+def test_a_step_that_is_stopped_while_it_is_spawned_leaves_no_process(rig):
+    steps = [rig.step("shell", {"run": "exec sleep 600"}) for _ in range(8)]
+
+    def start_and_stop():
+        rig.nodes.start(steps)
+        while not any("sleep" in " ".join(child.cmdline()) for child in psutil.Process().children()):
+            time.sleep(0.001)  # the loop is held, so it has heard of no spawn yet
+        for step in steps:
+            step.on_stop(False)
+
+    before = set(psutil.Process().children())
+    rig.on_loop(start_and_stop)
+    rig.wait(*steps)
+    assert {step.error for step in steps} == {"stopped"}
+    assert set(psutil.Process().children()) <= before
