@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.values import to_json
 
 T = TypeVar("T")
 
@@ -81,6 +82,14 @@ class Place(Struct, gc=False):
     def is_null(self) -> bool:
         return self.bare and isinstance(self.content, str) and _WORDS.get(self.content, True) is None
 
+    @property
+    def is_respelled(self) -> bool:
+        """Whether it is a number that would read differently as text, as `3.10` and `007` would."""
+        if not self.bare:
+            return False
+        value = self.value()
+        return type(value) in (int, float) and self.content not in (str(value), to_json(value))
+
     def value(self) -> Any:
         """Plain JSON data, by the core rules of YAML 1.2."""
         content = self.content
@@ -115,3 +124,16 @@ def typed(place: Place, what: str) -> str:
     if "\0" in place.content:
         raise place.error(f"{what} holds a NUL character; remove it")
     return place.content
+
+
+def exact_value(place: Place) -> Any:
+    """For data that may be used as text or as a number, where only its author knows which `3.10` is."""
+    content = place.content
+    if isinstance(content, dict):
+        return {key: exact_value(member) for key, member in content.items()}
+    if isinstance(content, list):
+        return [exact_value(member) for member in content]
+    if place.is_respelled:
+        number = to_json(place.value())
+        raise place.error(f'{content} is read as the number {number}; quote it, as "{content}", or write {number}')
+    return place.value()

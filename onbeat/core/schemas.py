@@ -57,8 +57,18 @@ def _validator(schema_json: str) -> "Validator":
     dialect = dialect_of(schema)
     schema.pop("$schema", None)  # a $ref to a schema that names its dialect would go back to the stock keywords
     timed = {"pattern": _pattern, "patternProperties": _pattern_properties, "additionalProperties": _other_properties}
-    validator: type[Validator] = extend(dialect, timed)  # type: ignore[no-untyped-call]
+    validator: type[Validator] = extend(dialect, {**timed, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
     return validator(schema, registry=Registry())
+
+
+def _multiple_of(validator: "Validator", step: float, value: Any, _schema: Any) -> "Iterator[ValidationError]":
+    """By the decimals that were written: in binary, 19.99 is no multiple of 0.01."""
+    from fractions import Fraction
+
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError("multipleOf")
 
 
 def _matches(pattern: str, text: str) -> bool:

@@ -12,15 +12,7 @@ from onbeat.core.values import as_text, from_json, lenient_json
 from onbeat.expressions.budget import ITEM, Budget
 from onbeat.expressions.expression import Expression, shown
 from onbeat.expressions.jinja_syntax import syntax_tree
-from onbeat.expressions.sandbox import Sandbox, defined, refuse_if_cut_off
-
-
-def _is_in(member: Any, whole: Any) -> bool:
-    found = member in whole
-    if not found and isinstance(whole, Mapping):
-        refuse_if_cut_off(whole, member)
-    return found
-
+from onbeat.expressions.sandbox import Sandbox, defined
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
@@ -29,8 +21,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "lteq": operator.le,
     "gt": operator.gt,
     "gteq": operator.ge,
-    "in": _is_in,
-    "notin": lambda member, whole: not _is_in(member, whole),
+    "in": lambda member, whole: member in whole,
+    "notin": lambda member, whole: member not in whole,
 }
 _FAULTS_OF_DATA = (
     ArithmeticError,
@@ -63,7 +55,7 @@ class _Walk:
         self.variables = variables
         self.budget = budget
         self.failed = failed
-        self.sandbox = Sandbox(budget)
+        self.sandbox = Sandbox(budget, variables)
 
     def need(self, node: nodes.Node) -> Any:
         return defined(self.visit(node))
@@ -133,6 +125,8 @@ class _Walk:
         left = self.need(node.expr)
         for operand in node.ops:
             right = self.need(operand.expr)
+            if operand.op in ("in", "notin") and isinstance(right, Mapping) and left not in right:
+                self.sandbox.refuse_if_cut_off(right, left)
             if not _COMPARISONS[operand.op](left, right):
                 return False
             left = right

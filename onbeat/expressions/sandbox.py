@@ -13,6 +13,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined, Undefined
 from jinja2.runtime import Context
 
+from onbeat.core.cut_off import CUT_OFF, is_partial, partial_outputs
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.core.schemas import spell_path
@@ -27,7 +28,6 @@ from onbeat.expressions.operations import (
     operator_price,
     prices,
 )
-from onbeat.nodes.protocol import CUT_OFF
 
 _OPERATORS = {
     "+": operator.add,
@@ -68,17 +68,12 @@ def defined(value: Any) -> Any:
     return value
 
 
-def refuse_if_cut_off(owner: Mapping[Any, Any], key: Any) -> None:
-    notes = owner.get(CUT_OFF)
-    if isinstance(notes, dict) and key in notes:
-        raise Invalid(f"{key} was cut off: {notes[key]}")
-
-
 class Sandbox(Environment):
     """Jinja's filters reach data and other filters only through the methods overridden here."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, variables: Mapping[str, Any]) -> None:
         self.budget = budget
+        self._variables = variables
 
     @cached_property
     def _context(self) -> Context:
@@ -99,10 +94,18 @@ class Sandbox(Environment):
             return owner[key]
         except (LookupError, TypeError):
             if isinstance(owner, Mapping):
-                refuse_if_cut_off(owner, key)
+                self.refuse_if_cut_off(owner, key)
             elif isinstance(owner, tuple) and key in getattr(owner, "_fields", ()):
                 return getattr(owner, key)  # `grouper` and `list`, from groupby
             return Missing(owner, key, where)
+
+    def refuse_if_cut_off(self, owner: Mapping[Any, Any], key: Any) -> None:
+        if is_partial(owner) and key in owner[CUT_OFF] and id(owner) in self._partial_outputs:
+            raise Invalid(f"{key} was cut off: {owner[CUT_OFF][key]}")
+
+    @cached_property
+    def _partial_outputs(self) -> set[int]:
+        return {id(holder[key]) for holder, key in partial_outputs(self._variables)}
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         self.budget.check_time()
@@ -173,7 +176,7 @@ class Sandbox(Environment):
         if not any(isinstance(owner, kind) and name in names for kind, names in METHODS.items()):
             raise Invalid(f"{'null' if owner is None else type(owner).__name__} has no method {name}()")
         if name == "get" and args and args[0] not in owner:
-            refuse_if_cut_off(owner, args[0])
+            self.refuse_if_cut_off(owner, args[0])
         if name == "join" and len(args) == 1 and not kwargs:
             return self.call_filter("join", args[0], [owner])
         if name == "format":

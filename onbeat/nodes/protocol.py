@@ -11,9 +11,6 @@ from onbeat.core.errors import OnbeatError
 
 KILL_AFTER_SECONDS = 5.0
 
-# An output leaves out a value that was too long, and explains under this key: {"stdout": "why"}.
-CUT_OFF = "cut_off"
-
 
 class Succeeded(Struct):
     output: Any = None

@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from onbeat.core.values import to_json
+from onbeat.secrets.parts import is_plain_address, parts_of
 
 MASK = "********"
-_TELLING_PART = 8  # a line or field of a secret that is at least this long is hidden by itself too
 _TELLING_END = 16  # in an error, so is a start or an end of one that is at least this long
 _LONGEST_ERROR = 4_000
 _ESCAPE_LAYERS = 3  # such as the repr of JSON that holds JSON
@@ -28,9 +28,14 @@ class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         # Text is searched for a few clues, and for the many spellings only when their clue is there.
         self._by_clue: dict[str, set[str]] = {}
-        for part in {part for secret in secrets for part in _parts(secret) if part}:
-            for clue, spelling in _with_clues(set(_spellings(part))):
+        self._telling_in_part: set[str] = set()
+        for part in {part for secret in secrets for part in parts_of(secret) if part}:
+            spellings = set(_spellings(part))
+            for clue, spelling in _with_clues(spellings):
                 self._by_clue.setdefault(clue, set()).add(spelling)
+            # An address starts as every other on its host does. What follows the host is a part of its own.
+            if not is_plain_address(part):
+                self._telling_in_part |= spellings
         self._spellings = _longest_first(set().union(*self._by_clue.values()))
         self._in_json = {spelling: to_json(spelling)[1:-1] for spelling in self._spellings}
         self._with_character: dict[str, list[str]] = {}
@@ -53,7 +58,7 @@ class Masker:
         """An error as it is stored. Whoever worded it may have shortened a secret that it quotes."""
         error = self.mask(error)[:_LONGEST_ERROR]
         for spelling in self._spellings:
-            if len(spelling) > _TELLING_END:
+            if len(spelling) > _TELLING_END and spelling in self._telling_in_part:
                 error = _mask_starts(error, spelling)
                 error = _mask_starts(error[::-1], spelling[::-1])[::-1]
         return storable(error)
@@ -114,15 +119,6 @@ def _with_clues(spellings: set[str]) -> Iterator[tuple[str, str]]:
             clue = max(re.findall("[A-Za-z0-9]+", spelling), key=len, default="")
             clues.append(clue)
         yield clue, spelling
-
-
-def _parts(secret: str) -> Iterator[str]:
-    yield secret
-    yield secret.strip()
-    pieces = [line.strip() for line in secret.splitlines()]
-    with suppress(ValueError, AttributeError, RecursionError):
-        pieces += [field for field in json.loads(secret).values() if isinstance(field, str)]
-    yield from (piece for piece in pieces if len(piece) >= _TELLING_PART)
 
 
 def _spellings(text: str) -> Iterator[str]:

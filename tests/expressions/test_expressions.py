@@ -198,6 +198,27 @@ def rendered(step, **values):
     return render_step(load(pipeline(step)).steps[0], {"input": values})
 
 
+@pytest.mark.parametrize("data", [{"cut_off": {"json": "17:00"}}, {"exit_code": 0, "cut_off": {"json": "17:00"}}])
+def test_users_data_is_not_taken_for_a_note_about_a_cut_off_value(data):
+    variables = {"input": data, "steps": {"a": {"output": {"exit_code": 0, "json": data}}}}
+    for path in ("input", "steps.a.output.json"):
+        read = f"[{path}.json | default(1), {path}.get('json'), 'json' in {path}]"
+        assert render("${{ " + read + " }}", variables) == [1, None, False]
+
+
+def test_a_note_about_a_cut_off_value_counts_wherever_an_output_stands():
+    def variables(output):
+        steps = {"one": {"output": output}, "many": {"output": [None, dict(output)]}}
+        return {"steps": steps, "item": dict(output), "schedule": {"previous": {"output": dict(output)}}}
+
+    note = {"cut_off": {"body": "it was 5 MB"}}
+    for path in ("steps.one.output", "steps.many.output[1]", "item", "schedule.previous.output"):
+        text = "${{ " + path + ".body | default(1) }}"
+        assert render(text, variables(note)) == 1
+        with pytest.raises(Invalid, match="it was 5 MB"):
+            render(text, variables({"status": 200, "headers": {}, **note}))
+
+
 def test_env_arguments_and_stdin_are_always_text():
     step = "run: {run: [echo, '${{ input.a }}'], stdin: '${{ input.b }}'}\nenv: {A: '${{ input.a }}'}"
     assert rendered(step + "\ncwd: ${{ input.b[0] }}", a=INPUT["nasty"], b=[1]) == (

@@ -74,3 +74,37 @@ def test_a_password_in_a_url_is_masked_when_its_header_is_echoed(sqlite_rig, use
         run = sqlite_rig.run(f"steps: [http: '{url}']")
     assert run["output"]["body"].startswith("Basic ")
     assert MASK in run["output"]["body"]
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "postgres://app:plum-7731-x@db/x",
+        "redis://:plum%2D7731%2Dx@db",
+        "https://plum-7731-x@db/x.git",
+        "https://db/x?bypass=true&access_token=plum-7731-x",
+        "host=db user=app password='plum-7731-x'",
+        "Server=db;User Id=app;Password=plum-7731-x;",
+        "USER=app\nDB_PASSWORD=plum-7731-x",
+        '{"databases": [{"user": "app", "login": {"password": "plum-7731-x"}}]}',
+        '{"main": {"url": "postgres://app:plum-7731-x@db/x"}}',
+    ],
+)
+def test_a_password_inside_a_secret_is_masked_by_itself(secret):
+    assert Masker([secret]).mask("app at db, true: plum-7731-x") == f"app at db, true: {MASK}"
+
+
+def test_an_address_is_shown_unless_it_is_the_secret_one(sqlite_rig):
+    with loopback_server((401, {}, b"")) as server:
+        sqlite_rig.client.secrets.set("HOOK", server.url + "/slack?team=1")
+        other = sqlite_rig.run(f"steps: [http: '{server.url}/orders']")
+        hook = sqlite_rig.run("steps: [http: '${{ secrets.HOOK }}']")
+    assert other["error"] == f"GET {server.url}/orders answered 401 Unauthorized"
+    assert hook["error"] == f"GET {MASK} answered 401 Unauthorized"
+
+
+def test_the_path_of_a_secret_address_is_masked_on_another_host_and_when_shortened():
+    path = "/services/T0123/B0456/abcdefghijklmnop"
+    masker = Masker([f"https://hooks.example.com{path}"])
+    assert masker.mask_error(f"moved to https://new.example.com{path}") == f"moved to https://new.example.com{MASK}"
+    assert masker.mask_error(f"'https://hooks.example.com{path[:-3]}...'") == f"'https://hooks.example.com{MASK}...'"

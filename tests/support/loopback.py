@@ -35,12 +35,14 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def loopback_server(answer=(200, {}, b"ok")):
+def loopback_server(answer=(200, {}, b"ok"), tls=None):
     """Answers with a fixed (status, headers, body), or by a function of the request, where None hangs up."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.answer = answer if callable(answer) else lambda _: answer
         server.requests = []
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

@@ -65,3 +65,15 @@ def test_a_config_error_does_not_show_the_value():
     with pytest.raises(Invalid, match=r"chat\.post\.webhook must match") as refusal:
         check_value(KINDS["chat.post"].schema, {"webhook": "hush", "text": ""}, "chat.post")
     assert "hush" not in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("step", "fitting", "other"),
+    [(0.01, 19.99, 19.995), (0.1, 0.3, 0.31), (1e-8, 1.00000001, 1e-9), (0.3, 3e300, 1e300)],
+)
+def test_multiples_are_decimal(step, fitting, other):
+    schema = {"properties": {"price": {"multipleOf": step}}}
+    for value in (fitting, "free", True):
+        assert check_input(schema, {"price": value}) == {"price": value}
+    with pytest.raises(Invalid, match="price must be a multiple of"):
+        check_input(schema, {"price": other})

@@ -1,13 +1,13 @@
 """What a run comes to once all its steps have ended: its status, its error and its output."""
 
 from onbeat.api.records import RunStatus
+from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import checked_json, to_json
 from onbeat.engine.runs.repository import RunStore
 from onbeat.engine.runs.state import Run, StepState
 from onbeat.engine.runs.variables import Variables, stored_outputs
 from onbeat.expressions.rendering import render
-from onbeat.nodes.protocol import CUT_OFF
 from onbeat.secrets.vault import Vault
 
 _LARGEST_GATHERED_OUTPUT = 4 * MAX_BYTES

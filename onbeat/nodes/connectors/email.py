@@ -7,6 +7,7 @@ from onbeat.core.values import as_text
 from onbeat.nodes.connector import ActionError, Connector
 
 if TYPE_CHECKING:
+    from email.headerregistry import Address
     from email.message import EmailMessage
 
 _TIMEOUT_SECONDS = 30
@@ -89,9 +90,11 @@ def _message(config: dict[str, Any]) -> "EmailMessage":
             raise ActionError(f"`{key}` must hold addresses, such as ops@example.com, on one line")
         if len(addresses) < typed.count("@") - sum(a.display_name.count("@") for a in addresses):
             raise ActionError(f"separate the addresses in `{key}` with commas")
+        if not all(address.domain.isascii() for address in addresses):
+            message.replace_header(key.title(), [_with_ascii_domain(address, key) for address in addresses])
     message["Subject"] = _subject(as_text(config["subject"]))
     message["Date"] = formatdate(usegmt=True)
-    message["Message-ID"] = make_msgid(domain=message["From"].addresses[0].domain.encode("idna").decode())
+    message["Message-ID"] = make_msgid(domain=message["From"].addresses[0].domain)
     if "html" in config and "text" not in config:
         message.set_content(config["html"], subtype="html")
         return message
@@ -99,6 +102,18 @@ def _message(config: dict[str, Any]) -> "EmailMessage":
     if "html" in config:
         message.add_alternative(config["html"], subtype="html")
     return message
+
+
+def _with_ascii_domain(address: "Address", key: str) -> "Address":
+    """Every server takes punycode. Python's own codec follows older rules, by which ß would become ss."""
+    from email.headerregistry import Address
+
+    import idna
+
+    try:
+        return Address(address.display_name, address.username, idna.encode(address.domain, uts46=True).decode())
+    except idna.IDNAError as error:
+        raise ActionError(f"`{key}` holds a domain that is not valid: {error}") from None
 
 
 def _subject(text: str) -> str:

@@ -20,10 +20,10 @@ connector = Connector("slack")
 
 @cache
 def _tls() -> "SSLContext":
-    import httpx
+    import ssl
 
     logging.getLogger("httpx").setLevel(logging.WARNING)  # below that it logs each URL, and this one is a secret
-    return httpx.create_ssl_context()
+    return ssl.create_default_context()  # the system's roots, as for `http` steps and mail; httpx brings its own
 
 
 @connector.action(

@@ -9,17 +9,21 @@ from urllib.request import getproxies_environment, proxy_bypass
 import aiohttp
 
 from onbeat import __version__
+from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import as_text
 from onbeat.nodes.http.request import Request
 from onbeat.nodes.http.retry_after import seconds_to_wait
 from onbeat.nodes.output import NOT_JSON, brief, fits, parsed, too_long
-from onbeat.nodes.protocol import CUT_OFF, Answer, AsyncNode, Call, Failed, Succeeded
+from onbeat.nodes.protocol import Answer, AsyncNode, Call, Failed, Succeeded
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
 
 _KEEP_ALIVE_SECONDS = 1  # less than servers allow, so that none closes a connection as it is reused
+_LONGEST_HEADER = 100 * 1024
+_MOST_HEADERS = 256
+_LARGEST_HEADERS = MAX_BYTES // 4  # they are part of the output
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _LONGEST_QUOTED_BODY = 300
@@ -48,6 +52,9 @@ class HttpNode(AsyncNode):
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"onbeat/{__version__}"},
             timeout=aiohttp.ClientTimeout(),
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+            max_headers=_MOST_HEADERS,
             middlewares=[_send_once],
         )
         self._proxies = getproxies_environment()
@@ -78,7 +85,7 @@ class HttpNode(AsyncNode):
             cause = str(error)
         except aiohttp.ClientError as error:
             cause = f"{type(error).__name__}: {error}"
-        return Failed(brief(f"{_name(request)} failed: {cause}"))
+        return Failed(brief(f"{request} failed: {cause}"))
 
     def _send(self, request: Request) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         url = request.url
@@ -95,11 +102,6 @@ class HttpNode(AsyncNode):
             proxy=proxy,
             allow_redirects=False,
         )
-
-
-def _name(request: Request) -> str:
-    """Without the path and query, which often hold a token."""
-    return f"{request.method} {request.url.origin()}"
 
 
 def _expected_statuses(given: Any) -> list[int]:
@@ -147,11 +149,14 @@ def _answer(
         is_labelled = "json" in headers.get("content-type", "").lower()
         if (is_labelled or text.lstrip()[:1] in ("{", "[")) and (body := parsed(text)) is not NOT_JSON:
             output["body"] = body
+    header_size = sum(len(name) + len(value) for name, value in headers.items())
+    if header_size > _LARGEST_HEADERS:
+        return Failed(brief(f"{request} answered {status} with more than {_LARGEST_HEADERS >> 10} KiB of headers"))
     if left_out or not fits(output, len(text)):
         output = {"status": status, "headers": headers, CUT_OFF: {"body": left_out or _CUT_OFF_REASON}}
     if status in expected or (not expected and status < 400):
         return Succeeded(output)
-    error = f"{_name(request)} answered {status} {response.reason or ''}".rstrip()
+    error = f"{request} answered {status} {response.reason or ''}".rstrip()
     if expected:
         error += f", not {' or '.join(map(str, expected))}"
     if text and len(text) <= _LONGEST_QUOTED_BODY and "\n" not in text.strip():

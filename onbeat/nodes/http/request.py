@@ -11,6 +11,7 @@ from yarl import URL
 from onbeat.core.errors import Invalid
 from onbeat.core.values import as_text, to_json
 from onbeat.nodes.config import map_of, text_of
+from onbeat.nodes.output import brief
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -43,16 +44,32 @@ class Request(Struct):
         url = _url(text_of(config, "url"), _query(map_of(config, "query")))
         return cls(method, url, headers, None if body is None else body.encode())
 
+    def __str__(self) -> str:
+        return f"{self.method} {_shown(self.url)}"
+
     def redirected(self, status: int, location: str) -> "Request":
         url = _url(urljoin(str(self.url), location), "")
         method, headers, body = self.method, self.headers, self.body
-        if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+        if status in (301, 302) and method == "POST":
+            # Browsers turn it into a GET, which would succeed without the data. Sending it again might repeat it.
+            raise Invalid(
+                brief(
+                    f"{self} answered {status}, and points to {_shown(url)}; use that address, "
+                    f"or set `expect_status: {status}` if this answer means success"
+                )
+            )
+        if status == 303 and method != "HEAD":
             method, body = "GET", None
             headers = {name: text for name, text in headers.items() if not name.lower().startswith("content-")}
         here, there = ((each.scheme, each.host, each.port) for each in (self.url, url))
         if here != there and (here, there) != (("http", url.host, 80), ("https", url.host, 443)):
             headers = {name: text for name, text in headers.items() if name.lower() in _SAFE_ELSEWHERE}
         return Request(method, url, headers, body)
+
+
+def _shown(url: URL) -> str:
+    """Without the user, password and query, which often hold a token."""
+    return f"{url.origin()}{'' if url.raw_path == '/' else url.raw_path}"
 
 
 def _header(name: str, value: Any) -> str:

@@ -15,6 +15,9 @@ class ConnectorKind(Kind):
         self._action = action
 
     def read_value(self, key: str, place: Place) -> Any:
+        rule = self.schema.get("properties", {}).get(key)
+        if place.is_respelled and isinstance(rule, dict) and "string" in rule.get("type", ()):
+            return place.content
         return typed_map(place, key) if key in ("env", "headers") and not self.requires else place.value()
 
     def node(self, nodes: Nodes) -> Node:

@@ -81,8 +81,7 @@ def _query_value(place: Place) -> Any:
     """A number that would be spelled differently in the URL (`1.10`, `007`) stays as typed."""
     if isinstance(place.content, list):
         return [_query_value(member) for member in place.content]
-    value = place.value()
-    return place.content if type(value) in (int, float) and str(value) != place.content else value
+    return place.content if place.is_respelled else place.value()
 
 
 def _check_header(name: str, value: str) -> str:

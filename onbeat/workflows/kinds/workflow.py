@@ -1,10 +1,10 @@
 """A step that runs another workflow, and waits for it."""
 
 import re
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from onbeat.core.names import check_name
-from onbeat.core.places import Place
+from onbeat.core.places import Place, exact_value
 from onbeat.core.values import checked_json
 from onbeat.nodes.config import map_of, text_of
 from onbeat.nodes.instant import InstantNode
@@ -21,6 +21,9 @@ class WorkflowKind(BuiltinKind):
     step_hints: ClassVar = {"input": " Write workflow: {name: NAME, input: {…}}."}
     needs_folder = False
     only_asks_engine = True
+
+    def read_value(self, key: str, place: Place) -> Any:
+        return exact_value(place) if key == "input" else super().read_value(key, place)
 
     def check(self, config: Config, place: Place, templated: bool) -> None:
         if is_fixed(config, "name", templated):

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from onbeat.core.limits import MAX_STEPS
-from onbeat.core.places import Place
+from onbeat.core.places import Place, exact_value
 from onbeat.expressions.expression import VARIABLES
 from onbeat.expressions.rendering import check_condition
 from onbeat.expressions.syntax import parse, sole_expression
@@ -115,7 +115,7 @@ def _needs(place: Place) -> tuple[str, ...]:
 
 def _for_each(place: Place, usage: Usage) -> str | list[Any]:
     usage.scan(place, WITHOUT_ITEM)
-    items = place.value()
+    items = exact_value(place)
     if isinstance(items, list):
         if len(items) > MAX_STEPS:
             raise place.error(f"for_each has {len(items):,} items; the limit is {MAX_STEPS:,}")

@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import threading
@@ -12,6 +13,8 @@ import pytest
 import respx
 
 from onbeat.nodes.connector import Connector
+from onbeat.nodes.connectors import slack
+from tests.support.loopback import loopback_server
 
 REPOSITORY = Path(__file__).parents[3]
 DISCOVER = """
@@ -115,3 +118,20 @@ def test_rendered_config_is_checked_without_showing_it(rig):
     error = rig.run("slack.post", {"webhook": "secret", "text": "hi"}).error
     assert "webhook" in error
     assert "secret" not in error
+
+
+def test_slack_trusts_the_roots_of_the_system(rig, certificate, monkeypatch, request):
+    def load_system_roots(context, _purpose=None):
+        context.load_verify_locations(certificate)
+
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    request.addfinalizer(slack._tls.cache_clear)
+    with loopback_server(tls=context) as server:
+        config = {"webhook": server.url, "text": "hi"}
+        assert "cannot reach Slack" in rig.run("slack.post", config).error
+        slack._tls.cache_clear()
+        monkeypatch.setattr(ssl.SSLContext, "load_default_certs", load_system_roots)
+        assert rig.run("slack.post", config).output is None

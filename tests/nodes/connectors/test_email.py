@@ -1,32 +1,11 @@
-import ipaddress
 import ssl
-from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
 from types import SimpleNamespace
 
 import pytest
 from aiosmtpd.smtp import SMTP, AuthResult
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 LOGIN = {"username": "bot", "password": "hunter2"}
-
-
-@pytest.fixture
-def certificate(tmp_path):
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=test")
-    now, day = datetime.now(UTC), timedelta(days=1)
-    signed = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, path = serialization.Encoding.PEM, tmp_path / "certificate.pem"
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(signed.public_bytes(pem) + private)
-    return path
 
 
 @pytest.fixture
@@ -117,3 +96,17 @@ def test_refused_recipients_fail_the_step(smtp):
     box = smtp("starttls")
     assert "every recipient" in box.send(to="nobody@example.com").error
     assert "nobody@example.com (550 no such user)" in box.send(cc="nobody@example.com").error
+
+
+def test_international_domains_are_sent_as_punycode(smtp):
+    box = smtp("starttls")
+    addresses = {
+        "from": "bot@bücher.example",
+        "to": "Zoë <ops@Bücher.example>, a@example.com",
+        "cc": "b@straße.example",
+    }
+    assert box.send(**addresses).output["message_id"].endswith("@xn--bcher-kva.example>")
+    [(recipients, message)] = box.mail
+    assert recipients == ["ops@xn--bcher-kva.example", "a@example.com", "b@xn--strae-oqa.example"]
+    assert message["To"].addresses[0].display_name == "Zoë"
+    assert "`to` holds a domain that is not valid" in box.send(to="ops@ü_.example").error

@@ -7,8 +7,8 @@ from email.utils import formatdate
 
 import pytest
 
+from onbeat.core.cut_off import CUT_OFF
 from onbeat.nodes.http import node as http
-from onbeat.nodes.protocol import CUT_OFF
 
 JSON = {"Content-Type": "application/json"}
 
@@ -69,8 +69,8 @@ def test_bad_config_sends_nothing(rig, serve, config, error):
 
 def test_statuses(rig, serve):
     url = serve((404, {}, b"no such order")).url
-    failed = rig.run("http", {"url": url + "/token?token"})
-    assert failed.error == f"GET {url} answered 404 Not Found: no such order"
+    failed = rig.run("http", {"url": url + "/orders?token"})
+    assert failed.error == f"GET {url}/orders answered 404 Not Found: no such order"
     assert failed.answers[0].output["status"] == 404
     assert rig.run("http", {"url": url, "expect_status": [200, 404]}).output["status"] == 404
     assert "200 OK, not 201" in rig.run("http", {"url": serve().url, "expect_status": 201}).error
@@ -99,7 +99,7 @@ def test_a_long_or_bloating_body_is_cut_off_in_bounded_memory(rig, serve):
 
 def test_credentials_follow_redirects_only_within_an_origin(rig, serve):
     elsewhere = serve()
-    hops = {"/": (307, {"Location": "/next"}, b""), "/next": (302, {"Location": elsewhere.url}, b"")}
+    hops = {"/": (307, {"Location": "/next"}, b""), "/next": (303, {"Location": elsewhere.url}, b"")}
     origin = serve(lambda request: hops[request.path])
     headers = {"Authorization": "secret", "X-Api-Key": "secret", "Accept": "x/y"}
     assert rig.run("http", {"url": origin.url, "headers": headers, "body": "data"}).output["body"] == "ok"
@@ -143,7 +143,7 @@ def test_silence_a_stop_and_a_closed_port(rig, serve, monkeypatch):
     release.set()
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        url = f"http://user:secret@127.0.0.1:{unused.getsockname()[1]}/secret"
+        url = f"http://user:secret@127.0.0.1:{unused.getsockname()[1]}/?secret"
         error = rig.run("http", {"url": url}, timeout_ms=600_000).error
     assert "cannot connect" in error
     assert "secret" not in error
@@ -166,3 +166,22 @@ def test_a_body_that_is_not_text_is_left_out(rig, serve, label):
     assert "body" not in output
     assert "is not valid" in output[CUT_OFF]["body"]
     assert rig.run("http", {"url": serve((500, {"Content-Type": label}, b"caf\xe9")).url}).error.endswith("caf\ufffd")
+
+
+@pytest.mark.parametrize("status", [301, 302])
+def test_a_post_that_is_moved_fails_and_names_the_new_address(rig, serve, status):
+    moved = serve()
+    url = serve((status, {"Location": moved.url + "/v2/orders?token=hush"}, b"")).url
+    error = rig.run("http", {"url": url, "json": 1}).error
+    assert error.startswith(f"POST {url} answered {status}, and points to {moved.url}/v2/orders;")
+    assert not moved.requests
+    assert rig.run("http", {"url": url, "json": 1, "expect_status": status}).output["status"] == status
+    assert rig.run("http", {"url": url, "json": 1, "method": "PUT"}).output["status"] == 200
+    assert [(request.method, request.body) for request in moved.requests] == [("PUT", b"1")]
+
+
+def test_long_and_many_headers(rig, serve):
+    headers = {"x-policy": "a" * 9_000, "x-link": "b" * 90_000} | {f"x-{n}": "c" for n in range(200)}
+    assert rig.run("http", {"url": serve((200, headers, b"")).url}).output["headers"].items() >= headers.items()
+    too_many = {f"x-{n}": "a" * 90_000 for n in range(12)}
+    assert "KiB of headers" in rig.run("http", {"url": serve((200, too_many, b"")).url}).error

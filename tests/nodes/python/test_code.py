@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from onbeat.nodes.protocol import CUT_OFF
+from onbeat.core.cut_off import CUT_OFF
 from tests.support.processes import is_alive
 
 PID = "import os; return os.getpid()"

@@ -6,10 +6,10 @@ import time
 import psutil
 import pytest
 
+from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import checked_json
 from onbeat.nodes import processes
-from onbeat.nodes.protocol import CUT_OFF
 from onbeat.nodes.shell import command
 from tests.support.processes import is_alive
 

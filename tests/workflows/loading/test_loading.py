@@ -8,7 +8,8 @@ import pytest
 
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.workflows.graph import Concurrency, Graph, Retries, Throttle
-from onbeat.workflows.loading.compile import StepOptions, node_graph, script_graph
+from onbeat.workflows.kinds.registry import installed_kinds
+from onbeat.workflows.loading.compile import StepOptions, load_workflow, node_graph, script_graph
 from onbeat.workflows.rendering import render_step
 from tests.workflows.support import KINDS, load, pipeline
 
@@ -216,3 +217,20 @@ def test_a_node_keeps_the_types_of_its_config():
     graph = node_graph("http", config, None, StepOptions(), KINDS)
     assert repr(graph.steps[0].config) == repr(config)
     assert (graph.form, graph.uses, graph.steps[0].templated) == ("node", ("input",), True)
+
+
+@pytest.mark.parametrize("number", ["3.10", "007", "1e3", "0x1F", "+49301234"])
+@pytest.mark.parametrize(
+    "step",
+    ["run: a\nfor_each: [3.9, %s]", "run: a\nfor_each: [{python: %s}]", "workflow: {name: w, input: {python: %s}}"],
+)
+def test_a_number_that_would_lose_its_spelling_must_be_quoted(step, number):
+    with pytest.raises(InvalidFile, match=f'quote it, as "{re.escape(number)}"'):
+        load(pipeline(step % number))
+    assert f'"{number}"'.encode() in msgspec.json.encode(load(pipeline(step % f'"{number}"')).steps)
+    assert load(pipeline(step % "[1.0, -2, 0.5, true]"))
+
+
+def test_a_connector_that_takes_text_gets_a_number_as_it_was_typed():
+    config = "uses: slack.post\nwith: {webhook: 'https://example.com', text: 3.10}"
+    assert load_workflow(pipeline(config), "flow.yaml", None, installed_kinds(), {}).steps[0].config["text"] == "3.10"
