@@ -5,8 +5,6 @@ from typing import Any, Generic, Literal, NotRequired, TypeVar
 from typing_extensions import TypedDict
 
 from onbeat.api.setting_types import CadenceRecord, PolicyRecord
-from onbeat.api.settings import OverlapPolicy as OverlapPolicy
-from onbeat.api.settings import OverlapScope as OverlapScope
 
 T = TypeVar("T")
 
@@ -115,6 +113,7 @@ class Preview(TypedDict):
     fires: list[str]
     description: str
     timezone: str | None
+    notes: list[str]  # where the cadence may not do what its author expects
     clockChanges: list[ClockChange]
 
 

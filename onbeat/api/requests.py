@@ -1,6 +1,6 @@
 """What the API takes. An unknown field is refused, and null means the default."""
 
-from typing import Any, NotRequired, Required
+from typing import Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
 
@@ -68,6 +68,9 @@ class BackfillRequest(_Range, Strict, total=False):
     force: bool
 
 
+CronDialect = Literal["cronie", "debian"]
+
+
 class ImportRequest(Strict, total=False):
     text: Required[str]
     file: str  # tells one crontab from another when importing again
@@ -75,6 +78,8 @@ class ImportRequest(Strict, total=False):
     timezone: Required[str]
     user: Required[str]
     home: Required[str]
+    dialect: CronDialect  # the cron that ran it; by default cronie
+    env: dict[str, str]  # what that cron loads for every job from outside the crontab
     dryRun: bool
 
 

@@ -112,7 +112,7 @@ ADJUSTMENTS = (
     Setting(
         "until",
         "until",
-        "Do not fire after this.",
+        "Do not fire after this. A date includes its whole day.",
         "Not after",
         metavar="TIME",
         hint="Then it pauses itself.",
@@ -191,7 +191,7 @@ POLICIES = (
 SETTINGS = (NAME, *CADENCE, *POLICIES)
 # An entry of a file's `schedules:` may also say these things about what it runs.
 ENTRY_KEYS = (*(setting.key for setting in SETTINGS), "input", "tags", "requires")
-# What the command line, files and imports send, because the API's own default is another.
+# What the command line and files send, because the API's own default is another.
 SENT_DEFAULTS: Mapping[str, Any] = {
     setting.field: setting.default for setting in POLICIES if setting.api_default is not None
 }

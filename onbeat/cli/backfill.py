@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_LINES = 5
 @schedule_argument
 @click.option("--from", "start", metavar="TIME", required=True, help="The start of the range, in the schedule's zone.")
 @click.option(
-    "--to", "end", metavar="TIME", required=True, help="Its end, included, or `now`. A date alone means 00:00."
+    "--to", "end", metavar="TIME", required=True, help="Its end, included, or `now`. A date includes its whole day."
 )
 @click.option("--max-parallel", metavar="N", default=1, show_default=True, help="How many run at once.")
 @click.option("--dry-run", is_flag=True, help="List the deadlines, and run none.")
@@ -39,7 +39,7 @@ def backfill(
 
     \b
     Example:
-      onbeat schedule backfill nightly --from 2030-03-01 --to '2030-03-07 23:59' --max-parallel 2
+      onbeat schedule backfill nightly --from 2030-03-01 --to 2030-03-07 --max-parallel 2
     """
     client = connect()
     schedule = client.schedules.get(which)

@@ -22,10 +22,14 @@ _CHOICES = "a FILE, -w WORKFLOW or --node KIND"
 
 
 def _variables(_context: click.Context, _parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    variables: dict[str, str] = {}
     for pair in pairs:
-        if "=" not in pair[1:]:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
             raise click.BadParameter(f"{pair[:60]!r} is not NAME=VALUE; write it like --env LEVEL=debug.")
-    return dict(pair.split("=", 1) for pair in pairs) or None
+        if variables.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name[:60]} is given two values; keep one.")
+    return variables or None
 
 
 form_option = click.option(

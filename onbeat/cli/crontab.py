@@ -3,11 +3,14 @@
 import getpass
 import os
 from shlex import quote
+from typing import get_args
 
 import click
 
 from onbeat.api.records import CrontabImport, ImportedJob
+from onbeat.api.requests import CronDialect
 from onbeat.cli.connection import connect, warn_unless_ticking
+from onbeat.cli.local_cron import debian_environment, local_dialect
 from onbeat.cli.output import output_option, print_table, show
 from onbeat.cli.parameters import PATH, STDIN, read_file
 from onbeat.cli.terminal import tell, warn
@@ -19,9 +22,16 @@ from onbeat.core.wording import counted
 @click.argument("file", metavar="FILE|-", type=PATH)
 @click.option("--tz", metavar="ZONE", help="The zone of its times.  [default: this machine's]")
 @click.option("--system", is_flag=True, help="Its lines have a user column, as in /etc/crontab.")
+@click.option(
+    "--dialect",
+    type=click.Choice(get_args(CronDialect)),
+    help="The cron that ran it.  [default: this machine's, or cronie]",
+)
 @click.option("--dry-run", is_flag=True, help="Show the plan, and store nothing.")
 @output_option
-def import_crontab(file: str, tz: str | None, system: bool, dry_run: bool, output: str) -> None:
+def import_crontab(
+    file: str, tz: str | None, system: bool, dialect: CronDialect | None, dry_run: bool, output: str
+) -> None:
     """Turn a crontab's jobs into schedules.
 
     They start paused, because cron is still running them. Importing again adds only the new lines.
@@ -41,6 +51,8 @@ def import_crontab(file: str, tz: str | None, system: bool, dry_run: bool, outpu
         timezone=machine_zone() if tz is None else tz,
         user=getpass.getuser(),
         home=os.path.expanduser("~"),
+        dialect=dialect or local_dialect(),
+        env=debian_environment() if dialect != "cronie" and local_dialect() == "debian" else {},
         dryRun=dry_run,
     )
     show(imported, output, _print_jobs)

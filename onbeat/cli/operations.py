@@ -61,7 +61,7 @@ def backup(file: str) -> None:
     client = connect()
     client.backup(file)
     where = " on the server" if client.is_remote else ""
-    tell(f"Backed up to {file}{where}. It holds the key to your secrets, so keep it private.")
+    tell(f"Backed up to {file}{where}. Keep it private: with any secrets, it holds their key.")
 
 
 @click.command()

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from onbeat import __version__
+from onbeat.cli.repeats import refuse_repeats
 from onbeat.cli.terminal import complain, tell
 from onbeat.core.errors import OnbeatError
 
@@ -56,7 +57,10 @@ class _Root(click.Group):
             from onbeat.core.names import did_you_mean
 
             ctx.fail(f"No such command {args[0]!r}.{did_you_mean(args[0], _MODULES)}")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            refuse_repeats(ctx, name, command, rest)
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in _SECTIONS.items():

@@ -124,6 +124,7 @@ def tick_columns(zone: str | None) -> dict[str, Callable[[Tick], object]]:
 
 def print_preview(coming: Preview) -> None:
     say(coming["description"])
+    _warn_of_surprises(coming)
     if not coming["fires"]:
         tell("It has no fires to come.")
         return
@@ -141,6 +142,12 @@ def tell_preview(coming: Preview) -> None:
     tell(coming["description"])
     for at, when, change in _fires(coming):
         tell(joined([f"  {wall_time(at, coming['timezone'])}", when, change], "  "))
+    _warn_of_surprises(coming)
+
+
+def _warn_of_surprises(coming: Preview) -> None:
+    for note in coming["notes"]:
+        warn(f"{note}.")
 
 
 def _fires(coming: Preview) -> list[tuple[str, str | None, str | None]]:

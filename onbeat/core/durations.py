@@ -70,10 +70,15 @@ def _parse(text: object, *, may_be_zero: bool) -> int:
 
 
 def format_duration(ms: int, *, parts: int | None = None) -> str:
-    """The shortest exact spelling, or only its largest `parts` units."""
-    spelled: list[str] = []
+    """The shortest exact spelling, or as people say it: rounded to its largest `parts` units."""
+    if parts and ms >= SECOND:
+        if ms < 10 * SECOND:
+            return f"{round(ms / SECOND, 1):g}s"
+        smallest = [size for size in _SHORT.values() if SECOND <= size <= ms][:parts][-1]
+        ms = (ms + smallest // 2) // smallest * smallest
+    spelled = ""
     for unit, size in _SHORT.items():
         whole, ms = divmod(ms, size)
-        if whole or spelled:
-            spelled.append(f"{whole}{unit}" if whole else "")
-    return "".join(spelled[:parts]) or "0s"
+        if whole:
+            spelled += f"{whole}{unit}"
+    return spelled or "0s"

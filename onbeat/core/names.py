@@ -29,5 +29,18 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no known name is close."""
     from difflib import get_close_matches
 
-    close = get_close_matches(typed, list(known), n=3)
+    by_spelling = {name.lower(): name for name in known}
+    alike = get_close_matches(typed.lower(), by_spelling, n=10)
+    close = [by_spelling[name] for name in alike if _is_slip(typed.lower(), name)][:3]
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Whether it is the name cut short, with its letters swapped, or with about one in six of them wrong."""
+    from difflib import SequenceMatcher
+
+    if name.startswith(typed) or sorted(typed) == sorted(name):
+        return True
+    edits = SequenceMatcher(None, typed, name).get_opcodes()
+    wrong = sum(max(end - start, to - at) for edit, start, end, at, to in edits if edit != "equal")
+    return wrong <= 1 + min(len(typed), len(name)) // 6

@@ -1,7 +1,7 @@
 """Times as people type them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from onbeat.core.clock import from_datetime
 from onbeat.core.errors import Invalid
@@ -18,11 +18,11 @@ _SHAPE = re.compile(
 )
 
 
-def parse_time(text: str, zone: str | None = None, *, now: int | None = None) -> int:
+def parse_time(text: str, zone: str | None = None, *, now: int | None = None, is_end: bool = False) -> int:
     """A date, or a date and time. Without an offset it is read in `zone`, by default UTC.
 
     As in a cron, a local time that is skipped is delayed by the gap, and a repeated one is the earlier.
-    Where `now` is given, the word is taken too.
+    Where `now` is given, the word is taken too. A date alone is its first instant, or with `is_end` its last.
     """
     if now is not None and text.strip().lower() == "now":
         return now
@@ -48,4 +48,6 @@ def parse_time(text: str, zone: str | None = None, *, now: int | None = None) ->
         raise refuse("no such date or time of day; the order is year-month-day hour:minute") from None
     if not 0 <= at < END_OF_TIME:
         raise refuse(f"the year must be from 1970 to {LAST_YEAR}")
+    if is_end and not hour:
+        return min(from_datetime(local + timedelta(days=1)), END_OF_TIME) - 1
     return at

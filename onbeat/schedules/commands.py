@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from onbeat.api.records import Pause
 from onbeat.api.requests import RunRequest, ScheduleRequest
 from onbeat.core.clock import to_iso
@@ -17,9 +15,9 @@ from onbeat.engine.history.bodies import edited_request
 from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
-from onbeat.schedules.cadence import Cadence
+from onbeat.schedules.cadence import Cadence, edited_cadence, read_cadence
 from onbeat.schedules.model import MANUAL, Schedule, Settings
-from onbeat.schedules.settings import edited_cadence, policy_fields, read_cadence, read_name, read_settings
+from onbeat.schedules.settings import policy_fields, read_name, read_settings
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.firing import plan_runs
@@ -104,14 +102,13 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
 def reconfigure(tx: Tx, schedule: Schedule, name: str | None, settings: Settings) -> None:
     now, before, cadence = tx.now, schedule.settings.cadence, settings.cadence
     Schedules.of(tx).take_name(schedule, name)
-    retimed = _timing(before) != _timing(cadence)
+    retimed = not cadence.has_timing_of(before)
     if cadence != before:
         decide_before_edit(tx, [schedule])
     if retimed:
         drop_held(tx, schedule, _RETIMED)
     if cadence != before:
-        starts_anew = retimed or (cadence.start != before.start and max(cadence.start or 0, before.start or 0) > now)
-        deadline = cadence.first(now) if starts_anew else cadence.resume(schedule.anchor, now)
+        deadline = cadence.take_over(before, schedule.anchor, now)
         schedule.plan(_not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
     schedule.configure(name, settings)
     ScheduleStates.of(tx).get(schedule.id).wake()
@@ -198,10 +195,6 @@ def refuse_if_file_defined(schedule: Schedule, verb: str) -> None:
 def _pause_if_ended(tx: Tx, schedule: Schedule) -> None:
     if schedule.deadline is None and schedule.enabled:
         stop_firing(tx, schedule, "ended", "its final deadline has passed")
-
-
-def _timing(cadence: Cadence) -> Cadence:
-    return replace(cadence, start=None, until=None)
 
 
 def _not_yet_decided(schedule: Schedule, cadence: Cadence, deadline: int | None, now: int) -> int | None:

@@ -8,9 +8,6 @@ from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label
 from onbeat.engine.runs.body import Body
 from onbeat.schedules.cadence import Cadence
-from onbeat.schedules.cadence import cadence_fields as cadence_fields
-from onbeat.schedules.cadence import edited_cadence as edited_cadence
-from onbeat.schedules.cadence import read_cadence as read_cadence
 from onbeat.schedules.model import Settings
 
 _STORED_AS = {setting.field: setting.attribute for setting in POLICIES}

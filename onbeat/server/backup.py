@@ -15,15 +15,25 @@ from onbeat.core.errors import Conflict, Invalid
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.leases import retire
 from onbeat.schedules.ticking.ticker import set_maintenance
-from onbeat.secrets.vault import KEY_FILE, write_key
+from onbeat.secrets.vault import KEY_FILE, Secrets, write_key
 from onbeat.server.config import DATABASE_FILE, Config
 from onbeat.server.system import System
 from onbeat.storage.tables import instances, sessions
 from onbeat.storage.transaction import Tx
 
 
-def back_up(config: Config, path: Path) -> None:
-    """Copies one snapshot while writers go on."""
+async def back_up(system: System, path: Path) -> None:
+    """Copies one snapshot while writers go on. Without the key it is still made, since all else is worth keeping."""
+    await asyncio.to_thread(_copy, system.config, path)
+    if await system.database.read(lambda tx: _lacks_key(tx, system.config)):
+        raise Conflict(
+            f"backed up to {path}, but the key to the secrets is missing from it, so a restored home cannot start.\n"
+            f"Put the right {KEY_FILE} back in {system.config.home}, and back up again.",
+            code="key_missing",
+        )
+
+
+def _copy(config: Config, path: Path) -> None:
     _require_sqlite_home(config)
     if path.exists():
         raise Conflict(f"{path} already exists; choose another name, or remove it first")
@@ -54,21 +64,36 @@ def restore(config: Config, path: Path) -> None:
         with closing(sqlite3.connect(draft)) as copy:
             copy.executescript("PRAGMA secure_delete=ON; DROP TABLE onbeat_backup")
         # The draft is put in maintenance before it takes its name, so that no crash leaves a ticking copy.
-        asyncio.run(_quieten(replace(config, database=f"sqlite:///{draft}", secret_key=key)))
+        restored = replace(config, database=f"sqlite:///{draft}", secret_key=config.secret_key or key)
+        lacks_key = asyncio.run(_quieten(restored))
         if key:
             write_key(config.home / KEY_FILE, key)
+    if lacks_key:
+        raise Conflict(
+            f"restored into {config.home}, but the key to its secrets is missing, so no server can start there.\n"
+            f"Put the original {KEY_FILE} there, set ONBEAT_SECRET_KEY to it, or `onbeat secret delete` each one.",
+            code="key_missing",
+        )
 
 
-async def _quieten(config: Config) -> None:
-    def quieten(tx: Tx) -> None:
+def _lacks_key(tx: Tx, config: Config) -> bool:
+    """Read afresh: a running server remembers a key whose file is gone."""
+    return Secrets(config.home, config.secret_key).open(tx).problem is not None
+
+
+async def _quieten(config: Config) -> bool:
+    """Returns whether its secrets lack their key."""
+
+    def quieten(tx: Tx) -> bool:
         set_maintenance(tx, True)
         tx.write(sessions.delete())
         for instance_id in tx.scalars(select(instances.c.id)):
             retire(Runs.of(tx), instance_id, "the backup was taken")
+        return _lacks_key(tx, config)
 
     system = System(config)
     try:
-        await system.write(quieten)
+        return await system.write(quieten)
     finally:
         await system.close()
 

@@ -14,7 +14,7 @@ SETTINGS = {
     "tz": ("timezone", "Europe/Berlin"),
     "jitter": ("jitter", "5m"),
     "from": ("from", "2089-12-31T23:00:00Z"),
-    "until": ("until", "2090-12-31T23:00:00Z"),
+    "until": ("until", "2091-01-01T22:59:59.999Z"),
     "tag": ("tags", ["a", "b"]),
     "input": ("input", {"n": 1}),
     "overlap": ("overlapPolicy", "buffer-one"),

@@ -48,6 +48,23 @@ def test_a_backup_taken_while_ticks_fire_restores_whole_and_in_maintenance(site,
         other.close()
 
 
+@pytest.mark.parametrize("left", [None, "another key"])
+def test_backup_and_restore_say_when_the_key_is_missing(sqlite_rig, tmp_path, left):
+    sqlite_rig.client.secrets.set("TOKEN", "open-sesame")
+    key_file, backup = sqlite_rig.config.home / "secret.key", tmp_path / "copy"
+    key = key_file.read_text()
+    key_file.unlink()
+    if left:
+        key_file.write_text(left)
+
+    with pytest.raises(Conflict, match=r"backed up to .* key to the secrets is missing"):
+        sqlite_rig.client.backup(backup)
+    with pytest.raises(Conflict, match=r"restored into .* key to its secrets is missing"):
+        restore(Config(home=tmp_path / "new"), backup)
+    assert (tmp_path / "new" / "onbeat.db").exists()
+    restore(Config(home=tmp_path / "with-key", secret_key=key), backup)
+
+
 def test_nothing_is_overwritten(sqlite_rig, tmp_path):
     backup = tmp_path / "copy"
     sqlite_rig.client.backup(backup)

@@ -15,6 +15,7 @@ from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.engine.runs.signals import known_kinds, known_signals
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
 from onbeat.engine.runs.submission import Launch, make_launch
+from onbeat.expressions.syntax import has_expression
 from onbeat.storage.memory import cached
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
@@ -85,6 +86,8 @@ def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal:
             f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
             f"and then use `-w {name}` here"
         )
+    if body.kind == "signal":
+        _refuse_hidden_input(body.config or {}, request.get("input") or {})
     if schema := _input_schema(tx, body, graph):
         check_input(schema, request.get("input") or {})
     return body
@@ -222,6 +225,15 @@ def _options(request: RunRequest) -> StepOptions:
         retries=request.get("retries"),
     )
     return _NO_OPTIONS if options == _NO_OPTIONS else options
+
+
+def _refuse_hidden_input(config: dict[str, Any], run_input: dict[str, Any]) -> None:
+    """A signal gets the config's value, while its run would show the input's. An expression may read the input."""
+    for key, value in config.items():
+        if run_input.get(key, value) != value and not has_expression(value):
+            raise Invalid(
+                f"the config and the input both set {key[:60]!r}; give it in one of them", field=f"input.{key}"
+            )
 
 
 def _input_schema(tx: Tx, body: Body, graph: Graph) -> dict[str, Any] | None:

@@ -31,6 +31,19 @@ class Kind(ABC):
     def read(typed: Any) -> Any:
         """What to store for the setting's value: hashable, and JSON. It refuses what is wrong in itself."""
 
+    @staticmethod
+    def translate(typed: Any) -> dict[str, Any]:
+        """The request's fields to use instead, if the setting's value is in another scheduler's spelling."""
+        return {}
+
+    def ambiguity(self) -> str | None:
+        """Why a new schedule may not have this rule, though a stored one keeps it."""
+        return None
+
+    def notes(self) -> list[str]:
+        """Where the rule may not do what its author expects."""
+        return []
+
     @abstractmethod
     def spelled(self) -> Any:
         """The setting's value in a schedule's record."""

@@ -109,7 +109,7 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
         """The cadence in plain English."""
         parts = [self.kind.describe()]
         if self.jitter_ms:
-            offset, jitter = format_duration(self.offset_ms), format_duration(self.jitter_ms)
+            offset, jitter = format_duration(self.offset_ms, parts=2), format_duration(self.jitter_ms)
             parts.append(f"delayed by {offset} (jitter {jitter})")
         for word, at in (("from", self.start), ("until", self.until)):
             if at is not None:

@@ -18,7 +18,22 @@ _UNSET = dict.fromkeys(setting.field for setting in CADENCE)
 
 
 def read_cadence(fields: Mapping[str, Any], now: int, previous: Cadence | None = None) -> Cadence:
-    """A cadence with a deadline after `now`. It has the offset of `previous` if their jitter is equal."""
+    """A cadence with a deadline after `now`. From `previous` it keeps the offset, if their jitter is equal."""
+    cadence = _read(fields, now, previous)
+    kind = cadence.kind
+    is_kept = previous is not None and previous.kind.spelled() == kind.spelled()
+    if not is_kept and (ambiguity := kind.ambiguity()):
+        raise Invalid(ambiguity, field=kind.field)
+    return cadence
+
+
+def check_cadence(fields: Mapping[str, Any]) -> None:
+    """Refuses what is wrong whatever the time and whatever is stored, as a file must stay valid."""
+    _read(fields, 0, None)
+
+
+def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None) -> Cadence:
+    fields = _translated(fields)
     chosen = [kind for kind in KINDS if fields.get(kind.field) is not None]
     if len(chosen) != 1:
         raise Invalid("give exactly one of " + " and ".join(f"{each.flag} {each.example!r}" for each in TIMINGS))
@@ -56,7 +71,7 @@ def cadence_fields(cadence: Cadence) -> dict[str, Any]:
 
 
 def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int) -> Cadence:
-    before = cadence_fields(cadence)
+    before, patch = cadence_fields(cadence), _translated(patch)
     fields = dict(before)
     for kind in KINDS:
         if patch.get(kind.field):
@@ -68,11 +83,23 @@ def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int) -> Cade
     return cadence if fields == before else read_cadence(fields, now, cadence)
 
 
+def _translated(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    for kind in KINDS:
+        if (typed := fields.get(kind.field)) is not None:
+            with about(kind.field):
+                meant = kind.translate(typed)
+            for field, value in meant.items():
+                if field != kind.field and (given := fields.get(field)) and given.lower() != value.lower():
+                    raise Invalid(f"{typed[:80]!r} sets the {field} too; give only one", field=field)
+            fields = {**fields, **meant}
+    return fields
+
+
 def _read_time(fields: Mapping[str, Any], field: str, zone: str | None) -> int | None:
     if (typed := fields.get(field)) is None:
         return None
     with about(field):
-        return parse_time(typed, zone)
+        return parse_time(typed, zone, is_end=field == "until")
 
 
 def _read_jitter(typed: str | None, previous: Cadence | None) -> tuple[int | None, int]:

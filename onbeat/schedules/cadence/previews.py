@@ -20,6 +20,7 @@ def preview(cadence: Cadence, first: int | None, n: int) -> Preview:
         "fires": [to_iso(deadline + cadence.offset_ms) for deadline in deadlines],
         "description": cadence.describe(),
         "timezone": cadence.timezone,
+        "notes": cadence.kind.notes(),
         "clockChanges": [change for deadline in deadlines if (change := _clock_change(cadence, deadline))],
     }
 

@@ -11,8 +11,9 @@ from onbeat.core.ids import run_id_time
 from onbeat.core.values import from_json
 from onbeat.engine.history.bodies import body_records
 from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG
+from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.settings import cadence_fields, policy_fields
+from onbeat.schedules.settings import policy_fields
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.firing import owners
 from onbeat.schedules.ticking.overlap import scope_of

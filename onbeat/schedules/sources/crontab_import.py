@@ -8,16 +8,16 @@ from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import to_json
 from onbeat.core.wording import first_few
+from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.commands import create
 from onbeat.schedules.model import CRONTAB_SOURCE, Schedule
-from onbeat.schedules.sources.crontab import Job, parse_crontab
+from onbeat.schedules.sources.crontab import CRON_PATH, Job, parse_crontab
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.storage.transaction import Tx
 
 _AWAITING = "imported from a crontab; resume it once cron no longer runs it"
-_CRON_PATH = "/usr/bin:/bin"
 _MAX_VARIABLE_TEXT = 32 * MAX_BYTES  # every schedule stores its own copy of the variables
 
 
@@ -33,8 +33,12 @@ def import_crontab(tx: Tx, request: ImportRequest) -> CrontabImport:
         system=request.get("system", False),
         user=request["user"],
         timezone=request["timezone"],
+        dialect=request.get("dialect", "cronie"),
     )
-    sizes = accumulate(len(to_json(job.env)) for job in crontab.jobs)
+    if loaded := request.get("env", {}):
+        crontab.notes.append(f"As under this machine's cron, new jobs also get {first_few(list(loaded), 10)}.")
+    loaded_size = len(to_json(loaded))
+    sizes = accumulate(loaded_size + len(to_json(job.env)) for job in crontab.jobs)
     for job, size in zip(crontab.jobs, sizes, strict=True):
         if size > _MAX_VARIABLE_TEXT:
             raise InvalidFile(file, job.line, "the jobs' variables add up to more than 32 MiB; split the file")
@@ -90,7 +94,10 @@ def _replaced(new: list[Job], earlier: dict[str | None, Schedule], source: str) 
         candidates: dict[str, list[Schedule]] = {}
         for schedule in earlier.values():
             if (schedule.source == source) == same_file:
-                config, cron = schedule.settings.body.config or {}, schedule.settings.cadence.cron or ""
+                config, cron = (
+                    schedule.settings.body.config or {},
+                    cadence_fields(schedule.settings.cadence)["cron"] or "",
+                )
                 key = to_json([config.get("run"), config.get("stdin"), same_times and cron.lower()])
                 candidates.setdefault(key, []).append(schedule)
         for job in new:
@@ -102,6 +109,8 @@ def _replaced(new: list[Job], earlier: dict[str | None, Schedule], source: str) 
 
 def _add(tx: Tx, job: Job, crontab: ImportRequest, source: str) -> Schedule:
     home, user = job.env.get("HOME", crontab["home"]), crontab["user"]
+    loaded = crontab.get("env", {})
+    path = ":".join(dict.fromkeys(filter(None, f"{CRON_PATH}:{loaded.get('PATH', '')}".split(":"))))
     stem = job.name.removeprefix("sch-")
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     request: ScheduleRequest = {
@@ -110,11 +119,11 @@ def _add(tx: Tx, job: Job, crontab: ImportRequest, source: str) -> Schedule:
         "target": "shell",
         "config": {"run": job.command, "shell": job.shell} | ({} if job.stdin is None else {"stdin": job.stdin}),
         "folder": home,
-        "env": {"PATH": _CRON_PATH, "HOME": home, "LOGNAME": user, "SHELL": job.shell} | job.env,
+        "env": loaded | {"PATH": path, "HOME": home, "LOGNAME": user, "SHELL": job.shell} | job.env,
         "cron": job.cron,
         "timezone": job.timezone,
         "overlapPolicy": "allow",
-        "misfirePolicy": "skip",
+        "misfirePolicy": "skip",  # as under cron, whatever the default
         "tags": ["crontab"],
         "enabled": False,
     }

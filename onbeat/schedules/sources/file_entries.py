@@ -7,7 +7,7 @@ from onbeat.api.settings import ENTRY_KEYS, SENT_DEFAULTS, SETTINGS, Setting
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place
 from onbeat.engine.runs.body import check_tags
-from onbeat.schedules.cadence import read_cadence
+from onbeat.schedules.cadence import check_cadence
 from onbeat.schedules.settings import read_name
 from onbeat.workflows.loading import fields
 
@@ -31,8 +31,7 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
         if name in seen:
             raise entry.error(f"two schedules are named {name!r}; rename one")
         seen.add(name)
-        # As of the epoch: a file stays valid after its schedule has run out.
-        entry.check(read_cadence, request, 0)
+        entry.check(check_cadence, request)
     return requests
 
 

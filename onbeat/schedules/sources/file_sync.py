@@ -9,8 +9,9 @@ from onbeat.core.digests import digest
 from onbeat.core.values import from_json, to_json
 from onbeat.engine.runs.body import compile_body
 from onbeat.schedules import commands
+from onbeat.schedules.cadence import read_cadence
 from onbeat.schedules.model import Schedule, Settings
-from onbeat.schedules.settings import read_cadence, read_settings
+from onbeat.schedules.settings import read_settings
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules

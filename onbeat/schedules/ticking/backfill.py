@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec.structs import replace
 from sqlalchemy import exists, select
 
 from onbeat.api.records import Backfill
@@ -156,8 +155,8 @@ def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
 
 
 def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) -> list[int]:
-    cadence = replace(schedule.settings.cadence, start=None, until=None, offset_ms=0)
-    start, end = (parse_time(request[key], cadence.timezone, now=tx.now) for key in ("from", "to"))
+    cadence = schedule.settings.cadence.plain()
+    start, end = (parse_time(request[key], cadence.timezone, now=tx.now, is_end=key == "to") for key in ("from", "to"))
     if end < start:
         raise Invalid("--to is before --from")
     if start > tx.now:

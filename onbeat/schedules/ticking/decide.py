@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from onbeat.api.records import Outcome, OverlapPolicy
+from onbeat.api.records import Outcome
+from onbeat.api.settings import OverlapPolicy
 from onbeat.core.clock import SECOND, to_iso
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.schedules.model import Settings

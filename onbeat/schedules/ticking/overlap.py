@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import select, true
 
-from onbeat.api.records import OverlapScope
+from onbeat.api.settings import OverlapScope
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.live import LiveRun, live_runs

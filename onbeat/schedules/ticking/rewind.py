@@ -43,7 +43,7 @@ def _next_deadline(tx: Tx, schedule: Schedule) -> int | None:
         # Keeping its phase would make a new interval fire early, at the instant of its creation.
         return min(schedule.deadline, cadence.first(tx.now) or schedule.deadline)
     anchor = schedule.anchor
-    if cadence.interval_ms and len(tx.rows(_TWO_AHEAD, schedule=schedule.id, at=tx.now)) > 1:
+    if cadence.is_elapsed_time and len(tx.rows(_TWO_AHEAD, schedule=schedule.id, at=tx.now)) > 1:
         anchor += 1  # an interval is elapsed time: it moves to unused instants rather than stall
     return cadence.resume(anchor, tx.now)
 

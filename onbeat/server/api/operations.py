@@ -94,7 +94,7 @@ async def make_backup(request: Request, fields: requests.BackupRequest) -> Respo
     path = fields["path"]
     if not (os.path.isabs(path) and path.isprintable()):
         raise Invalid(f"`path` must be an absolute path on the server's machine, not {path[:200]!r}")
-    await asyncio.to_thread(back_up, system_of(request).config, Path(path))
+    await back_up(system_of(request), Path(path))
     return reply()
 
 

@@ -13,10 +13,9 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.bodies import edited_request
 from onbeat.engine.history.runs import run_detail
 from onbeat.schedules import commands
-from onbeat.schedules.cadence import Cadence, preview
+from onbeat.schedules.cadence import Cadence, preview, read_cadence
 from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.settings import read_cadence
 from onbeat.schedules.sources.crontab_import import import_crontab
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter

@@ -96,3 +96,18 @@ def test_a_cadence_survives_storage():
 def test_refusals_name_the_cause(settings, hint):
     with pytest.raises(Invalid, match=hint):
         parse_cadence(**settings, now=NOW)
+
+
+@pytest.mark.parametrize(
+    ("until", "zone", "last"),
+    [
+        ("2027-01-05", "UTC", "2027-01-05T23:00:00Z"),
+        ("2027-01-05 00:00", "UTC", "2027-01-05T00:00:00Z"),
+        ("2027-03-28", "Europe/Berlin", "2027-03-28T21:00:00Z"),  # a day of 23 hours
+        ("2027-10-31", "Europe/Berlin", "2027-10-31T22:00:00Z"),  # and one of 25
+        ("9998-12-31", "America/New_York", "9998-12-31T23:00:00Z"),
+    ],
+)
+def test_a_date_as_the_end_includes_its_whole_day(until, zone, last):
+    cadence = parse_cadence(cron="@hourly", timezone=zone, until=until, now=NOW)
+    assert preview(cadence, cadence.first(from_iso(last) - 1), 2)["fires"] == [last]

@@ -68,7 +68,7 @@ def test_day_fields(cron, dates):
         ("*/0 * * * *", "minute"),
         ("1,,2 * * * *", "minute"),
         ("", "0 fields"),
-        ("@every 5m", "--every"),
+        ("@often", "--every"),
         ("0 0 0 1 1 * 2020", "no future match"),
         ("1," * 600 + "1 * * * *", "longer than"),
     ],

@@ -3,6 +3,7 @@
 import pytest
 
 from onbeat.core.errors import Conflict, Invalid
+from onbeat.schedules.cadence.cron import dialects
 from onbeat.sdk.collect import collect
 from tests.schedules.helpers import NAP, at, column, create, outcomes, runs_of
 
@@ -40,7 +41,7 @@ def test_an_entry_takes_the_command_lines_settings(sqlite_rig):
         "target": "job",
         "source": str(path),
         "nextRunAt": at("18h"),
-        "until": "2029-12-31T15:00:00Z",
+        "until": "2030-01-01T14:59:59.999Z",
         "overlapPolicy": "allow",
         "overlapScope": "schedule",
         "misfirePolicy": "skip",
@@ -238,3 +239,17 @@ def test_a_missing_path_or_a_script_is_refused(tmp_path):
     with pytest.raises(Invalid, match="no such file or folder"):
         collect([tmp_path / "jobs"])
     assert collect([tmp_path / "jobs"], may_be_gone=True)["files"] == []
+
+
+def test_an_ambiguous_cron_is_refused_unless_the_entry_already_has_it(sqlite_rig, monkeypatch):
+    write(sqlite_rig, "job.yaml", "[{cron: '0 15 10 ? * 6L'}]")
+    with pytest.raises(Invalid, match=r"job\.yaml: .*Quartz"):
+        apply(sqlite_rig)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(dialects, "weekday_ambiguity", lambda cron: None)
+        apply(sqlite_rig)
+
+    assert apply(sqlite_rig) == []
+    write(sqlite_rig, "job.yaml", "[{cron: '0 15 10 ? * 6L', tags: [monthly]}]")
+    assert "updated schedule job" in apply(sqlite_rig)
+    assert sqlite_rig.client.schedules.get("job")["nextRunAt"] == "2027-01-30T10:15:00Z"

@@ -95,3 +95,21 @@ def test_a_signal_runs_under_its_steps_interpreter_or_its_workers_or_the_remembe
     rig.restart(python=environment(rig.folder / "worker"))
     assert answer(rig) == "worker"
     assert answer(rig, python=environment(rig.folder / "step")) == "step"
+
+
+def test_a_signals_config_may_not_hide_its_input(sqlite_rig):
+    rig = sqlite_rig
+    lay_out(rig.folder, {"a.py": APP + "@app.signal\ndef job(currency): return currency"})
+    rig.client.apply(rig.folder)
+    body = {"kind": "node", "target": "job", "config": {"currency": "GBP"}}
+    stored = rig.client.schedules.create(**body, interval="1d")["id"]
+    yen = {"input": {"currency": "JPY"}}
+    for attempt in (
+        lambda: rig.client.runs.start(**body, **yen),
+        lambda: rig.client.schedules.create(**body, **yen, interval="1d"),
+        lambda: rig.client.schedules.update(stored, **yen),
+        lambda: rig.client.handlers.set("alert", on="run.failed", **body, **yen),
+    ):
+        with pytest.raises(Invalid, match="both set 'currency'"):
+            attempt()
+    assert answer(rig, config={"currency": "${{ input.currency | lower }}"}, **yen) == "jpy"

@@ -37,7 +37,7 @@ def test_jobs_behave_as_under_cron(sqlite_rig):
     rig.advance("1m")
     assert [runs_of(rig, job["id"])[0]["output"]["stdout"] for job in jobs] == [
         *("nnnn-nn", "a\nb", "one", "two"),
-        f"{rig.folder} ada /usr/bin:/bin /bin/sh",
+        f"{rig.folder} ada /usr/bin:/bin:/usr/sbin:/sbin /bin/sh",
         *("${{ not.an.expression }}", "bash"),
     ]
     assert {(each["overlapPolicy"], each["misfirePolicy"]) for each in rig.client.schedules.list()} == {
@@ -51,7 +51,7 @@ def test_zones_users_and_what_is_left_out(sqlite_rig):
     resumed = sqlite_rig.client.schedules.resume(tag="crontab")
 
     assert {each["name"]: each["nextRunAt"] for each in resumed} == {"a": at("23h"), "b": at("15h")}
-    assert [note.split(": ")[0] for note in imported["notes"]] == ["crontab:1", "crontab:5", "crontab:6"]
+    assert [note.split(": ")[0] for note in imported["notes"]] == ["crontab:1", "crontab:3", "crontab:5", "crontab:6"]
 
 
 def test_importing_again_adds_only_new_lines_and_reports_those_that_are_gone(rig):

@@ -177,3 +177,9 @@ def test_the_same_backfill_again_joins_the_live_one_and_another_waits_for_it(rig
     assert column(runs[1:], "startedAt") == column(runs[:-1], "finishedAt")
     assert column(runs[1:], "output") == column(runs[:-1], "scheduledAt")
     assert rig.client.schedules.backfill_progress(longer["id"])["done"]
+
+
+def test_a_date_as_its_end_includes_that_whole_day(sqlite_rig):
+    schedule = create(sqlite_rig, cron="0 2 * * *", timezone="Asia/Tokyo")
+    plan = sqlite_rig.client.schedules.backfill(schedule, "2026-12-02", "2026-12-03", dry_run=True)
+    assert plan["deadlines"] == ["2026-12-01T17:00:00Z", "2026-12-02T17:00:00Z"]

@@ -61,6 +61,10 @@ class Field(NamedTuple):
     starred: bool
 
 
+def limits_of(position: int) -> tuple[int, int]:
+    return _RULES[position].low, _RULES[position].high
+
+
 def split_fields(cron: str) -> list[str]:
     """All seven fields, second first."""
     fields = cron.lower().split()

@@ -1,16 +1,22 @@
 """The kind of cadence that is a cron expression in a zone."""
 
+import re
 from datetime import datetime
 
 from onbeat.core.clock import SECOND, to_datetime
 from onbeat.core.durations import format_duration
 from onbeat.core.zones import load_zone
+from onbeat.schedules.cadence.cron import dialects
+from onbeat.schedules.cadence.cron.fields import split_fields
 from onbeat.schedules.cadence.cron.fires import count_fires, next_fire
 from onbeat.schedules.cadence.cron.pattern import NEVER, parse_cron
 from onbeat.schedules.cadence.cron.wording import describe_cron
 from onbeat.schedules.cadence.kind import Kind, Shift
 from onbeat.schedules.cadence.stretches import stretch_at
 from onbeat.schedules.cadence.wording import describe_wall
+
+# Of the first fields: the unit, and the cycle with its length. Only a step of one day fits every month.
+_CYCLES = (("s", "minute", 60), ("m", "hour", 60), ("h", "day", 24), ("d", "month", 1))
 
 
 class Cron(Kind):
@@ -22,8 +28,22 @@ class Cron(Kind):
 
     @staticmethod
     def read(typed: str) -> str:
-        parse_cron(typed.strip())
-        return typed.strip()
+        dialects.refuse_foreign(cron := typed.strip())
+        parse_cron(cron)
+        return cron
+
+    translate = staticmethod(dialects.translate)
+
+    def ambiguity(self) -> str | None:
+        return dialects.weekday_ambiguity(self._cron)
+
+    def notes(self) -> list[str]:
+        return [
+            f"{field} starts over each {cycle}, so the fires are not always {step[1]}{unit} apart; "
+            f"for an even spacing use --every {step[1]}{unit}"
+            for field, (unit, cycle, length) in zip(split_fields(self._cron), _CYCLES, strict=False)
+            if (step := re.fullmatch(r"[*0]/0*([0-9]+)", field)) and length % int(step[1])
+        ]
 
     def spelled(self) -> str:
         return self._cron

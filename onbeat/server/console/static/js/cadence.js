@@ -25,7 +25,7 @@ export class CadenceFields {
     return fields;
   }
 
-  /** The preview. A refusal names the form's fields in place of flags. */
+  /** The preview, or a refusal. */
   async check() {
     const fields = this.read();
     // Left alone, a stored cadence keeps its phase and its jitter, and may even have ended.
@@ -33,10 +33,15 @@ export class CadenceFields {
     try {
       return await api("POST", "/preview", fields);
     } catch (error) {
-      const labels = new Map($$("[data-flag]", this.root).map((place) => [place.dataset.flag, `“${$("label", place).textContent}”`]));
-      error.message = error.message.replace(/--[\w-]+/g, (flag) => labels.get(flag) ?? flag);
+      error.message = this.#inOwnWords(error.message);
       throw error;
     }
+  }
+
+  /** With the form's labels in place of flags. */
+  #inOwnWords(message) {
+    const labels = new Map($$("[data-flag]", this.root).map((place) => [place.dataset.flag, `“${$("label", place).textContent}”`]));
+    return message.replace(/--[\w-]+/g, (flag) => labels.get(flag) ?? flag);
   }
 
   #showTiming() {
@@ -51,7 +56,7 @@ export class CadenceFields {
     if (answer instanceof Error) {
       return put($("#preview"), h("p", { class: "muted" }, answer.field ? "The next fires appear when the cadence is valid." : answer.message));
     }
-    const { description, fires, timezone, clockChanges } = answer;
+    const { description, fires, timezone, notes, clockChanges } = answer;
     const fire = (at) =>
       h("li", {}, time(at, "fire", timezone), time(at, "relative"), h("p", { class: "detail" }, inOwnZone(Date.parse(at), timezone, "day")));
     put(
@@ -59,7 +64,7 @@ export class CadenceFields {
       h("h3", {}, description),
       h("p", { class: "muted" }, fires.length ? `Next fires, in ${viewerZone}` : "It has no more fires."),
       h("ol", {}, fires.map(fire)),
-      clockChanges.map(({ note }) => h("p", { class: "notice skipped" }, sentence(note))),
+      [...notes.map((note) => this.#inOwnWords(note)), ...clockChanges.map(({ note }) => note)].map((note) => h("p", { class: "notice skipped" }, sentence(note))),
       this.fields.jitter.value && this.fields.jitter.value !== this.stored?.jitter && h("p", { class: "hint" }, "The delay is an example; it is drawn when you save."),
     );
   }
