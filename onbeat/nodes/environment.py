@@ -28,7 +28,7 @@ def base_environment(processes: ProcessRegistry) -> dict[bytes, bytes]:
         for name, value in os.environb.items()
         if name not in _WITHHELD and not (inside_a_run and name.startswith(b"INPUT_"))
     }
-    return kept | {OWNER_VARIABLE.encode(): processes.owner.encode()}
+    return kept | {OWNER_VARIABLE.encode(): processes.owner.encode(), b"PYTHONUNBUFFERED": b"1"}
 
 
 def own_variables(call: Call) -> dict[str, str]:

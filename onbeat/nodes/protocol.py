@@ -50,7 +50,10 @@ class Call(Protocol):
     env: dict[str, str]
     # An absolute path, not checked to exist. None asks for any empty folder that no other run sees.
     cwd: str | None
+    cwd_is_temporary: bool  # it was made for this run
     python: str | None
+    job: str  # names the workflow's version, or the inline body. Two jobs never share a process.
+    is_alone: bool  # its run makes no other call
     timeout_ms: int | None  # the engine enforces it, through `on_stop`
     is_root: bool  # no step comes before it
     # `input`, `steps`, `run`, `schedule`, `event` and `item`, as far as the graph uses them.
@@ -66,6 +69,18 @@ class Call(Protocol):
 
     def run_dir(self) -> str:
         """The scratch folder of the run, made on first use, with `input.json` and `event.json`."""
+
+    def run_files(self) -> dict[str, str]:
+        """The text of those files by name. A call that is alone may put them in any folder of its own instead."""
+
+
+class Upcoming(Struct, frozen=True):
+    """What is known of a call that is about to be due."""
+
+    job: str
+    kind: str
+    cwd: str | None = None
+    python: str | None = None
 
 
 class Node(ABC):

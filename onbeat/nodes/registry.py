@@ -2,13 +2,13 @@
 
 import os
 import resource
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 from onbeat.core.names import did_you_mean
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
-from onbeat.nodes.protocol import Call, Failed, Node
+from onbeat.nodes.protocol import Call, Failed, Node, Upcoming
 from onbeat.nodes.python.signals import SignalSource
 
 if TYPE_CHECKING:
@@ -39,8 +39,13 @@ class Nodes:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
 
     def warm(self) -> None:
-        """Start the default interpreter's template and one worker now."""
+        """Start the default interpreter's fork server and its spare workers now."""
         self.python().warm()
+
+    def expect(self, upcoming: Iterable[Upcoming]) -> None:
+        """These calls are due in a second or two, so fork their processes now. It replaces the last such notice."""
+        if in_python := [step for step in upcoming if step.kind == "code" or step.kind in self._signals]:
+            self.python().expect(in_python)
 
     def load_signals(self, signals: Mapping[str, SignalSource]) -> None:
         """Replace the set of signals that run here."""

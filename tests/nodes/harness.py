@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from dataclasses import dataclass, field
 
 import uvloop
@@ -26,6 +27,9 @@ class Step:
     step_id: str = "only"
     attempt: int = 1
     python: str | None = None
+    job: str = "job"
+    is_alone: bool = False
+    cwd_is_temporary: bool = False
     timeout_ms: int | None = None
     is_root: bool = True
     on_stop: object = None
@@ -44,6 +48,9 @@ class Step:
         folder = self.scratch / self.run_id
         folder.mkdir(parents=True, exist_ok=True)
         return str(folder)
+
+    def run_files(self):
+        return {"input.json": json.dumps(self.variables.get("input", {}))}
 
     @property
     def text(self):

@@ -7,7 +7,7 @@ from typing import Any
 
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.execution.executor import Inbox, Task
-from onbeat.engine.execution.scratch import Scratch
+from onbeat.engine.execution.scratch import Scratch, run_files
 from onbeat.engine.runs.logs import Attempt, LogBuffer
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.step_settings import timed_out
@@ -16,6 +16,11 @@ from onbeat.nodes.protocol import Answer, Call, Failed
 from onbeat.nodes.registry import Nodes
 from onbeat.workflows.kinds.registry import kind_of
 from onbeat.workflows.rendering import render_step
+
+
+def job_name(workflow: str | None, graph_id: str) -> str:
+    """Two workflows with the same text have the same graph."""
+    return f"{workflow} {graph_id}" if workflow else graph_id
 
 
 class LocalExecutor:
@@ -53,6 +58,7 @@ class LocalExecutor:
 class LocalCall:
     on_stop: Callable[[bool], None] | None = None
     cwd: str | None = None
+    cwd_is_temporary = False
     _buffer: LogBuffer | None = None
     _timer: asyncio.TimerHandle | None = None
     _stopped_for: str | None = None
@@ -68,6 +74,8 @@ class LocalCall:
         self.config: dict[str, Any] = step.config
         self.env = step.env
         self.python = step.python
+        self.job = job_name(task.run.workflow, task.run.graph_id)
+        self.is_alone = len(task.run.graph.steps) == 1 and step.for_each is None and not step.retries
         self.timeout_ms = task.timeout_ms
         self.is_root = not step.needs
         self.variables = task.variables
@@ -88,9 +96,9 @@ class LocalCall:
     def _locate(self, folder: str | None, cwd: str | None) -> None:
         task = self._task
         cwd = cwd and os.path.expanduser(cwd)
-        is_alone = len(task.run.graph.steps) == 1 and task.step.for_each is None and not task.step.retries
-        if folder is None and not (is_alone and cwd is None) and not os.path.isabs(cwd or ""):
+        if folder is None and not (self.is_alone and cwd is None) and not os.path.isabs(cwd or ""):
             folder = self._executor.scratch.workspace(task.run)
+            self.cwd_is_temporary = True
         self.cwd = os.path.join(folder or "", cwd) if cwd else folder
         if self.python and os.sep in self.python:
             self.python = os.path.join(folder or "", os.path.expanduser(self.python))
@@ -126,3 +134,6 @@ class LocalCall:
 
     def run_dir(self) -> str:
         return self._executor.scratch.run_dir(self._task.run, self._task.vault)
+
+    def run_files(self) -> dict[str, str]:
+        return run_files(self._task.run, self._task.vault)

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from sqlalchemy import select
 
 from onbeat.core.clock import DAY
+from onbeat.core.values import to_json
 from onbeat.engine.runs.state import Run
 from onbeat.secrets.vault import Vault
 from onbeat.storage.database import Database
@@ -33,6 +33,11 @@ _WORKSPACE = ".work"
 _SUFFIXES = ("", _WORKSPACE)
 
 
+def run_files(run: Run, vault: Vault) -> dict[str, str]:
+    stored = run.input, run.context.variables.get("event")
+    return {name: to_json(vault.reveal(value)) for name, value in zip(_FILES, stored, strict=True)}
+
+
 class Scratch:
     def __init__(self, root: Path) -> None:
         root.mkdir(mode=0o700, exist_ok=True)
@@ -44,9 +49,9 @@ class Scratch:
     def run_dir(self, run: Run, vault: Vault) -> str:
         path = f"{self._root}/{run.id}"
         if self._make(run, ""):
-            for name, stored in zip(_FILES, (run.input, run.context.variables.get("event")), strict=True):
+            for name, text in run_files(run, vault).items():
                 with open(f"{path}/{name}", "wb", buffering=0) as file:
-                    file.write(msgspec.json.encode(vault.reveal(stored)))
+                    file.write(text.encode())
         return path
 
     def workspace(self, run: Run) -> str:

@@ -5,39 +5,14 @@ import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from time import monotonic
 
 from onbeat.nodes.output import READ_SIZE, LogDecoder
-from onbeat.nodes.protocol import Call
 from onbeat.nodes.python.fork_server import ForkServer
+from onbeat.nodes.python.job import Job, Request
 from onbeat.nodes.python.worker import wire
 
-
-class Pace:
-    """How a body behaved last time, shared by all its requests. None until it has run."""
-
-    slow: bool | None = None
-
-
-class Request:
-    __slots__ = ("call", "channel", "line", "on_stop", "over", "pace", "setbacks")
-
-    def __init__(self, call: Call, pace: Pace, line: bytes, on_stop: Callable[["Request", bool], None]) -> None:
-        self.call = call
-        self.pace = pace
-        self.line = line
-        self.on_stop = on_stop
-        self.channel: Channel | None = None
-        self.setbacks = 0  # how often it was taken back from behind a slow body
-        self.over = False
-
-    def is_quick(self) -> bool:
-        """A body whose pace varies could hold up one batch after another, so trust in it runs out."""
-        return self.pace.slow is False and self.setbacks < 2
-
-    def stop(self, kill: bool) -> None:
-        if not self.over:
-            self.on_stop(self, kill)
-
+_NOT_AN_ANSWER = wire.READY | wire.MORE | wire.ASKS_RUN_DIR | wire.LOADING
 
 Report = tuple[Request, int, bytes]  # a request, and the flags and payload of its answer
 
@@ -49,7 +24,11 @@ class Channel:
         self.number = number
         self.pid = 0  # until the worker is ready
         self.slot = slot  # in the registry
+        self.job: Job | None = None  # the only one that it will ever serve
+        self.megabytes = 0  # that it has grown by
         self.since = 0.0  # when it last got requests or became idle
+        self.answered_at = self.loaded_at = 0.0
+        self.is_loading = False
         self.requests: deque[Request] = deque()  # unanswered, in the order that they run
         self.ending = False
         self.last_report: Report | None = None  # kept back until the worker's processes are gone
@@ -70,16 +49,18 @@ class Channel:
             self._descriptors = ours.pop_all()
         self._loop.add_reader(self._output, on_readable, self)
 
+    def dedicate(self, job: Job) -> None:
+        self.job = job
+        job.workers += 1
+        self._send(job.description + b"\n")
+
     def give(self, requests: list[Request]) -> None:
         for request in requests:
             request.channel = self
         self.requests.extend(requests)
         first = self._lines_sent + 1
         self._lines_sent += len(requests)
-        was_waiting = bool(self._unsent)
-        self._unsent += b"\n".join([request.line for request in requests]) + b"\n"
-        if not was_waiting and not self._flush():
-            self._loop.add_writer(self._lines, self._on_writable)
+        self._send(b"\n".join([request.line for request in requests]) + b"\n")
         os.write(self._tokens, b"".join(map(wire.TOKEN.pack, range(first, self._lines_sent + 1))))
 
     def take_back(self) -> list[Request]:
@@ -112,7 +93,7 @@ class Channel:
             start = at + wire.HEADER.size
             if start > len(data):
                 break
-            _, flags, length = wire.HEADER.unpack_from(data, at)
+            _, flags, self.megabytes, length = wire.HEADER.unpack_from(data, at)
             if start + length > len(data):
                 break
             done = start + length
@@ -133,11 +114,16 @@ class Channel:
         self._descriptors.close()
 
     def _on_frame(self, flags: int, payload: bytes, reports: list[Report]) -> None:
-        if flags & wire.READY:
-            self.pid = int(payload)
-            return
-        if flags & wire.MORE:
-            self._parts.append(payload)
+        if flags & _NOT_AN_ANSWER:
+            if flags & wire.READY:
+                self.pid = int(payload)
+            elif flags & wire.LOADING:
+                self.is_loading = bool(payload)
+                self.loaded_at = monotonic()
+            elif flags & wire.MORE:
+                self._parts.append(payload)
+            else:
+                self._send(wire.RUN_DIR_REPLY + self.requests[0].run_dir_reply() + b"\n")
             return
         if self._parts:
             payload = b"".join([*self._parts, payload])
@@ -157,6 +143,12 @@ class Channel:
             self._decoder = self._decoder or LogDecoder()
             if text := self._decoder.decode(data, final=final):
                 self.requests[0].call.log(text)
+
+    def _send(self, lines: bytes) -> None:
+        was_waiting = bool(self._unsent)
+        self._unsent += lines
+        if not was_waiting and not self._flush():
+            self._loop.add_writer(self._lines, self._on_writable)
 
     def _flush(self) -> bool:
         try:

@@ -3,52 +3,40 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from onbeat.core.errors import Invalid
 from onbeat.nodes.config import text_of
 from onbeat.nodes.environment import own_variables
 from onbeat.nodes.output import failure
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
-from onbeat.nodes.protocol import Call, Node
-from onbeat.nodes.python.channel import Pace
+from onbeat.nodes.protocol import Call, Node, Upcoming
+from onbeat.nodes.python.job import JobKey, run_dir_of
 from onbeat.nodes.python.pool import Pool
 from onbeat.nodes.python.signals import SignalSource
 from onbeat.nodes.python.worker.wire import VARIABLES
 
-_RUN_DIR = "ONBEAT_RUN_DIR"
 _INDIRECT_ACCESS = re.compile(r"\b(locals|globals|vars|eval|exec)\b")
 _INPUT_USE = re.compile(r"""\binput\b(?:(?:\[|\.get\()["']([\w-]+)["'][],)])?""")
 _encode = msgspec.json.Encoder().encode
 
 
-class _Body(Pace):
-    """What its source says that a body needs. Nothing else is sent or made for it."""
+class _Source:
+    """Which variables a step can read. No others are sent to it."""
 
     def __init__(self, source: str) -> None:
-        self.source = source
         sees_all = _INDIRECT_ACCESS.search(source)
         self.variables = [name if sees_all or name in source else "" for name in VARIABLES]
         # Else each item of a for_each over the input would be sent the whole list.
         keys = _INPUT_USE.findall(source)
         self.input_keys = set(keys) if keys and all(keys) and not sees_all else None
-        # Not for every import: the path differs for each run, and modules stay loaded only for one environment.
-        self.wants_run_dir = _RUN_DIR in source
 
 
-_code_body = lru_cache(maxsize=1024)(_Body)
-
-
-@lru_cache(maxsize=1024)
-def _signal_body(path: str, name: str, modified: int) -> _Body:
-    """`name` and `modified` are for the cache: each signal has its own pace, until its file changes."""
-    with open(path, errors="replace") as file:
-        return _Body(file.read())
+_code_source = lru_cache(maxsize=1024)(_Source)
 
 
 class PythonNode(Node):
@@ -61,19 +49,22 @@ class PythonNode(Node):
     def warm(self) -> None:
         self._pool(sys.executable).warm()
 
+    def expect(self, upcoming: Iterable[Upcoming]) -> None:
+        names: dict[str, set[str]] = {}
+        for step in upcoming:
+            signal = self._signals.get(step.kind)
+            python = step.python or (signal.python if signal else None)
+            names.setdefault(_interpreter(python, step.cwd), set()).add(signal.path if signal else step.job)
+        for python, jobs in names.items():
+            self._pool(python).expect(jobs)
+
     def start(self, calls: list[Call]) -> None:
-        signals: dict[str, _Body] = {}
         used = set()
         for call in calls:
             try:
-                body, line = self._code_request(call) if call.kind == "code" else self._signal_request(call, signals)
+                used.add(self._add(call))
             except Exception as error:
                 call.finish(failure(error))
-                continue
-            python = call.python or (None if call.kind == "code" else self._signals[call.kind].python)
-            pool = self._pool(_interpreter(python, call.cwd) if python else sys.executable)
-            pool.add(call, body, line)
-            used.add(pool)
         for pool in used:
             pool.dispatch()
 
@@ -86,35 +77,43 @@ class PythonNode(Node):
             self._pools[python] = Pool(python, self._registry, self._reaper)
         return self._pools[python]
 
-    def _code_request(self, call: Call) -> tuple[_Body, bytes]:
-        source = text_of(call.config, "source")
-        body = _code_body(source)
-        variables = call.variables
-        if body.input_keys and (given := variables.get("input")):
-            variables = {**variables, "input": {key: given[key] for key in body.input_keys if key in given}}
-        values = list(map(variables.get, body.variables))
-        return body, _line(call, body, None, source, values, call.cwd)
+    def _add(self, call: Call) -> Pool:
+        env = tuple(own_variables(call).items()) if call.env else ()
+        cwd, python = call.cwd, call.python
+        folder = None if call.cwd_is_temporary else cwd
+        if call.kind == "code":
+            source_or_name = text_of(call.config, "source")
+            key, values = JobKey(call.job, None, folder, env), _variables(_code_source(source_or_name), call)
+        else:
+            source_or_name, signal = call.kind, self._signals[call.kind]
+            beside_file = os.path.dirname(signal.path)
+            cwd, python = cwd or beside_file, python or signal.python
+            key = JobKey(signal.path, signal.path, folder or beside_file, env)
+            values = [call.config, call.variables.get("input") if call.is_root else None]
+        pool = self._pool(_interpreter(python, call.cwd))
+        job = pool.job(key)
+        habits = job.habits_of(source_or_name)
+        # Else the worker asks if it must. A first call gets what is cheap to send.
+        is_likely_used = habits.uses_run_dir or key.file or (call.is_alone and habits.uses_run_dir is None)
+        run_dir = run_dir_of(call) if is_likely_used else None
+        line = _encode((source_or_name, values, cwd, call.run_id, call.step_id, call.attempt, run_dir))
+        pool.add(job, call, habits, line)
+        return pool
 
-    def _signal_request(self, call: Call, known: dict[str, _Body]) -> tuple[_Body, bytes]:
-        path = self._signals[call.kind].path
-        if call.kind not in known:
-            try:
-                known[call.kind] = _signal_body(path, call.kind, os.stat(path).st_mtime_ns)
-            except OSError as error:
-                raise Invalid(f"cannot read {path}, which defines {call.kind!r}: {error.strerror}") from None
-        values = [call.config, call.variables.get("input") if call.is_root else None]
-        body = known[call.kind]
-        return body, _line(call, body, path, call.kind, values, call.cwd or os.path.dirname(path))
 
-
-def _interpreter(python: str, cwd: str | None) -> str:
+def _interpreter(python: str | None, cwd: str | None) -> str:
     """A path is relative to the step's folder, as it is for a script. A bare name is looked up on PATH."""
+    if not python:
+        return sys.executable
     python = os.path.expanduser(python)
     return os.path.join(cwd, python) if cwd and os.sep in python else python
 
 
-def _line(call: Call, body: _Body, file: str | None, what: str, values: list[Any], cwd: str | None) -> bytes:
-    env = own_variables(call) if call.env else None
-    if body.wants_run_dir:
-        env = {_RUN_DIR: call.run_dir(), **(env or {})}
-    return _encode((file, what, values, cwd, env, (call.run_id, call.step_id, str(call.attempt))))
+def _variables(source: _Source, call: Call) -> list[Any]:
+    variables = call.variables
+    if source.input_keys and (given := variables.get("input")):
+        variables = {**variables, "input": {key: given[key] for key in source.input_keys if key in given}}
+    # For expressions, an unscheduled run has a schedule whose fields are all null.
+    if (schedule := variables.get("schedule")) and not schedule["id"]:
+        variables = {**variables, "schedule": None}
+    return list(map(variables.get, source.variables))

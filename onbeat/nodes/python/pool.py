@@ -1,13 +1,15 @@
-"""The warm workers of one interpreter, and which request goes to which.
+"""The workers of one interpreter, and which request goes to which.
 
-Quick bodies travel in batches to a few workers. When a batch takes too long, the requests in it that have
-not begun are taken back. Those, and bodies that were slow last time, get a worker each.
+A worker serves one job for its whole life. It begins as a spare, forked before anybody needs it.
+
+A job's quick requests travel in batches. When a batch takes too long, the requests in it that have not begun are
+taken back. Those, and functions that were slow last time, get a worker each.
 """
 
 import asyncio
-from collections import deque
+from collections import OrderedDict
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from time import monotonic
 
 import msgspec
@@ -17,20 +19,26 @@ from onbeat.core.limits import MAX_NESTING
 from onbeat.core.values import checked_json, from_json
 from onbeat.nodes.output import STOPPED, brief, failure
 from onbeat.nodes.process_registry import ProcessRegistry
-from onbeat.nodes.processes import Reaper, describe_exit
+from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit
 from onbeat.nodes.protocol import Answer, Call, Failed, Succeeded
-from onbeat.nodes.python.channel import Channel, Pace, Report, Request
+from onbeat.nodes.python.channel import Channel, Report
 from onbeat.nodes.python.fork_server import ForkServer
+from onbeat.nodes.python.idle_workers import IdleWorkers
+from onbeat.nodes.python.job import Habits, Job, JobKey, Request
 from onbeat.nodes.python.worker import wire
 
 IDLE_SECONDS = 10.0
 
 _STALL_SECONDS = 0.01
+_MOST_STALL_FACTOR = 10
+_LOADING_SECONDS = 1.0
 _BATCH_REQUESTS = 128  # their tokens fit one atomic write on every system
 _BATCH_BYTES = 128 * 1024
-_MOST_BATCHES = 2
+_MOST_BATCHES = 2  # of one job
 _MOST_STARTING = 8
+_SPARES = 2
 _FORK_PAUSE_SECONDS = 0.25
+_SECONDS_TO_CLOSE = 2
 
 
 class Pool:
@@ -44,115 +52,176 @@ class Pool:
         self._numbers = count(1)
         self._channels: dict[int, Channel] = {}
         self._starting: set[Channel] = set()
-        self._idle: list[Channel] = []  # the latest used is last
-        self._batching: set[Channel] = set()  # busy with a batch that has not stalled
-        self._quick: deque[Request] = deque()
-        self._solo: deque[Request] = deque()
+        self._spares: list[Channel] = []
+        self._spares_wanted = 0
+        self._expected_at = 0.0
+        self._idle = IdleWorkers()
+        self._jobs: dict[JobKey, Job] = {}
+        self._changed: dict[Job, None] = {}  # since the last dispatch
+        self._short_of_workers: OrderedDict[Job, None] = OrderedDict()  # they take turns
+        self._may_stall: set[Job] = set()  # a request of theirs waits behind another
         self._stall_timer: asyncio.TimerHandle | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._fork_pause: asyncio.TimerHandle | None = None
+        self._is_closed = False
 
     def warm(self) -> None:
-        if not self._channels:
-            self._fork()
+        self._spares_wanted = max(self._spares_wanted, _SPARES)
+        self.dispatch()
 
-    def add(self, call: Call, pace: Pace, line: bytes) -> None:
+    def expect(self, names: set[str]) -> None:
+        """Have a worker ready for each of these jobs."""
+        self._expected_at = monotonic()
+        missing = len(names - self._idle.hold(names))
+        self._spares_wanted = _SPARES + min(missing, self._idle.room())
+        self.dispatch()
+
+    def job(self, key: JobKey) -> Job:
+        job = self._jobs.get(key)
+        if job is None:
+            job = self._jobs[key] = Job(key)
+        self._changed[job] = None
+        return job
+
+    def add(self, job: Job, call: Call, habits: Habits, line: bytes) -> None:
         """Queue a request for the next `dispatch`."""
-        request = Request(call, pace, line, self._stop)
+        request = Request(job, call, habits, line, self._stop)
         call.on_stop = request.stop
-        (self._solo if pace.slow else self._quick).append(request)
+        (job.solo if habits.slow else job.quick).append(request)
 
     def dispatch(self) -> None:
-        while self._idle:
-            if self._quick and len(self._batching) < _MOST_BATCHES:
-                self._give_batch()
-            elif self._solo:
-                self._give_solo(self._solo.popleft())
-            else:
-                break
-        wanted = len(self._solo) + bool(self._quick and not self._batching)
-        for _ in range(min(wanted, _MOST_STARTING) - len(self._starting)):
-            if not self._fork_pause:
-                self._fork()
-        # The timers run only while a request could be held up, or a worker is spare.
-        if self._batching and not self._stall_timer and self._some_request_waits():
-            due = min(channel.since for channel in self._batching) + _STALL_SECONDS
-            self._stall_timer = self._loop.call_later(max(due - monotonic(), 0.001), self._relieve_stalls)
-        if len(self._idle) > 1 and not self._idle_timer:
+        if self._is_closed:
+            return
+        changed, self._changed = self._changed, {}
+        for job in changed:
+            self._serve(job)
+        while self._spares and self._short_of_workers:
+            job, _ = self._short_of_workers.popitem(last=False)
+            channel = self._spares.pop()
+            channel.dedicate(job)
+            self._idle.add(channel)
+            self._spares_wanted = max(self._spares_wanted - 1, _SPARES)
+            self._serve(job)
+        if self._short_of_workers or len(self._spares) < self._spares_wanted:
+            wanted = sum(job.workers_wanted() for job in islice(self._short_of_workers, _MOST_STARTING))
+            for _ in range(
+                min(wanted or self._spares_wanted - len(self._spares), _MOST_STARTING) - len(self._starting)
+            ):
+                if not self._fork_pause:
+                    self._fork()
+        while channel_over := self._idle.one_too_many():
+            self._retire(channel_over)
+        # The timers run only while a request could be held up, or a worker could be let go.
+        if self._may_stall and not self._stall_timer:
+            patience = self._patience()
+            due = min((_stalls_at(each, patience) for job in self._may_stall for each in job.batching), default=0)
+            delay = min(max(due - monotonic(), 0.001), _STALL_SECONDS)
+            self._stall_timer = self._loop.call_later(delay, self._relieve_stalls)
+        if not self._idle_timer and (self._idle or len(self._spares) > _SPARES):
             self._idle_timer = self._loop.call_later(IDLE_SECONDS, self._retire_idle)
 
     async def close(self) -> None:
+        self._is_closed = True
         for timer in (self._stall_timer, self._idle_timer, self._fork_pause):
             if timer:
                 timer.cancel()
+        for channel in self._idle.all():
+            self._retire(channel)
+        for channel in [*self._spares, *self._starting]:
+            self._discard(channel)
+        give_up_at = monotonic() + _SECONDS_TO_CLOSE
+        while any(channel.ending for channel in self._channels.values()) and monotonic() < give_up_at:
+            await asyncio.sleep(FIRST_LOOK_SECONDS)
         for channel in list(self._channels.values()):
             self._discard(channel)
-        self._quick.clear()
-        self._solo.clear()
         if self._fork_server:
             await self._fork_server.close()
 
-    def _some_request_waits(self) -> bool:
-        return bool(self._quick) or any(len(channel.requests) > 1 for channel in self._batching)
+    def _serve(self, job: Job) -> None:
+        """Give the job's requests to its idle workers, and note what it still lacks."""
+        while job.idle:
+            if job.quick and len(job.batching) < _MOST_BATCHES:
+                self._give_batch(job)
+            elif job.solo:
+                self._give_solo(job, job.solo.popleft())
+            else:
+                break
+        if job.workers_wanted():
+            self._short_of_workers[job] = None
+        else:
+            self._short_of_workers.pop(job, None)
+            if not job.workers and self._jobs.get(job.key) is job:
+                del self._jobs[job.key]
+        if job.may_stall():
+            self._may_stall.add(job)
+        else:
+            self._may_stall.discard(job)
 
-    def _give_batch(self) -> None:
-        requests: list[Request] = []
-        size = 0
-        while self._quick and len(requests) < _BATCH_REQUESTS and size < _BATCH_BYTES:
-            request = self._quick.popleft()
-            if request.pace.slow:
-                self._solo.append(request)
-            elif not request.over:
-                requests.append(request)
-                size += len(request.line)
-        if requests:
-            channel = self._idle.pop()
+    def _give_batch(self, job: Job) -> None:
+        if requests := job.next_batch(_BATCH_REQUESTS, _BATCH_BYTES):
+            channel = self._idle.take(job)
             channel.since = monotonic()
             channel.give(requests)
-            self._batching.add(channel)
+            job.batching.add(channel)
 
-    def _give_solo(self, request: Request) -> None:
+    def _give_solo(self, job: Job, request: Request) -> None:
         if request.is_quick():
-            self._quick.append(request)
+            job.quick.append(request)
         elif not request.over:
-            self._idle.pop().give([request])
+            self._idle.take(job).give([request])
+
+    def _patience(self) -> float:
+        """Batches that run together slow each other down, which more workers would only make worse."""
+        return _STALL_SECONDS * min(1 + (len(self._may_stall) - 1) / 4, _MOST_STALL_FACTOR)
 
     def _relieve_stalls(self) -> None:
+        patience = self._patience()
+        for job in list(self._may_stall):
+            for channel in list(job.batching):
+                if _stalls_at(channel, patience) <= monotonic():
+                    self._on_readable(channel)  # it may be the event loop that was slow
+                if channel in job.batching and _stalls_at(channel, patience) <= monotonic():
+                    self._relieve(job, channel)
         self._stall_timer = None
-        for channel in list(self._batching):
-            self._on_readable(channel)  # it may be the event loop that was slow
-            if channel in self._batching and monotonic() - channel.since >= _STALL_SECONDS:
-                self._relieve(channel)
         self.dispatch()
 
-    def _relieve(self, channel: Channel) -> None:
-        self._batching.remove(channel)
+    def _relieve(self, job: Job, channel: Channel) -> None:
+        job.batching.remove(channel)
+        self._changed[job] = None
         requests = channel.take_back()
-        if not channel.requests:
-            self._quick.extendleft(reversed(requests))
-            self._rest(channel)
-            return
-        channel.requests[-1].pace.slow = True
-        for request in reversed(requests):
-            request.setbacks += 1
-            if request.is_quick():
-                self._quick.appendleft(request)
-            elif request.pace.slow:
-                self._solo.append(request)
-            else:
-                self._solo.appendleft(request)
+        if channel.requests:
+            channel.requests[-1].habits.slow = True
+            job.set_back(requests)
+        else:
+            job.quick.extendleft(reversed(requests))
+            self._rest(job, channel)
 
-    def _rest(self, channel: Channel) -> None:
-        self._batching.discard(channel)
-        channel.since = monotonic()
-        self._idle.append(channel)
+    def _take_back(self, channel: Channel) -> None:
+        if job := channel.job:
+            job.quick.extendleft(reversed(channel.take_back()))
+            self._changed[job] = None
+
+    def _rest(self, job: Job, channel: Channel) -> None:
+        job.batching.discard(channel)
+        self._idle.add(channel)
+        self._changed[job] = None
 
     def _retire_idle(self) -> None:
         self._idle_timer = None
-        for channel in self._idle[:-1]:
-            if monotonic() - channel.since >= IDLE_SECONDS / 2:
+        for channel in self._idle.expired(IDLE_SECONDS / 2):
+            self._retire(channel)
+        if monotonic() - self._expected_at >= IDLE_SECONDS / 2:
+            self._spares_wanted = min(self._spares_wanted, _SPARES)
+            for channel in self._spares[_SPARES:]:
                 self._discard(channel)
         self.dispatch()
+
+    def _retire(self, channel: Channel) -> None:
+        """Let an idle worker go. Only an application's may have threads and processes, which must be ended too."""
+        if channel.job and channel.job.key.file:
+            self._end(channel, "")
+        else:
+            self._discard(channel)
 
     def _fork(self) -> None:
         slot = None
@@ -165,19 +234,25 @@ class Pool:
         except (Invalid, OSError) as error:
             if slot is not None:
                 self._registry.release(slot)
-            self._fail_waiting(failure(error))
+            self._cannot_fork(failure(error))
             return
         self._channels[channel.number] = channel
         self._starting.add(channel)
 
-    def _fail_waiting(self, answer: Failed) -> None:
-        """No new worker can be had. Requests go on waiting only if another may come back for them."""
+    def _cannot_fork(self, answer: Failed) -> None:
+        """Requests go on waiting only if another worker may come back for them, or make room."""
+        self._spares_wanted = 0
         if self._channels:
+            for channel in self._idle.all()[:_MOST_STARTING] if self._short_of_workers else ():
+                self._retire(channel)
             self._fork_pause = self._fork_pause or self._loop.call_later(_FORK_PAUSE_SECONDS, self._fork_again)
             return
-        for queue in (self._quick, self._solo):
-            while queue:
-                self._withdraw(queue.popleft(), answer)
+        for job in self._jobs.values():
+            for request in (*job.quick, *job.solo):
+                self._withdraw(request, answer)
+        self._jobs.clear()
+        self._changed.clear()
+        self._short_of_workers.clear()
 
     def _fork_again(self) -> None:
         self._fork_pause = None
@@ -192,20 +267,24 @@ class Pool:
         if channel.number not in self._channels:
             return
         reports = channel.read()
+        if reports:
+            channel.answered_at = monotonic()
         for request, flags, _ in reports:
-            request.pace.slow = bool(flags & wire.SLOW)
+            request.habits.slow = bool(flags & wire.SLOW)
+            request.habits.uses_run_dir = bool(flags & wire.USED_RUN_DIR)
         if channel.ending:
             pass
         elif channel.last_report:
             self._end(channel, "")
+        elif channel.job:
+            if reports and not channel.requests:
+                self._rest(channel.job, channel)
+                self.dispatch()
         elif channel.pid and channel in self._starting:
             self._fork_server_works = True
             self._starting.remove(channel)
             self._registry.record(channel.slot, channel.pid)
-            self._rest(channel)
-            self.dispatch()
-        elif reports and not channel.requests:
-            self._rest(channel)
+            self._spares.append(channel)
             self.dispatch()
         for report in reports:
             _finish(report[0], _answer(report))
@@ -213,13 +292,13 @@ class Pool:
     def _stop(self, request: Request, kill: bool) -> None:
         channel = request.channel
         if channel is not None:
-            self._quick.extendleft(reversed(channel.take_back()))
+            self._take_back(channel)
         if request.channel is None:
             self._withdraw(request, Failed(STOPPED))
         elif request is request.channel.requests[-1]:  # otherwise it has ended, and its answer is on the way
             self._end(request.channel, STOPPED, kill=kill)
         if channel is not None and not channel.requests and not channel.ending:
-            self._rest(channel)
+            self._rest(request.job, channel)
         self._loop.call_soon(self.dispatch)  # after the other stops of this turn
 
     def _on_exit(self, number: int, code: int) -> None:
@@ -233,21 +312,21 @@ class Pool:
         for channel in list(self._channels.values()):
             self._lose(channel, reason)
         if not self._fork_server_works:
-            self._fail_waiting(Failed(reason))
+            self._cannot_fork(Failed(reason))
         self.dispatch()
 
     def _lose(self, channel: Channel, reason: str) -> None:
         if channel.requests:
             self._end(channel, reason)
             return
-        self._discard(channel)
+        self._retire(channel)
         if not channel.pid and self._fork_server:
-            self._fail_waiting(Failed(reason))
+            self._cannot_fork(Failed(reason))
 
     def _end(self, channel: Channel, reason: str, *, kill: bool = False) -> None:
         """End a worker. The request that it began last is answered when its processes are gone."""
-        self._quick.extendleft(reversed(channel.take_back()))
-        self._batching.discard(channel)
+        self._take_back(channel)
+        self._set_aside(channel)
         if kill or not channel.ending:
             self._reaper.end(channel.pid, partial(self._on_gone, channel, reason), kill=kill)
         channel.ending = True
@@ -258,18 +337,41 @@ class Pool:
             return
         self._on_readable(channel)
         self._discard(channel)
+        report = channel.last_report
         for request in channel.requests:
-            request.over = True
-            report = channel.last_report
-            _finish(request, _answer(report) if report and reason != STOPPED else Failed(reason))
+            if report and report[1] & wire.DECLINED and not request.is_stopping:
+                request.channel = None
+                request.job.quick.appendleft(request)
+            else:
+                request.over = True
+                _finish(request, _answer(report) if report and not request.is_stopping else Failed(reason or STOPPED))
+        self.dispatch()
+
+    def _set_aside(self, channel: Channel) -> None:
+        if job := channel.job:
+            job.batching.discard(channel)
+            self._idle.discard(channel)
+            self._changed[job] = None
+        elif channel in self._starting:
+            self._starting.remove(channel)
+        else:
+            self._spares.remove(channel)
 
     def _discard(self, channel: Channel) -> None:
         del self._channels[channel.number]
-        self._starting.discard(channel)
-        if channel in self._idle:
-            self._idle.remove(channel)
+        self._set_aside(channel)
+        if channel.job:
+            channel.job.workers -= 1
         self._registry.release(channel.slot)
         channel.close()
+
+
+def _stalls_at(channel: Channel, patience: float) -> float:
+    """A batch that is importing, or keeps answering, gets longer than one that is stuck on a request."""
+    if channel.is_loading:
+        return channel.since + _LOADING_SECONDS
+    began = min(max(channel.since, channel.loaded_at), channel.since + _LOADING_SECONDS)
+    return min(max(began, channel.answered_at) + patience, began + 5 * patience)
 
 
 def _finish(request: Request, answer: Answer) -> None:

@@ -88,28 +88,30 @@ def test_what_a_body_changes_is_put_back(rig):
 import os, subprocess, sys
 print("seen")
 sys.stdin.read()
-return os.getpid(), os.getcwd(), subprocess.getoutput("echo $GIVEN $SET $HOME; umask"), sys.path
+return os.getpid(), os.getcwd(), subprocess.getoutput("echo $SET $HOME; umask"), sys.path
 """
     before = rig.python(look).output
     meddle = """
 import io, os, sys
-assert os.environ["GIVEN"] == "1"
 os.environ["SET"] = "1"; os.environ.pop("HOME", None); os.chdir("/"); os.umask(0o777); sys.path.append("/x")
 sys.stdout.close(); sys.stdout = io.StringIO(); os.close(1)
-exit()
+exit(1)
 """
-    assert "SystemExit" in rig.python(meddle, env={"GIVEN": "1"}).error
+    assert "SystemExit" in rig.python(meddle).error
     after = rig.python(look)
     assert (after.output, after.text) == (before, "seen\n")
 
 
-def test_a_body_knows_its_run_and_gets_a_run_folder_only_on_request(rig):
+def test_a_body_knows_its_run(rig):
     echo = "echo $ONBEAT_RUN_ID $ONBEAT_STEP_ID $ONBEAT_ATTEMPT"
     source = f"import subprocess; return subprocess.getoutput({echo!r})"
     assert rig.python(source, run_id="run-a", attempt=3).output == "run-a only 3"
-    assert not (rig.root / "runs").exists()
-    step = rig.python("import os; return os.environ['ONBEAT_RUN_DIR']")
-    assert step.output == step.run_dir()
+    assert rig.python(source, run_id="run-b", env={"ONBEAT_ATTEMPT": "mine"}).output == "run-b only mine"
+
+
+def test_schedule_is_none_in_a_run_that_has_none(rig):
+    for given, seen in (({"id": None, "name": None}, None), ({"id": "s"}, {"id": "s"})):
+        assert rig.python("return schedule", variables={"schedule": given}).output == seen
 
 
 def test_a_body_without_a_folder_gets_an_empty_one(rig):

@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from onbeat.nodes import processes
-from onbeat.nodes.python import pool
+from onbeat.nodes.protocol import Upcoming
+from onbeat.nodes.python import idle_workers, pool
 from tests.support.processes import is_alive
 
 PID = "import os; return os.getpid()"
@@ -105,7 +106,7 @@ def test_spare_workers_are_let_go(rig, monkeypatch):
     steps = [rig.code(source, variables={"item": n}) for n in range(5)]
     rig.finish(*steps)
     fork_server = psutil.Process(rig.python("import os; return os.getppid()").output)
-    rig.until(lambda: len(fork_server.children()) == 1)
+    rig.until(lambda: len(fork_server.children()) == 3)  # the job's last worker, and two spares
     assert sum(is_alive(step.output) for step in steps) <= 1
 
 
@@ -134,3 +135,56 @@ def test_closing_leaves_no_process(rig):
     pids = rig.python("import os; return os.getpid(), os.getppid()", cwd=None).output
     rig.loop.run_until_complete(rig.nodes.close())
     assert not any(map(is_alive, pids))
+
+
+def workers_of(rig):
+    return psutil.Process(rig.python("import os; return os.getppid()").output).children
+
+
+def test_many_jobs_at_once_get_a_process_each_and_only_the_latest_stay(rig, monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(idle_workers, "WARM_JOBS", 4)
+    steps = [rig.code(PID, job=f"job-{n % 40}") for n in range(120)]
+    rig.finish(*steps)
+    assert len({(step.job, step.output) for step in steps}) == len({step.output for step in steps}) >= 40
+    workers = workers_of(rig)
+    rig.until(lambda: len(workers()) == 4 + 2)
+    monkeypatch.setattr(idle_workers, "WARM_SECONDS", 0)
+    rig.until(lambda: len(workers()) == 2)
+    assert rig.python("return 1", job="job-0").output == 1
+
+
+def test_idle_workers_are_let_go_at_once_when_they_hold_too_much_memory(rig, monkeypatch):
+    monkeypatch.setattr(idle_workers, "_megabytes_of_memory", lambda: 8 * 50)
+    source = "import os, sys, time\nsys.held = b'x' * (30 << 20)\ntime.sleep(0.003)\nreturn os.getpid()"
+    first, second = (rig.python(source, job=job).output for job in "ab")
+    rig.until(lambda: not is_alive(first))
+    assert rig.python(PID, job="b").output == second
+
+
+def test_expected_jobs_get_processes_that_were_forked_beforehand(rig):
+    workers = workers_of(rig)
+    upcoming = [Upcoming(f"job-{n}", "code") for n in range(20)] + [Upcoming("job", "code"), Upcoming("x", "shell")]
+    rig.on_loop(rig.nodes.expect, upcoming)
+    rig.until(lambda: len(workers()) == 1 + 20 + 2)
+    ready = {worker.pid for worker in workers()}
+    steps = [rig.code(PID, job=f"job-{n}") for n in range(20)]
+    rig.finish(*steps)
+    assert {step.output for step in steps} <= ready
+
+
+def test_processes_forked_for_jobs_that_never_come_are_let_go(rig, monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.3)
+    workers = workers_of(rig)
+    rig.on_loop(rig.nodes.expect, [Upcoming(f"job-{n}", "code") for n in range(5)])
+    rig.until(lambda: len(workers()) > 3)
+    rig.until(lambda: len(workers()) == 3)
+
+
+def test_a_slow_import_is_not_repeated_in_a_worker_for_each_step_behind_it(rig, monkeypatch):
+    monkeypatch.setattr(pool, "_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "_LOADING_SECONDS", 60)
+    (rig.folder / "heavy.py").write_text("import time\nprint('loading')\ntime.sleep(0.4)")
+    steps = [rig.code("import heavy") for _ in range(10)]
+    rig.finish(*steps)
+    assert "".join(step.text for step in steps) == "loading\n"

@@ -193,3 +193,100 @@ def test_failures_of_a_signal(rig):
     assert path in rig.run("divide", {}).error
     rig.nodes.load_signals({})
     assert "no node kind, connector or signal 'divide'" in rig.run("divide", {}).error
+
+
+def test_an_async_client_at_module_level_works_in_every_run(rig):
+    # The server runs on the application's own loop, and keeps its connection open.
+    source = f"""{HEAD}
+import asyncio, httpx
+client, connections, servers = httpx.AsyncClient(trust_env=False), [], []
+
+async def answer(reader, writer):
+    connections.append(writer)
+    while await reader.readuntil(b"\\r\\n\\r\\n"):
+        writer.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: 2\\r\\n\\r\\nok")
+
+@app.signal
+async def fetch():
+    if not servers:
+        servers.append(await asyncio.start_server(answer, "127.0.0.1", 0))
+    await asyncio.to_thread(int)
+    response = await client.get("http://127.0.0.1:%d" % servers[0].sockets[0].getsockname()[1])
+    return response.text, len(connections)
+"""
+    write(rig, source, "fetch")
+    assert [rig.run("fetch", {}).output for _ in range(3)] == [["ok", 1]] * 3
+
+
+STATEFUL = f"""{HEAD}
+import asyncio, atexit, decimal, logging, os, subprocess, sys, threading, time
+decimal.getcontext().prec = 5
+threading.Thread(target=time.sleep, args=[600]).start()
+child, loop, calls = subprocess.Popen(["sleep", "600"]), asyncio.get_event_loop(), []
+atexit.register(lambda: open(os.path.dirname(__file__) + "/ended", "w").close())
+
+@app.signal
+async def count():
+    calls.append(1)
+    logging.getLogger("app").info("called")
+    return len(calls), decimal.getcontext().prec, asyncio.get_running_loop() is loop
+
+@app.signal
+def pids(): return os.getpid(), child.pid
+
+@app.signal
+def leave(): sys.exit(0)
+"""
+
+
+def test_an_application_keeps_its_state_whichever_workflow_calls_it(rig):
+    write(rig, STATEFUL, "count", "leave")
+    first = rig.run("count", {})
+    assert (first.output, first.text) == ([1, 5, True], "INFO:app:called\n")
+    assert rig.run("leave", {}).output is None
+    assert rig.run("count", {}, job="other", cwd=None).output == [2, 5, True]
+    assert rig.run("count", {}, cwd=str(rig.root), cwd_is_temporary=True).output == [3, 5, True]
+    assert rig.run("count", {}, env={"A": "1"}).output == [1, 5, True]
+    assert rig.python("import decimal; return decimal.getcontext().prec").output == 28
+
+
+@pytest.mark.parametrize("cause", ["edit", "close"])
+def test_an_applications_worker_ends_with_its_hooks_run_and_its_processes_gone(rig, cause):
+    write(rig, STATEFUL, "pids")
+    pids = rig.run("pids", {}).output
+    assert not (rig.folder / "ended").exists()
+    if cause == "edit":
+        write(rig, STATEFUL + "# edited", "pids")
+        steps = [rig.step("pids", {}) for _ in range(3)]
+        rig.finish(*steps)
+        assert pids not in [step.output for step in steps]
+    else:
+        rig.loop.run_until_complete(rig.nodes.close())
+    assert (rig.folder / "ended").exists()
+    assert not any(map(is_alive, pids))
+
+
+def test_two_applications_share_no_process(rig):
+    for name in "ab":
+        (rig.folder / f"{name}.py").write_text(f"{HEAD}import os\n@app.signal\ndef {name}(): return os.getpid()")
+    rig.nodes.load_signals({name: SignalSource(str(rig.folder / f"{name}.py")) for name in "ab"})
+    assert rig.run("a", {}).output != rig.run("b", {}).output
+
+
+@pytest.mark.parametrize(("prefix", "sleep"), [("", "time.sleep"), ("async ", "await asyncio.sleep")])
+def test_stopping_a_signal_raises_inside_it(rig, prefix, sleep):
+    body = f"    try: print('begun'); {sleep}(600)\n    finally: {sleep}(0); print('end')"
+    write(rig, f"{HEAD}import asyncio, time\n@app.signal\n{prefix}def wait():\n{body}", "wait")
+    step = rig.start(rig.step("wait", {}))
+    rig.first_line(step)
+    rig.stop(step)
+    assert rig.wait(step).error == "stopped"
+    assert step.text.startswith("begun\nend\n")
+
+
+def test_a_signal_has_its_runs_folder_and_a_file_that_exits_as_it_loads_fails(rig):
+    (rig.folder / "helper.py").write_text("import os\ndef look(): return os.listdir(os.environ['ONBEAT_RUN_DIR'])")
+    write(rig, f"{HEAD}import helper\napp.signal(helper.look)", "look")
+    assert [rig.run("look", {}, is_alone=alone).output for alone in (True, False)] == [["input.json"], []]
+    write(rig, "exit(0)", "look")
+    assert "as it loaded" in rig.run("look", {}).error

@@ -12,15 +12,16 @@ from contextlib import suppress
 
 from onbeat.nodes.python.worker import wire
 from onbeat.nodes.python.worker.loop import Worker
-from onbeat.nodes.python.worker.surroundings import remove_folder
+from onbeat.nodes.python.worker.private_folders import remove_folder
 
 _DESCRIPTORS = struct.Struct("3i")
+_REHEARSALS = 64  # Python rewrites code as it warms up, which in a worker would copy the pages that hold it
 
 
 class ForkServer:
     def __init__(self, control: int, mark: bytes, folder: str) -> None:
         self._control = _socket.socket(fileno=control)
-        self._mark = mark
+        self._worker = Worker(mark)  # made once, and copied by each fork
         self._folder = folder
         self._numbers: dict[int, int] = {}  # by process id
         self._child_exited, self._wakeup = os.pipe()
@@ -29,6 +30,8 @@ class ForkServer:
         os.set_blocking(self._wakeup, False)
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        for _ in range(_REHEARSALS):
+            self._worker.rehearse()
         gc.freeze()  # a collection in a worker would otherwise copy the pages it shares
         while True:
             ready = select.select([self._control.fileno(), self._child_exited], [], [])[0]
@@ -75,7 +78,7 @@ class ForkServer:
             self._control.close()
             os.close(self._child_exited)
             os.close(self._wakeup)
-            Worker(requests, tokens, output, self._mark, self._folder_of(number)).run()
+            self._worker.run(requests, tokens, output, self._folder_of(number))
             os._exit(0)
         finally:
             os._exit(1)

@@ -1,24 +1,23 @@
-"""Making a callable of a step's source or a signal, and JSON or a message of how it ended."""
+"""Making a function of a step's source, and JSON or a message of how a function ended."""
 
 from __future__ import annotations
 
-import builtins
+import ast
 import json
 import os
 import sys
-from _ast import PyCF_ONLY_AST
-from collections.abc import Callable
-from functools import lru_cache, partial
-from types import CodeType, FunctionType
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from onbeat.core.errors import OnbeatError
 from onbeat.core.limits import MAX_BYTES, MAX_NESTING
-from onbeat.nodes.python.worker.modules import Workspace, standard_module
+from onbeat.nodes.python.worker.modules import standard_module
 from onbeat.nodes.python.worker.wire import VARIABLES
-from onbeat.sdk.app import load_file, locate, module_name
+from onbeat.sdk.app import locate
 
 STEP_FILE = "<code>"
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _CUT_OFF = "cut_off"
 
 
@@ -46,43 +45,46 @@ def decode_request(line: str) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(source: str) -> CodeType:
+def compiled(source: str) -> CodeType:
     """The source becomes a function's body as a tree, which keeps its line numbers and its strings."""
-    statements = compile(source, STEP_FILE, "exec", PyCF_ONLY_AST, dont_inherit=True).body  # type: ignore[attr-defined]
+    statements = compile(source, STEP_FILE, "exec", ast.PyCF_ONLY_AST, dont_inherit=True).body  # type: ignore[attr-defined]
 
-    def under(keyword: str) -> CodeType:
-        tree: Any = compile(f"{keyword} step({', '.join(VARIABLES)}): pass", STEP_FILE, "exec", PyCF_ONLY_AST)
-        tree.body[0].body = statements or tree.body[0].body
-        module = compile(tree, STEP_FILE, "exec", dont_inherit=True)
-        return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+    def under(keyword: str, global_names: set[str]) -> CodeType:
+        parameters = [f"_{name}" if name in global_names else name for name in VARIABLES]
+        first = f"global {', '.join(global_names)}" if global_names else "pass"
+        tree: Any = compile(f"{keyword} step({', '.join(parameters)}): {first}", STEP_FILE, "exec", ast.PyCF_ONLY_AST)
+        tree.body[0].body += statements
+        return _inner(compile(tree, STEP_FILE, "exec", dont_inherit=True))[0]
 
     try:
-        return under("def")
+        code = under(keyword := "def", set())
     except SyntaxError:
-        pass
-    return under("async def")
+        code = under(keyword := "async def", set())
+    return under(keyword, _global_names(statements)) if _inner(code) else code
 
 
-def code_function(source: str, variables: list[Any]) -> Callable[[], Any]:
-    fresh_globals = {"__name__": "__main__", "__builtins__": builtins}
-    return partial(FunctionType(_compiled(source), fresh_globals), *variables)
+def _inner(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
-def signal_function(workspace: Workspace, file: str, name: str, arguments: list[Any]) -> Callable[[], Any]:
-    if not workspace.memo:
-        before = dict(os.environ)
-        module = module_name(file)
-        workspace.watch(module, file)
-        workspace.is_broken = True  # until it has loaded: a shared App may hold half its signals
-        signals = {signal.name: signal for signal in load_file(file, module)[0]}
-        workspace.is_broken = False
-        workspace.memo.update(signals=signals, env=dict(os.environ.items() - before.items()))
-    # What the file set as it loaded, say from a .env file, holds for every call.
-    os.environ.update(workspace.memo["env"])
-    if name not in workspace.memo["signals"]:
-        raise OnbeatError(f"{file} no longer defines the signal {name!r}; apply it again")
-    bound: Callable[[], Any] = workspace.memo["signals"][name].bind(*arguments)
-    return bound
+def _global_names(statements: list[ast.AST]) -> set[str]:
+    """As in a script: its functions and classes, which pickle finds by name, and what these declare `global`."""
+    names, local = set(), set()
+    pending = [(statement, True) for statement in statements]
+    while pending:
+        node, is_outermost = pending.pop()
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            if is_outermost:
+                names.add(node.name)
+            is_outermost = False
+        elif isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.Nonlocal):
+            local.update(node.names)
+        elif is_outermost and isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+            local.add(node.target.id)  # a function cannot annotate a global
+        pending += [(child, is_outermost) for child in ast.iter_child_nodes(node)]
+    return names - local
 
 
 def _plain(value: Any) -> Any:
@@ -129,6 +131,8 @@ def encode_result(value: Any) -> bytes:
     if value is None:
         return b"null"
     try:
+        if type(value) in (int, float) and -1e300 < value < 1e300:
+            return repr(value).encode()
         if type(value) not in _SCALARS:
             _refuse_if_huge(value)
         encoded = _encode(value).encode()
@@ -149,6 +153,12 @@ def explain(error: BaseException, file: str, source: str | None) -> tuple[str, s
         trace = trace.tb_next
     if trace is None and isinstance(error, OnbeatError):
         return error.message, ""
+    kept = trace
+    while kept and kept.tb_next:
+        if kept.tb_next.tb_frame.f_code.co_filename.startswith((_OWN_FOLDER, "<frozen importlib")):
+            kept.tb_next = kept.tb_next.tb_next
+        else:
+            kept = kept.tb_next
     traceback = standard_module("traceback")
     if source is not None:
         standard_module("linecache").cache[file] = len(source), None, source.splitlines(True), file
