@@ -185,6 +185,7 @@ POLICIES = (
         most=1_000_000,
         blank="Never",
         title="Pauses after",
+        shown="{} in a row",
         unit="failure",
     ),
 )

@@ -25,7 +25,7 @@ def _kind_with(rules: tuple[Any, ...]) -> Kind:
     return next(kind(rule, zone or "UTC") for kind, rule in zip(KINDS, stored, strict=True) if rule is not None)
 
 
-class Span(msgspec.Struct, frozen=True):
+class Span(msgspec.Struct, frozen=True, gc=False):
     """The deadlines that are due."""
 
     count: int

@@ -1,5 +1,6 @@
 """What every page shares: a signed-in viewer, records from the API, and a template."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -12,7 +13,7 @@ from sqlalchemy import select
 from starlette.types import Message
 
 from onbeat import __version__
-from onbeat.core.errors import OnbeatError, Unauthorized
+from onbeat.core.errors import Invalid, OnbeatError, Unauthorized
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import holds_lease
 from onbeat.schedules.ticking.ticker import in_maintenance
@@ -66,6 +67,7 @@ def page(build: Callable[[Request], Awaitable[View]]) -> Callable[[Request], Awa
         try:
             viewer = request.state.principal = await authenticate(request)
             standstill = await system_of(request).read(_standstill)
+            _refuse_repeats(request)
             view, status = await build(request), 200
         except Unauthorized:
             if not is_browsing(request):
@@ -79,6 +81,12 @@ def page(build: Callable[[Request], Awaitable[View]]) -> Callable[[Request], Awa
         return render(request, view, status, viewer=viewer, standstill=standstill)
 
     return endpoint
+
+
+def _refuse_repeats(request: Request) -> None:
+    for name, times in Counter(name for name, value in request.query_params.multi_items() if value).items():
+        if times > 1 and (request.scope["path"], name) != ("/runs", "tag"):
+            raise Invalid(f"this address gives {name[:100]!r} more than once; keep one")
 
 
 def _standstill(tx: Tx) -> str | None:

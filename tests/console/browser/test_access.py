@@ -143,3 +143,11 @@ def test_a_form_on_another_site_changes_nothing(server, client, page):
     assert client.schedules.get(schedule)["enabled"]
     assert client.runs.list(tags=[f"schedule:{schedule}"]) == []
     assert page.context.request.get("/api/v1/status").ok
+
+
+def test_a_page_drops_no_repeated_filter(server, http):
+    http.get(server.link())
+    for address in ("/runs?status=failed&status=queued", "/schedules?tag=a&tag=b"):
+        answer = http.get(address)
+        assert (answer.status_code, "more than once" in answer.text) == (422, True)
+    assert http.get("/runs?tag=a&tag=b").status_code == 200
