@@ -26,7 +26,7 @@ FROM seed_times t CROSS JOIN seed_schedules s CROSS JOIN seed_models m
 WHERE m.kind = CASE WHEN s.n % 10 = 9 THEN {_WORKFLOW} WHEN (s.n + t.n) % 45 = 0 AND t.n < :latest THEN {_FAILED}
                ELSE {_PLAIN} END
 ORDER BY 1"""
-_RUN_COLUMN = {"onbeat_runs": "id", "onbeat_steps": "run_id", "onbeat_ticks": "run_id", "onbeat_tags": "run_id"}
+_RUN_COLUMN = {"onbeat_runs": "id", "onbeat_ended_steps": "run_id", "onbeat_ticks": "run_id", "onbeat_tags": "run_id"}
 
 
 def job_name(index):

@@ -111,5 +111,5 @@ class Server:
     def _require_one_attempt(self, runs):
         # Lists leave out steps, and fetching every run would take longer than the sample.
         oldest = min((run["id"] for run in runs), default="z")
-        query = f"SELECT count(*) FROM onbeat_steps WHERE run_id >= '{oldest}' AND attempts > 1"
+        query = f"SELECT count(*) FROM onbeat_ended_steps WHERE run_id >= '{oldest}' AND attempts > 1"
         require(administer(self.site.address, query) == 0, "a step ran more than once")

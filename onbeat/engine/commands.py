@@ -1,6 +1,6 @@
 """What people ask of runs: start one, cancel one, retry one."""
 
-from msgspec.structs import replace
+from sqlalchemy import bindparam, select
 
 from onbeat.api.requests import RunRequest
 from onbeat.core.digests import digest
@@ -10,12 +10,20 @@ from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.runs import get_run
 from onbeat.engine.runs.body import compile_body, launch_of
+from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.state import Context, Run, StepState, Stop
 from onbeat.engine.runs.submission import Launch, Submission
+from onbeat.secrets.vault import vault_of
+from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import idempotency
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import with_upstream
 from onbeat.workflows.versions import Program
+
+_EARLIER = Prepared(
+    select(idempotency.c.request_hash, idempotency.c.run_id).where(idempotency.c.id == bindparam("key"))
+)
+_REMEMBER = Prepared(idempotency.insert())
 
 
 def accepted(result: Run | Refusal) -> Run:
@@ -28,7 +36,6 @@ def accepted(result: Run | Refusal) -> Run:
 
 def start_runs(tx: Tx, requests: list[RunRequest]) -> list[Run | OnbeatError]:
     """A result for each request: one that is refused does not fail the others."""
-    batch = Runs.of(tx)
     prepared: dict[bytes, Submission] = {}
     results: list[Run | OnbeatError] = []
     for request in requests:
@@ -37,39 +44,39 @@ def start_runs(tx: Tx, requests: list[RunRequest]) -> list[Run | OnbeatError]:
             if key not in prepared:
                 body = compile_body(tx, request, one_off=True)
                 prepared[key] = Submission(launch_of(tx, body), "api", tags=body.tags)
-            results.append(accepted(*batch.submit([prepared[key]])))
+            results.append(accepted(*Runs.of(tx).submit([prepared[key]])))
         except OnbeatError as error:
             results.append(error)
-    batch.settle()
+    Runs.of(tx).settle()
     return results
 
 
 def start_run(tx: Tx, request: RunRequest, idempotency_key: str | None = None) -> Run:
     if idempotency_key is not None:
         key, request_hash = digest(idempotency_key, size=16), digest(request, size=16)
-        if earlier := tx.first(idempotency.select().where(idempotency.c.id == key)):
-            if earlier.request_hash != request_hash:
+        for earlier_hash, run_id in tx.rows(_EARLIER, key=key):
+            if earlier_hash != request_hash:
                 raise Conflict("this Idempotency-Key was already used for a different request", code="key_reused")
-            return get_run(Runs.of(tx), earlier.run_id)
+            return get_run(tx, run_id)
     (run,) = start_runs(tx, [request])
     if isinstance(run, OnbeatError):
         raise run
     if idempotency_key is not None:
-        tx.write(idempotency.insert(), id=key, request_hash=request_hash, run_id=run.id)
+        tx.later(_REMEMBER, id=key, request_hash=request_hash, run_id=run.id)
     return run
 
 
-def cancel_run(batch: Runs, run: Run) -> None:
+def cancel_run(tx: Tx, run: Run) -> None:
     """A second cancel also stops the clean-up steps that the first one spared."""
     if run.finished_at is not None:
         if run.status == "cancelled":
             return
         raise Conflict(f"{run.id} has already {run.status}, so there is nothing to cancel")
-    batch.stop(run, Stop("cancelled", f"cancelled by {batch.tx.actor}", cleanup_too=run.context.stop is not None))
-    batch.settle()
+    Runs.of(tx).stop(run, Stop("cancelled", f"cancelled by {tx.actor}", cleanup_too=run.context.stop is not None))
+    Runs.of(tx).settle()
 
 
-def retry_run(batch: Runs, old: Run) -> Run:
+def retry_run(tx: Tx, old: Run) -> Run:
     if old.finished_at is None:
         raise Conflict(f"{old.id} is still {old.status}; wait for it or cancel it first")
     if old.status == "succeeded":
@@ -78,25 +85,25 @@ def retry_run(batch: Runs, old: Run) -> Run:
         raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
     program = Program(old.graph_id, old.graph, old.workflow, old.version)
     context = Context(old.context.variables, old.context.requires, old.context.quiet, retry_of=old.id)
-    launch = Launch(program, old.title, to_json(batch.vault.reveal(old.input)), old.target, context)
+    launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), old.target, context)
     submission = Submission(
         launch,
         old.origin,
         schedule_id=old.schedule_id,
         scheduled_at=old.scheduled_at,
         tags=tuple(from_json(old.tags)),
-        reused_steps=_reusable(batch, old),
+        reused_steps=_reusable(tx, old),
     )
-    run = accepted(*batch.submit([submission]))
-    batch.settle()
+    run = accepted(*Runs.of(tx).submit([submission]))
+    Runs.of(tx).settle()
     return run
 
 
-def _reusable(batch: Runs, old: Run) -> tuple[StepState, ...]:
+def _reusable(tx: Tx, old: Run) -> tuple[tuple[StepState, str | None], ...]:
     """The steps and items that succeeded, with all that led up to them."""
     graph = old.graph
     kept = {step for step, state in old.steps.items() if state.status == "succeeded" and not graph.by_id[step].cleanup}
-    for step_id, fanout in (old.fanouts or {}).items():
+    for step_id, fanout in old.fanouts.items():
         if not graph.by_id[step_id].cleanup and any(item.status == "succeeded" for item in fanout.states.values()):
             kept.update(graph.by_id[step_id].needs)
     kept = with_upstream(kept, graph.needs)
@@ -109,9 +116,7 @@ def _reusable(batch: Runs, old: Run) -> tuple[StepState, ...]:
             if not items or step.cleanup:
                 continue
             whole = StepState(
-                old.id, step_id, status="running", attempts=1, started_at=batch.tx.now, output=whole.output
+                old.id, step_id, waiting_for="items", attempts=1, started_at=tx.now, item_list=whole.item_list
             )
-        for group in filter(None, ([whole], items)):
-            outputs = batch.store.outputs(group)
-            states += [replace(state, output=output) for state, output in zip(group, outputs, strict=True)]
-    return tuple(states)
+        states += [whole, *items]
+    return tuple(zip(states, Outputs.of(tx).read(states), strict=True))

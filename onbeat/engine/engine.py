@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.handlers import handlers_on, raise_event
 from onbeat.engine.events.payloads import make_event
 from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
+from onbeat.engine.execution.waking import Waker
 from onbeat.engine.runs.hooks import Hooks
+from onbeat.engine.runs.instances import Peers
 from onbeat.engine.runs.state import Run
 from onbeat.secrets.vault import Secrets
 from onbeat.storage.database import Database
@@ -27,7 +28,10 @@ class Engine:
         self.hooks = Hooks()
         self.workflows = Workflows()
         self.secrets = secrets
+        self.waker = Waker(database.watcher)
         self.hooks.on_ended.append(_raise_run_events)
+        self.hooks.on_work.append(self.waker.on_work)
+        database.services.update({Waker: self.waker, Peers: Peers(database.clock, lease_ms)})
         database.services.update({Engine: self, Hooks: self.hooks, Workflows: self.workflows, Secrets: secrets})
 
     async def recover(self) -> None:
@@ -42,7 +46,7 @@ class Engine:
             await asyncio.to_thread(retire_dead)
 
     def _retire(self, instance_id: str, tx: Tx) -> None:
-        retire(Runs.of(tx), instance_id, "onbeat crashed or was killed")
+        retire(tx, instance_id, "onbeat crashed or was killed")
 
 
 def _raise_run_events(tx: Tx, ended: list[Run]) -> None:

@@ -163,7 +163,7 @@ def run_now(tx: Tx, schedule: Schedule, *, alongside: bool) -> list[Run]:
     submissions = plan_runs(tx, schedule, tx.now, MANUAL, "policy")
     groups = [submission.launch.program.graph.concurrency for submission in submissions]
     replaces = all(group and group.policy == "cancel-running" for group in groups)
-    live = live_runs(Runs.of(tx), "schedule_id", {schedule.id})[schedule.id]
+    live = live_runs(tx, "schedule_id", {schedule.id})[schedule.id]
     if live and not (alongside or replaces):
         listed = first_few([f"{run.id} ({run.status})" for run in live], 10)
         raise Conflict(

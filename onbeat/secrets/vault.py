@@ -5,6 +5,7 @@ import os
 import secrets as random
 from base64 import urlsafe_b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,6 +55,15 @@ class Vault:
             return document
         masked = to_json(self.masker.mask_value(from_json(document)))
         return f"{_SEALED}{self._cipher.encrypt(document.encode()).decode()}\n{masked}"
+
+    def protect_again(self, stored: str) -> str:
+        """JSON that another process may have protected already, by the secrets that it knew."""
+        if stored[0] != _SEALED:
+            return self.protect(stored)
+        with suppress(Invalid):
+            again = self.protect(to_json(self.reveal(stored)))
+            return again if again[0] == _SEALED else stored
+        return stored
 
     def reveal(self, stored: str | None) -> Any:
         if stored is None:

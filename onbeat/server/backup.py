@@ -12,7 +12,6 @@ from pathlib import Path
 from sqlalchemy import select
 
 from onbeat.core.errors import Conflict, Invalid
-from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.leases import retire
 from onbeat.schedules.ticking.ticker import set_maintenance
 from onbeat.secrets.vault import KEY_FILE, Secrets, write_key
@@ -88,7 +87,7 @@ async def _quieten(config: Config) -> bool:
         set_maintenance(tx, True)
         tx.write(sessions.delete())
         for instance_id in tx.scalars(select(instances.c.id)):
-            retire(Runs.of(tx), instance_id, "the backup was taken")
+            retire(tx, instance_id, "the backup was taken")
         return _lacks_key(tx, config)
 
     system = System(config)

@@ -77,5 +77,7 @@ def _tell(ended: list[Run]) -> None:
         return
     for run in ended:
         took = format_duration((run.finished_at or 0) - (run.started_at or run.finished_at or 0), parts=2)
-        result = to_json(run.error or shown(run.output))[:100]
+        result = (
+            "(a large output)" if run.output_id and not run.error else to_json(run.error or shown(run.output))[:100]
+        )
         log.info("%s  %s %s in %s  %s", run.id, run.title, run.status, took, result)

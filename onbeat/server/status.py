@@ -13,14 +13,14 @@ from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.failure_index import FAILED_HANDLERS
 from onbeat.schedules.history.records import failing_schedules
 from onbeat.schedules.ticking.ticker import in_maintenance
-from onbeat.storage.tables import instances, runs, steps
+from onbeat.storage.tables import instances, live_steps, runs
 from onbeat.storage.transaction import Tx
 
 _SHOWN = 100
 
 
 def _count_by(tx: Tx, column_name: str) -> dict[str, int]:
-    column = steps.c[column_name]
+    column = live_steps.c[column_name]
     return dict(tx.rows(select(column, func.count()).where(column.is_not(None)).group_by(column)))
 
 

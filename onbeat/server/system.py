@@ -22,6 +22,7 @@ from onbeat.schedules.ticking.ticker import Ticker
 from onbeat.secrets.vault import Secrets
 from onbeat.server.apply import forget_workflow
 from onbeat.server.config import Config
+from onbeat.server.ended_runs import EndedRuns
 from onbeat.server.worker_setup import WorkerSetup
 from onbeat.storage.database import Database
 from onbeat.storage.settings import get_setting
@@ -47,6 +48,7 @@ class System:
         self.retention.graph_users.append(partial(graphs_of_handlers, self.database))
         join_engine(self.engine, self.store, self.retention)
         self.tick_observers: TickObservers = self.database.services[TickObservers]
+        self.ended_runs = EndedRuns(self.engine)
         self.loop: Loop | None = None
         self.worker_setup: WorkerSetup | None = None
         self.closing = asyncio.Event()
@@ -58,8 +60,9 @@ class System:
         return await self.database.read(work)
 
     async def write(self, work: Callable[[Tx], T], actor: str = ONBEAT) -> T:
+        was_in_pass = self.database.on_request is not None
         result = await self.database.write(work, actor)
-        if self.loop:
+        if self.loop and not was_in_pass:
             self.loop.wake()
         return result
 
@@ -71,7 +74,8 @@ class System:
         await self.engine.recover()
         if config.ticking or config.work != "none":
             instance = Instance(config.work_folder, self.clock.now(), ticking=config.ticking)
-            self.loop = Loop(self.engine, instance, [Ticker()] if config.ticking else [])
+            stages = [Ticker()] if config.ticking else []
+            self.loop = Loop(self.engine, instance, stages, always_decides=config.ticking or config.work == "own")
             if config.schedule_store:
                 self.loop.stages.append(StoreWatch(self.store, self.clock))
             self.worker_setup = WorkerSetup(config, self.engine, self.loop, signal_files or {})
@@ -82,7 +86,10 @@ class System:
 
     def start(self) -> None:
         """Without this, nothing happens unless `loop.step` is called."""
-        self.database.watch(self.loop.wake if self.loop else lambda: None)
+        call = asyncio.get_running_loop().call_soon_threadsafe
+        self.database.watcher.start(
+            self.loop.instance.id if self.loop else None, self.loop or _Bystander(self.database), call
+        )
         if self.loop:
             self._running = asyncio.create_task(self.loop.run())
         if self.config.ticking:
@@ -106,8 +113,8 @@ class System:
         if loop and worker:
             worker.accepting = False
             self._running = self._running or asyncio.create_task(loop.run())
-            # A pass under way may still claim steps. This one queues behind it.
-            await self._within(_LAST_WRITE_SECONDS, self._next_turn())
+            # A pass under way may still claim steps.
+            await self._within(_LAST_WRITE_SECONDS, _between_passes(loop))
             if worker.executing and self.config.grace_ms:
                 log.info("waiting for %d running steps; signal again to stop them now", len(worker.executing))
             await self._until_idle(self.config.grace_ms / SECOND, self.hurry)
@@ -138,9 +145,6 @@ class System:
         if self.config.ticking or self.config.work != "none":
             self.engine.secrets.check_key(tx)
 
-    async def _next_turn(self) -> None:
-        await self.database.write(lambda _tx: None)
-
     async def _within(self, seconds: float, work: Awaitable[None]) -> None:
         with suppress(TimeoutError, Unavailable):
             await asyncio.wait_for(work, seconds)
@@ -151,6 +155,27 @@ class System:
                 await asyncio.sleep(0.02)
 
         await self._within(seconds, poll())
+
+
+async def _between_passes(loop: Loop) -> None:
+    async with loop.between_passes:
+        pass
+
+
+class _Bystander:
+    """A process without a loop hears of changes only for those who follow a run."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def on_commit(self) -> None:
+        self._database.note_foreign_change()
+
+    def on_reports(self) -> None:
+        pass
+
+    def on_message(self, message: str) -> None:
+        pass
 
 
 async def _every(period_ms: int, chore: Callable[[], Awaitable[None]], what: str, delay_ms: int = 0) -> None:

@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from onbeat.engine.engine import Engine
-from onbeat.engine.execution.claims import Family, Provided
+from onbeat.engine.execution.claims import Family, Source
 from onbeat.engine.execution.executor import Inbox
 from onbeat.engine.execution.local import LocalExecutor
 from onbeat.engine.execution.scratch import Scratch
 from onbeat.engine.execution.worker import Worker
-from onbeat.engine.loop.clock_watch import ClockWatch
 from onbeat.engine.loop.loop import Loop
 from onbeat.engine.runs.signals import CAPABILITY_PREFIX, Signal, known_signals
-from onbeat.engine.runs.wakeups import NEVER
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.python.signals import SignalSource
 from onbeat.nodes.registry import Nodes
@@ -30,7 +28,7 @@ if TYPE_CHECKING:  # Celery is an extra, and slow to import
 
 
 class WorkerSetup:
-    """It is also a stage of the loop, so that signals applied later are picked up."""
+    """It follows the loop's passes, so that signals applied later are picked up."""
 
     def __init__(self, config: Config, engine: Engine, loop: Loop, signal_files: Mapping[str, str]) -> None:
         self._config = config
@@ -41,7 +39,7 @@ class WorkerSetup:
         self._signals: dict[str, Signal] | None = None
         self._scratch = Scratch(config.work_folder / "runs")
         self._nodes = Nodes(ProcessRegistry(loop.instance.folder / "processes"), runnable_kinds)
-        self._source = (Family if config.work == "own" else Provided)(config.provides)
+        self._source = (Family if config.work == "own" else Source)(config.provides)
         self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
         self._consumer: Consumer | None = None
         if config.work != "none":
@@ -50,11 +48,9 @@ class WorkerSetup:
             if config.executor == "celery":
                 self._join_fleet(executor, inbox)
             else:
-                loop.worker = Worker(
-                    loop.instance.id, config.slots, self._source, executor, inbox, engine.database.clock
-                )
+                loop.worker = Worker(loop.instance.id, config.slots, self._source, executor, inbox)
             loop.announce(config.provides)
-            loop.stages.append(self)
+            loop.followers.append(self._follow_signals)
         if config.work == "any":
             self._nodes.warm()
 
@@ -72,7 +68,7 @@ class WorkerSetup:
             if part:
                 await part.close()
 
-    def advance(self, tx: Tx, clock_watch: ClockWatch) -> None:
+    def _follow_signals(self, tx: Tx) -> None:
         signals = known_signals(tx)
         if signals is self._signals or signals == self._signals:
             return
@@ -86,21 +82,16 @@ class WorkerSetup:
         sources = {name: SignalSource(path, self._config.python or pythons.get(name)) for name, path in files.items()}
         self._event_loop.call_soon_threadsafe(self._load, sources)
 
-    def next_due(self, tx: Tx) -> int:
-        return NEVER
-
     def _join_fleet(self, executor: LocalExecutor, inbox: Inbox) -> None:
         broker = _broker(self._config)
         from onbeat.engine.execution.celery.consumer import Consumer
-        from onbeat.engine.execution.celery.offers import OfferedWorker, Offers
+        from onbeat.engine.execution.celery.offers import Offers
 
         config, loop = self._config, self._loop
         self._source = offers = Offers(config.provides, loop.wake)
-        loop.worker = OfferedWorker(
-            loop.instance.id, config.slots, offers, executor, inbox, self._engine.database.clock
-        )
+        loop.worker = Worker(loop.instance.id, config.slots, offers, executor, inbox)
         for_signals = (f"{own} {CAPABILITY_PREFIX}{name}" for own in config.provides for name in self._signal_files)
-        self._consumer = Consumer(broker, [*config.provides, *for_signals], loop.worker)
+        self._consumer = Consumer(broker, [*config.provides, *for_signals], loop.worker, offers)
 
     def _load(self, sources: dict[str, SignalSource]) -> None:
         self._nodes.load_signals(sources)

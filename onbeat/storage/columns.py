@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from sqlalchemy import Index, String, Text, text
-from sqlalchemy.dialects.mysql import LONGTEXT
+from sqlalchemy import Index, LargeBinary, String, Text, text
+from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 from sqlalchemy.ext.compiler import compiles
 
 LongText = Text().with_variant(LONGTEXT(charset="utf8mb4"), "mysql")
+LongBytes = LargeBinary().with_variant(LONGBLOB(), "mysql")
 # SQLite stores such a table in its primary key, which saves a tree per insert.
 CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
 

@@ -29,11 +29,8 @@ class WritingConnection:
         self._connection = self._connection or self._engine.connect()
         return self._connection
 
-    def begin(self) -> Tx:
-        """Nothing is sent yet."""
-        tx = Tx(self.connected(), self.backend, self._services, self.clock.now(), self._memory)
-        tx.command(self.backend.begin)
-        return tx
+    def transaction(self) -> Tx:
+        return Tx(self.connected(), self.backend, self._services, self.clock.now(), self._memory)
 
     def abandon(self, error: Exception | None = None) -> None:
         """Roll back, and forget whatever the transaction may have left in memory."""

@@ -1,8 +1,7 @@
 """The database as the event loop uses it: reads on snapshots, and writes in turns on the writer's thread."""
 
 import asyncio
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -14,9 +13,9 @@ from onbeat.core.clock import Clock
 from onbeat.storage.backends import backend_for
 from onbeat.storage.connection import WritingConnection
 from onbeat.storage.migrate import migrate
-from onbeat.storage.tables import writer
 from onbeat.storage.transaction import ONBEAT, Tx
 from onbeat.storage.turns import Request, Turns
+from onbeat.storage.watcher import Watcher
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ class Database:
         self._thread = ThreadPoolExecutor(1, "onbeat-writer")
         self._in_turn = asyncio.Lock()
         self._serving: asyncio.Task[None] | None = None
-        self._closed = threading.Event()
+        self.on_foreign_change: list[Callable[[], None]] = []
         self._changed = asyncio.Event()
         with ExitStack() as undo:
             try:
@@ -48,6 +47,7 @@ class Database:
                 raise self.backend.unavailable(getattr(error, "orig", error)) from None
             undo.pop_all()
         self._turns = Turns(self._connection)
+        self.watcher = Watcher(self.backend, self._engine, lambda: self.revision)
 
     @property
     def revision(self) -> int:
@@ -102,49 +102,25 @@ class Database:
         except SQLAlchemyError as error:
             raise self._connection.explained(error) from None
 
+    async def write_unlocked(self, work: Callable[[Tx], T]) -> T:
+        """For workers, which may claim steps and append reports without taking a turn."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._turns.bypass, work)
+
     def next_change(self) -> asyncio.Event:
-        """An event that is set after the next commit, by any process once `watch` has been called."""
+        """An event that is set after this process's next commit, or when it next hears of another's."""
         return self._changed
+
+    def note_foreign_change(self) -> None:
+        self._signal_change()
+        for hear in self.on_foreign_change:
+            hear()
 
     def _signal_change(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def watch(self, on_foreign_write: Callable[[], None]) -> None:
-        loop = asyncio.get_running_loop()
-
-        def tell() -> None:
-            self._signal_change()
-            on_foreign_write()
-
-        def watch() -> None:
-            while not self._closed.is_set():
-                try:
-                    for _ in self._foreign_writes():
-                        loop.call_soon_threadsafe(tell)
-                except Exception:  # a hint only: the loop reports outages, and polls without it
-                    self._closed.wait(1)
-
-        threading.Thread(target=watch, name="onbeat-watcher", daemon=True).start()
-
-    def _foreign_writes(self) -> Iterator[None]:
-        connection = self._engine.raw_connection()
-        try:
-            cursor = connection.cursor()
-            told = self.revision
-            while not self._closed.is_set():
-                cursor.execute(f"SELECT revision FROM {writer.name}")
-                ((revision,),) = cursor.fetchall()
-                connection.rollback()
-                if revision > max(told, self.revision):
-                    told = revision
-                    yield
-                self.backend.wait_for_news(connection.driver_connection)
-        finally:
-            connection.invalidate()
-
     async def close(self) -> None:
-        self._closed.set()
+        self.watcher.close()
         if self._serving:
             await self._serving
         await self._readers.dispose()

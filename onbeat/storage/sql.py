@@ -2,7 +2,22 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Dialect, Select, TypeDecorator, bindparam, select
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Dialect,
+    Select,
+    Table,
+    TypeDecorator,
+    Update,
+    any_,
+    bindparam,
+    func,
+    literal_column,
+    select,
+    tuple_,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -58,3 +73,30 @@ def _compile_now(_element: DatabaseNow, compiler: SQLCompiler, **_options: Any) 
         "postgresql": "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS bigint)",
         "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
     }[compiler.dialect.name]
+
+
+def update_first(dialect: str, table: Table, first: Select[Any]) -> Update:
+    """An update of the rows that `first` selects from `table`, less those that others have locked."""
+    key = list(table.primary_key)
+    first = first.with_for_update(skip_locked=True)
+    if dialect == "postgresql":
+        # As an array it is evaluated once. In a join, the limit might be applied again for each row.
+        place: Any = literal_column("ctid")
+        places = first.with_only_columns(place, maintain_column_froms=True).correlate(None).scalar_subquery()
+        return table.update().where(place == any_(func.array(places)))
+    first = first.with_only_columns(*key).correlate(None)
+    if dialect == "sqlite":
+        return table.update().where(tuple_(*key).in_(first))
+    chosen = first.subquery("chosen")
+    return table.update().where(*(column == chosen.c[column.name] for column in key))
+
+
+def least_of_each(dialect: str, group: Column[Any], value: Column[Any]) -> Select[Any]:
+    """Each `group` with its least `value`. It hops along their index, so the cost does not grow with the rows."""
+    if dialect == "mysql":
+        return select(group, func.min(value)).where(group.is_not(None)).group_by(group)
+    groups = select(earliest(group).scalar_subquery().label("name")).cte("hops", recursive=True)
+    following = earliest(group).where(group > groups.c.name).scalar_subquery()
+    groups = groups.union_all(select(following).where(groups.c.name.is_not(None)))
+    least = select(value).where(group == groups.c.name).order_by(value).limit(1).scalar_subquery()
+    return select(groups.c.name, least).where(groups.c.name.is_not(None))

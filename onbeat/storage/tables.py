@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, Index, MetaData, Table
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from onbeat.storage.columns import CLUSTERED, LongText, key_type, live_index, sparse_index
+from onbeat.storage.columns import CLUSTERED, LongBytes, LongText, key_type, live_index, sparse_index
 
 metadata = MetaData()
 
@@ -33,6 +33,10 @@ def _number(primary: bool = False) -> Any:
 
 def _text() -> Any:
     return _column(LongText)
+
+
+def _bytes() -> Any:
+    return _column(LongBytes)
 
 
 class WriterRow(Row, table=True):
@@ -126,33 +130,79 @@ class RunRow(Row, table=True):
     wake_at: int | None = _number()
     started_at: int | None = _number()
     finished_at: int | None = _number()
+    output_id: str | None = _id()  # instead of `output`, if that is large
 
 
-class StepRow(Row, table=True):
-    """A step gets its row when all that it needs has ended. So does each item of a for_each."""
+class LiveStepRow(Row, table=True):
+    """A step, or an item of a for_each, from when all that it needs has ended until it ends itself.
 
-    __tablename__ = "onbeat_steps"
+    Workers change these rows without the writer's lock, but only to claim one that waits for a slot.
+    """
+
+    __tablename__ = "onbeat_live_steps"
     __table_args__ = (
-        sparse_index("onbeat_steps_ready", "lane", "run_id", "step", "item"),
-        sparse_index("onbeat_steps_wake", "wake_at"),
-        sparse_index("onbeat_steps_owner", "owner"),
+        sparse_index("onbeat_live_steps_ready", "lane", "run_id", "step", "item"),
+        sparse_index("onbeat_live_steps_owner", "owner"),
+        sparse_index("onbeat_live_steps_wake", "wake_at"),
+        sparse_index("onbeat_live_steps_timeout", "timeout_at"),
         CLUSTERED,
     )
     run_id: str = _id(primary=True)
     step: str = _name(primary=True)
     item: int = _number(primary=True)
-    status: str = _id()
+    waiting_for: str = _id()  # see `WaitingFor`
+    lane: str | None = _name()  # while it waits for a slot: the capabilities it needs
+    owner: str | None = _id()  # while it waits for a result: the instance that is executing it
+    claims: int = _number()  # how often it has been claimed; only the latest claim may report
     attempts: int = _number()
-    lane: str | None = _name()  # set while ready: the capabilities it needs
-    owner: str | None = _id()  # set while executing; with `attempts`, the claim's token
     stopping: bool
     tainted: bool  # it, or a step before it, failed
-    wake_at: int | None = _number()
+    wake_at: int | None = _number()  # the end of its sleep, or of the wait before a retry
+    timeout_at: int | None = _number()  # for the timeouts that no executor enforces
+    timed_out: bool  # and it now waits for its child to stop
     child_id: str | None = _id()
     started_at: int | None = _number()
-    finished_at: int | None = _number()
+    error: str | None = _text()  # of the last attempt
+    item_list: str | None = _text()  # of a whole for_each
+
+
+class StepRow(Row, table=True):
+    """A step or an item that has ended. It is written once."""
+
+    __tablename__ = "onbeat_ended_steps"
+    __table_args__ = (CLUSTERED,)
+    run_id: str = _id(primary=True)
+    step: str = _name(primary=True)
+    item: int = _number(primary=True)
+    status: str = _id()
+    attempts: int = _number()
+    tainted: bool
+    child_id: str | None = _id()
+    started_at: int | None = _number()
+    finished_at: int = _number()
     error: str | None = _text()
-    output: str | None = _text()  # for a whole for_each, its list of items
+    output: str | None = _text()
+    output_id: str | None = _id()
+    item_list: str | None = _text()
+
+
+class OutputRow(Row, table=True):
+    """A large output. A run and the step that it took its output from share the row."""
+
+    __tablename__ = "onbeat_outputs"
+    __table_args__ = (Index("onbeat_outputs_run", "run_id"),)
+    id: str = _id(primary=True)
+    run_id: str = _id()
+    compressed: bytes = _bytes()
+
+
+class ReportRow(Row, table=True):
+    """What a worker has to tell, until a turn has applied it. Workers append these without the writer's lock."""
+
+    __tablename__ = "onbeat_reports"
+    serial: int = _number(primary=True)  # grows with each of one worker's reports
+    owner: str = _id(primary=True)
+    content: bytes = _bytes()
 
 
 class TagRow(Row, table=True):
@@ -163,7 +213,7 @@ class TagRow(Row, table=True):
 
 
 class LogRow(Row, table=True):
-    __tablename__ = "onbeat_logs"
+    __tablename__ = "onbeat_log_chunks"
     run_id: str = _id(primary=True)
     serial: int = _number(primary=True)
     step: str = _name()
@@ -171,7 +221,7 @@ class LogRow(Row, table=True):
     attempt: int = _number()
     start: int = _number()  # the characters that the attempt wrote before this chunk
     written_at: int = _number()
-    text: str = _text()
+    compressed: bytes = _bytes()
 
 
 class AdmissionRow(Row, table=True):
@@ -359,14 +409,17 @@ idempotency = _table("idempotency")
 instances = _table("instances")
 keys = _table("keys")
 late_successes = _table("late_successes")
-logs = _table("logs")
+live_steps = _table("live_steps")
+logs = _table("log_chunks")
+outputs = _table("outputs")
+reports = _table("reports")
 runs = _table("runs")
 schedule_states = _table("schedule_states")
 schedules = _table("schedules")
 secrets = _table("secrets")
 sessions = _table("sessions")
 settings = _table("settings")
-steps = _table("steps")
+steps = _table("ended_steps")
 tags = _table("tags")
 ticks = _table("ticks")
 versions = _table("versions")

@@ -61,13 +61,15 @@ class Tx:
         self.after_commit: list[Callable[[], None]] = []
         self.written: set[Table] = set()
         self.wrote = False
+        self.notified: dict[str, str] = {}
+        self.dialect = connection.dialect.name
         self.locals: dict[Any, Any] = {}
         self._connection = connection
         self._backend = backend
         self._services = services
         self._serial = 0
         self._waiting: list[Command] = []
-        self._tracked: list[tuple[Collection[Table], Sequence[Changes[Any]], Callable[[], None]]] = []
+        self._tracked: list[tuple[Collection[Table], Sequence[Changes[Any]], Callable[[], object]]] = []
         self._request_wrote = False
 
     def rows(self, query: Any, **parameters: Any) -> Sequence[Any]:
@@ -86,15 +88,15 @@ class Tx:
         return [row[0] for row in self.rows(query, **parameters)]
 
     def later(self, prepared: Prepared, *, incidental: bool = False, **parameters: Any) -> Reply:
-        """A statement for the next round trip. An `incidental` write does no harm if its request fails."""
+        """A statement for the next round trip. An `incidental` write outdates nothing that any process remembers,
+        and does no harm if its request fails.
+        """
         if not self.writable:
             rows = self._connection.execute(prepared.statement, parameters).all()
             return Reply(self, [Command("", rows=rows, is_done=True)], prepared)
         self._bring_up_to_date(prepared.tables)
-        if prepared.statement.is_dml:
-            self.wrote = True
-            if not incidental:
-                self._note_write(prepared.statement.table)
+        if prepared.statement.is_dml and not incidental:
+            self._note_write(prepared.statement.table)
         self._waiting.append(command := self._backend.command(self._connection, prepared, parameters))
         return Reply(self, [command], prepared)
 
@@ -122,7 +124,7 @@ class Tx:
     def save(self, bulk: Bulk, objects: Iterable[Any]) -> Reply:
         return self.write_many(bulk, bulk.rows_of(objects))
 
-    def track(self, tables: Collection[Table], changes: Sequence[Changes[Any]], flush: Callable[[], None]) -> None:
+    def track(self, tables: Collection[Table], changes: Sequence[Changes[Any]], flush: Callable[[], object]) -> None:
         """`flush` takes and writes the `changes`. It is called before `tables` are queried, and before the commit."""
         if self.writable:
             self._tracked.append((tables, changes, flush))
@@ -147,18 +149,24 @@ class Tx:
     def request_changed_anything(self) -> bool:
         return self._request_wrote or any(each.current for _, changes, _ in self._tracked for each in changes)
 
-    def command(self, sql: str) -> None:
-        self._waiting.append(Command(sql))
+    def notify(self, instance_id: str, message: str) -> None:
+        """A hint for another process, sent after the commit."""
+        self.notified[instance_id] = message
+
+    def begin(self) -> None:
+        self._waiting.append(Command(self._backend.begin))
+
+    def commit(self) -> None:
+        """With the next round trip."""
+        self._waiting.append(Command("COMMIT"))
+        if self._backend.can_notify:  # inside a transaction, a notification would hold a global lock through its fsync
+            self._waiting += (self._backend.notification(*each) for each in self.notified.items())
 
     def send(self) -> None:
         """One round trip."""
         commands, self._waiting = self._waiting, []
         if commands:
             self._backend.send(self._connection, commands)
-
-    def commit(self) -> None:
-        self.command("COMMIT")
-        self.send()
 
     def wait_for(self, call: Callable[[], T]) -> T:
         """Make a blocking call to another server. Readers run on the event loop, which must not wait with them."""

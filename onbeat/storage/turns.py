@@ -8,7 +8,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import bindparam, select
 from sqlalchemy.exc import DBAPIError
@@ -18,9 +18,10 @@ from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import writer
 from onbeat.storage.transaction import ONBEAT, Tx
 
+T = TypeVar("T")
 log = logging.getLogger("onbeat")
-REVISIONS = select(writer.c.revision, writer.c.table_revisions)
-_LOCK = Prepared(REVISIONS.with_for_update())
+REVISIONS = Prepared(select(writer.c.revision, writer.c.table_revisions))
+_LOCK = Prepared(REVISIONS.statement.with_for_update())
 _COUNT_COMMIT = Prepared(writer.update().values(revision=bindparam("next"), table_revisions=bindparam("tables")))
 _SECONDS_FOR_REQUESTS = 0.025  # in one turn; ticks wait behind them
 
@@ -77,6 +78,17 @@ class Turns:
                 else:
                     _follow_up(tx)
 
+    def bypass(self, work: Callable[[Tx], T]) -> T:
+        """Run `work` without the lock. Each statement commits by itself, unless it is between `begin` and `commit`."""
+        with self._connection.lock:
+            try:
+                result = work(tx := self._connection.transaction())
+            except Exception as error:
+                self._connection.abandon(error)
+                raise self._connection.explained(error) from None
+            _follow_up(tx)
+            return result
+
     def _attempt(self, group: list[Request]) -> tuple[Tx | None, list[Request]]:
         """The transaction if it committed, and the requests that were run."""
         tx, revision = self._open(group)
@@ -96,8 +108,8 @@ class Turns:
         if tx.wrote:
             revision += 1
             tx.later(_COUNT_COMMIT, next=revision, tables=tx.memory.advance(revision, tx.written))
-            self._connection.backend.announce(tx.command)
         tx.commit()
+        tx.send()
         self.revision = revision
         return tx, taken
 
@@ -112,7 +124,8 @@ class Turns:
         return self._lock(group)
 
     def _lock(self, group: list[Request]) -> tuple[Tx, int]:
-        tx = self._connection.begin()
+        tx = self._connection.transaction()
+        tx.begin()
         locked = tx.later(_LOCK)
         for request in group:
             if request.ask_first:

@@ -18,6 +18,7 @@ class Commits:
             fate, self.fate = self.fate, None
             if fate != LOST:
                 real_commit(tx)
+                tx.send()
             if fate:
                 raise OperationalError("COMMIT", None, ConnectionError("the connection was lost"))
 

@@ -14,7 +14,7 @@ from onbeat.server.apply import apply
 from onbeat.storage.backends.sqlite import Sqlite
 from tests.schedules.helpers import NAP, at, create, outcomes
 
-GROWING = ("onbeat_runs", "onbeat_ticks", "onbeat_tags", "onbeat_steps", "onbeat_late_successes")
+GROWING = ("onbeat_runs", "onbeat_ticks", "onbeat_tags", "onbeat_ended_steps", "onbeat_late_successes")
 
 
 @contextmanager

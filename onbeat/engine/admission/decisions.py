@@ -7,10 +7,8 @@ from typing import Literal
 from msgspec import Struct
 
 from onbeat.engine.runs.state import HOLDING, LEAVING, REPLACING, WAITING
+from onbeat.engine.runs.submission import Patience
 from onbeat.workflows.graph import Concurrency, Throttle
-
-# How long a caller will wait: as the file's policy says, not at all, or for as long as it takes.
-Patience = Literal["policy", "none", "endless"]
 
 
 class Refusal(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Applies admission to stored groups and throttles."""
 
 from bisect import insort
+from typing import NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import bindparam, select
@@ -15,20 +16,30 @@ from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Run
 from onbeat.engine.runs.submission import Submission
 from onbeat.expressions.rendering import render_text
 from onbeat.secrets.masking import Masker
-from onbeat.storage.statements import Insert
+from onbeat.storage.changes import Changes
+from onbeat.storage.statements import Insert, Prepared
 from onbeat.storage.tables import admissions, runs
 from onbeat.storage.transaction import Tx
 
 _REMEMBERED = 10_000
-_MEMBERS = (
+_MEMBERS = Prepared(
     select(runs.c.id, runs.c.group_limit, runs.c.place)
     .where(runs.c.finished_at.is_(None), runs.c.group_name == bindparam("name"), runs.c.place != THROTTLED)
     .order_by(runs.c.serial)
 )
-_SPENT = select(admissions.c.admitted_at).where(
-    admissions.c.throttle == bindparam("key"), admissions.c.expires_at > bindparam("now")
+_SPENT = Prepared(
+    select(admissions.c.admitted_at).where(
+        admissions.c.throttle == bindparam("key"), admissions.c.expires_at > bindparam("now")
+    )
 )
 _INSERT_ADMISSIONS = Insert(admissions)
+
+
+class _Admission(NamedTuple):
+    throttle: str
+    serial: int
+    admitted_at: int
+    expires_at: int
 
 
 class Pass(Struct):
@@ -60,7 +71,8 @@ class Gates:
         self._masker = masker
         self._groups = tx.kept(_groups)
         self._throttles = tx.kept(_throttles)
-        self._spent: list[tuple[str, int, int, int]] = []
+        self._spent = Changes[_Admission]()
+        tx.track([admissions], [self._spent], self._flush)
         for cache in (self._groups, self._throttles):
             if len(cache) > _REMEMBERED:
                 cache.clear()
@@ -92,7 +104,7 @@ class Gates:
                     )
                 granted.place, granted.wake_at = THROTTLED, at
             insort(admitted, at)
-            self._spent.append((key, self._tx.serial(), at, at + throttle.period_ms))
+            self._spent.add(_Admission(key, self._tx.serial(), at, at + throttle.period_ms))
         return granted
 
     def group(self, name: str) -> Group:
@@ -107,12 +119,12 @@ class Gates:
         if run.group_name and run.group_limit and place != THROTTLED:
             self.group(run.group_name).put(run.id, run.group_limit, place)
 
-    def flush(self) -> None:
-        self._tx.write_many(_INSERT_ADMISSIONS, self._spent)
-        for key in {row[0] for row in self._spent}:
-            if len(self._throttles[key]) > _REMEMBERED:
+    def _flush(self) -> None:
+        spent = self._spent.take()
+        self._tx.save(_INSERT_ADMISSIONS, spent)
+        for key in {admission.throttle for admission in spent}:
+            if len(self._throttles.get(key, ())) > _REMEMBERED:
                 del self._throttles[key]  # read again, without what has expired
-        self._spent = []
 
     def _admitted(self, key: str) -> list[int]:
         if key not in self._throttles:

@@ -16,12 +16,13 @@ from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.gates import OPEN, Gates
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_keys
 from onbeat.engine.runs.hooks import Hooks
+from onbeat.engine.runs.outputs import Outputs, output_of
 from onbeat.engine.runs.progress import Progress
-from onbeat.engine.runs.repository import RunStore
+from onbeat.engine.runs.repository import RunRepository
+from onbeat.engine.runs.results import Failure, Fault, Result, Sleep, StartChild, Success
 from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, Run, StepState, Stop
 from onbeat.engine.runs.submission import Submission, make_launch
 from onbeat.engine.runs.wakeups import Wakeups
-from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Part, Tx, is_database_error
 from onbeat.workflows.inputs import check_input
@@ -38,20 +39,18 @@ class Runs(Part):
 
     def __init__(self, tx: Tx) -> None:
         super().__init__(tx)
-        self.vault = vault = vault_of(tx)
-        self.store = RunStore(tx)
-        self.progress = Progress(tx, self.store, vault)
-        self.gates = Gates(tx, vault.masker)
+        self.vault = vault_of(tx)
+        self.store = RunRepository.of(tx)
+        self.progress = Progress(tx)
         self._hooks = tx.service(Hooks)
         self._workflows = tx.service(Workflows)
         self._admitted: list[Run] = []
         self._open_groups: set[str] = set()
-        if tx.writable:
-            tx.before_commit.append(self.flush)
+        tx.before_commit.append(self._conclude)
 
     @cached_property
-    def wakeups(self) -> Wakeups:
-        return self.tx.kept(Wakeups)
+    def gates(self) -> Gates:
+        return Gates(self.tx, self.vault.masker)
 
     def submit(self, submissions: Iterable[Submission]) -> list[Run | Refusal]:
         return [self._submit(submission) for submission in submissions]
@@ -63,19 +62,35 @@ class Runs(Part):
         granted = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
         if isinstance(granted, Refusal):
             return granted
-        # By position: this many keywords make the call seven times slower, and every tick comes through here.
+        # With more than fifteen keywords the call is seven times slower, and every tick comes through here.
         run = Run(
-            submission.id or new_run_id(now), self.tx.serial(), program.graph_id, launch.title, program.workflow,
-            program.version, submission.origin, to_json(submission.tags), self.vault.protect(launch.input),
-            submission.schedule_id, submission.scheduled_at, context.lineage[-1] if context.lineage else None,
-            launch.target, granted.group_name, granted.group_limit, now, "queued", granted.place, context,
-            None, None, granted.wake_at, None, None, graph, len(graph.steps),
-        )  # fmt: skip
+            id=submission.id or new_run_id(now),
+            serial=self.tx.serial(),
+            graph_id=program.graph_id,
+            title=launch.title,
+            workflow=program.workflow,
+            version=program.version,
+            origin=submission.origin,
+            tags=to_json(submission.tags),
+            input=self.vault.protect(launch.input),
+            schedule_id=submission.schedule_id,
+            scheduled_at=submission.scheduled_at,
+            target=launch.target,
+            created_at=now,
+            context=context,
+            graph=graph,
+        )
         self.store.add(run, submission.tags[submission.indexed_from :])
-        for state in submission.reused_steps:
-            self.store.add_step(run, replace(state, run_id=run.id))
-        if run.group_name:
+        if context.lineage:
+            run.parent_id = context.lineage[-1]
+        for reused, output in submission.reused_steps:
+            state = self.store.add_step(run, replace(reused, run_id=run.id, output_id=None, is_stored=False))
+            if output is not None:
+                Outputs.of(self.tx).set(state, run.id, output)
+        if granted is not OPEN:
+            run.group_name, run.group_limit, run.wake_at = granted.group_name, granted.group_limit, granted.wake_at
             self.gates.place(run, granted.place)
+        if run.group_name:
             self._open_groups.add(run.group_name)
         if granted.place == HOLDING:
             self._admitted.append(run)
@@ -96,38 +111,39 @@ class Runs(Part):
         if run.place == HOLDING:
             self.gates.place(run, LEAVING)
         self.guarded(run, self.progress.stop, run, stop)
-        self.wakeups.stops_pending = True
 
     def end_throttling(self, run: Run) -> None:
         run.wake_at = None
-        self.store.touch(run)
         if run.group_name:
             self.gates.place(run, WAITING)
             self._open_groups.add(run.group_name)
         else:
             self._let_in(run)
 
-    def answer(self, run: Run, state: StepState, answer: Answer) -> None:
-        """Record what a node answered for the attempt that `state` is executing."""
-        self.guarded(run, self._apply, run, state, answer)
+    def answer(self, run: Run, state: StepState, result: Result) -> None:
+        """Record what became of the attempt that `state` is executing."""
+        self.guarded(run, self._apply, run, state, result)
 
-    def _apply(self, run: Run, state: StepState, answer: Answer) -> None:
-        output = None
-        try:
-            if isinstance(answer, Succeeded | Failed):
-                output = self._stored(answer.output)
-            elif state.stopping:
-                answer = Failed("stopped")
-            elif isinstance(answer, RunChild):
-                self.progress.await_child(run, state, self._start_child(run, state, answer).id)
-        except OnbeatError as error:
-            answer = Failed(error.message)
-        if isinstance(answer, Succeeded):
-            self.progress.succeed(run, state, output)
-        elif isinstance(answer, Failed):
-            self.progress.fail(run, state, answer, output)
-        elif isinstance(answer, Wait):
-            self.progress.sleep(run, state, answer)
+    def _apply(self, run: Run, state: StepState, result: Result) -> None:
+        progress = self.progress
+        if isinstance(result, Success):
+            progress.succeed(run, state, result.output and self.vault.protect_again(result.output))
+        elif isinstance(result, Failure):
+            output = result.output and self.vault.protect_again(result.output)
+            progress.fail(run, state, result.error, output, result.least_wait_ms)
+        elif isinstance(result, Fault):
+            progress.abort(run, result.error)
+        elif state.stopping:
+            progress.fail(run, state, "stopped")
+        elif isinstance(result, Sleep):
+            progress.sleep(run, state, result.wait)
+        else:
+            try:
+                child = self._start_child(run, state, result)
+            except OnbeatError as error:
+                progress.fail(run, state, error.message)
+            else:
+                progress.await_child(run, state, child.id)
 
     def guarded(self, run: Run, action: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -156,15 +172,19 @@ class Runs(Part):
             for run in admitted:
                 self.guarded(run, progress.open, run)
 
-    def flush(self) -> None:
+    def _conclude(self) -> None:
         self.settle()
-        self.wakeups.note(self.store.changed_runs, self.store.changed_steps)
-        self.store.flush()
-        self.gates.flush()
+        tx, progress = self.tx, self.progress
+        tx.flush()
+        if progress.owners_to_tell:
+            tx.kept(Wakeups).claims_unchecked = True
+        for on_timeout_begun in self._hooks.on_timeout_begun if progress.timed else ():
+            on_timeout_begun(tx, progress.timed)
+        for on_work in self._hooks.on_work if tx.wrote else ():
+            on_work(tx, self.store.left_ready, progress.owners_to_tell)
 
     def _let_in(self, run: Run) -> None:
         self.gates.place(run, HOLDING)
-        self.store.touch(run)
         self._admitted.append(run)
 
     def _after_ending(self, ended: list[Run]) -> None:
@@ -178,40 +198,38 @@ class Runs(Part):
             if run.parent_id in parents and run.context.parent_step:
                 parent = parents[run.parent_id]
                 state = parent.state(*run.context.parent_step)
-                if state and state.child_id == run.id and state.finished_at is None:
+                if state and state.waiting_for == "child" and state.child_id == run.id:
                     self.guarded(parent, self._resume_parent, parent, state, run)
         for hook in self._hooks.on_ended:
             hook(self.tx, ended)
 
-    def _start_child(self, parent: Run, state: StepState, request: RunChild) -> Run:
+    def _start_child(self, parent: Run, state: StepState, request: StartChild) -> Run:
+        name, given = self.vault.reveal(request.workflow), self.vault.reveal(request.input)
         lineage = (*parent.context.lineage, parent.id)
         if len(lineage) > MAX_CHILD_DEPTH:
             raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
-        program = self._workflows.resolve(self.tx, *split_reference(request.name))
-        document = checked_json(check_input(program.graph.input_schema, request.input), "the child's input")
+        program = self._workflows.resolve(self.tx, *split_reference(name))
+        document = checked_json(check_input(program.graph.input_schema, given), "the child's input")
         launch = make_launch(program, document, parent.context.requires)
         context = replace(
             launch.context, lineage=lineage, parent_step=(state.step, state.item), quiet=parent.context.quiet
         )
         child = self._submit(Submission(launch, "child", context=context))
         if isinstance(child, Refusal):
-            raise OnbeatError(f"workflow {request.name} was turned away: {child.reason}")
+            raise OnbeatError(f"workflow {name} was turned away: {child.reason}")
         return child
 
     def _resume_parent(self, parent: Run, state: StepState, child: Run) -> None:
         if child.status == "succeeded":
-            self.progress.succeed(parent, state, child.output)
+            self.progress.succeed(parent, state, output_of(self.tx, child))
+        elif state.timed_out:
+            self.progress.fail(parent, state, self.progress.timeout_error(parent, state))
         else:
             cause = _THROUGH_CHILDREN.sub("", child.error or "")
-            error = state.error or f"child run {child.id} {child.status}: {cause}"
-            self.progress.fail(parent, state, Failed(error))
-
-    def _stored(self, output: Any) -> str | None:
-        return None if output is None else self.vault.protect(checked_json(output, "the step's output"))
+            self.progress.fail(parent, state, f"child run {child.id} {child.status}: {cause}")
 
     def _abort(self, run: Run, error: Exception) -> None:
         if is_database_error(error):
             raise error
         log.error("run %s hit an internal error", run.id, exc_info=error)
-        self.progress.abort(run, error)
-        self.wakeups.stops_pending = True
+        self.progress.abort(run, repr(error))

@@ -12,8 +12,7 @@ from onbeat.core.values import to_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.body import Body, launch_of
-from onbeat.engine.runs.repository import EMPTY_GRAPH
-from onbeat.engine.runs.state import Context, Run, Stop
+from onbeat.engine.runs.state import EMPTY_GRAPH, Context, Run, Stop
 from onbeat.engine.runs.submission import Launch, Submission
 from onbeat.expressions.rendering import holds
 from onbeat.secrets.vault import vault_of

@@ -1,79 +1,94 @@
-"""Which ready steps a worker takes next."""
+"""Which ready steps a worker takes next.
 
-from collections.abc import Callable, Collection
-from heapq import nsmallest
-from typing import Protocol
+A claim is one statement on the step's narrow row, and needs no turn. It passes over rows that others have locked.
+"""
 
-from sqlalchemy import bindparam, select
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+from typing import Any
 
-from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.runs.state import Run, StepState, serves
-from onbeat.storage.sql import among
-from onbeat.storage.tables import steps
+from sqlalchemy import bindparam, exists, func, select
 
-_READY = (
-    select(steps.c.run_id, steps.c.step, steps.c.item)
-    .where(steps.c.lane == bindparam("lane"), steps.c.run_id >= bindparam("floor"))
-    .order_by(steps.c.run_id, steps.c.step, steps.c.item)
-    .limit(bindparam("most"))
-)
-_READY_OF_RUNS = _READY.where(among(steps.c.run_id, "run_ids"))
+from onbeat.engine.runs.state import Attempt, Run, StepState, serves
+from onbeat.storage.sql import among, update_first
+from onbeat.storage.statements import Prepared
+from onbeat.storage.tables import instances, live_steps
+from onbeat.storage.transaction import Tx
+
+_c = live_steps.c
+_IN_LANE = _c.lane == bindparam("in_lane")
+_CHOICES = {
+    "lane": [_IN_LANE],
+    "runs": [_IN_LANE, among(_c.run_id, "run_ids")],
+    "step": [
+        *(_c.run_id == bindparam("of_run"), _c.step == bindparam("of_step"), _c.item == bindparam("of_item")),
+        among(_c.lane, "lanes"),
+    ],
+}
 
 
-class Source(Protocol):
-    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
-        """Up to `most` steps that are ready."""
+@cache
+def _claim(dialect: str, choice: str) -> Prepared:
+    is_listed = exists().where(instances.c.id == bindparam("claimant"))
+    first = select(_c.run_id).where(*_CHOICES[choice], is_listed).order_by(_c.run_id, _c.step, _c.item)
+    claim = update_first(dialect, live_steps, first.limit(bindparam("most"))).values(
+        waiting_for="result",
+        lane=None,
+        owner=bindparam("claimant"),
+        claims=_c.claims + 1,
+        attempts=_c.attempts + 1,
+        started_at=func.coalesce(_c.started_at, bindparam("now", type_=_c.started_at.type)),
+    )
+    return Prepared(claim)
 
 
-class Provided:
+def claim(tx: Tx, owner: str, choice: str, most: int, **parameters: Any) -> None:
+    tx.later(_claim(tx.dialect, choice), incidental=True, claimant=owner, most=most, now=tx.now, **parameters)
+
+
+class Source:
     """Every step whose capabilities this worker provides, oldest run first."""
 
     def __init__(self, capabilities: Collection[str]) -> None:
         self.capabilities = set(capabilities)
 
-    def accepts(self, lane: str) -> bool:
-        return serves(self.capabilities, lane)
+    def lanes_among(self, lanes: Mapping[str, str]) -> list[str]:
+        """Of the lanes with work, each with its oldest run, those to claim from."""
+        return sorted((lane for lane in lanes if serves(self.capabilities, lane)), key=lanes.__getitem__)
 
-    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
-        return oldest_ready(batch, most, self.accepts)
+    def has_offers(self) -> bool:
+        """Whether it has steps to claim, whatever the lanes say."""
+        return False
+
+    def claim_stored(self, tx: Tx, owner: str, lanes: list[str], most: int) -> None:
+        for lane, share in _shares(lanes, most):
+            claim(tx, owner, "lane", share, in_lane=lane)
+
+    def choose_fresh(self, ready: list[tuple[Run, StepState]]) -> list[tuple[Run, StepState]]:
+        """Of the steps that this very turn has made ready, those that it may take."""
+        served = {lane for lane in {state.lane for _, state in ready} if lane and serves(self.capabilities, lane)}
+        return [each for each in ready if each[1].lane in served]
+
+    def settle(self, begun: list[Attempt], executing: Collection[Attempt]) -> None:
+        """The pass has committed."""
 
 
-class Family(Provided):
+class Family(Source):
     """Only the runs in `run_ids`, and their children."""
 
     def __init__(self, capabilities: Collection[str]) -> None:
         super().__init__(capabilities)
         self.run_ids: set[str] = set()
 
-    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
-        self.run_ids.update(run.id for run in batch.store.changed_runs if run.parent_id in self.run_ids)
-        return oldest_ready(batch, most, self.accepts, self.run_ids)
+    def claim_stored(self, tx: Tx, owner: str, lanes: list[str], most: int) -> None:
+        for lane, share in _shares(lanes, most):
+            claim(tx, owner, "runs", share, in_lane=lane, run_ids=list(self.run_ids))
+
+    def choose_fresh(self, ready: list[tuple[Run, StepState]]) -> list[tuple[Run, StepState]]:
+        self.run_ids.update(run.id for run, _ in ready if not self.run_ids.isdisjoint(run.context.lineage))
+        return [each for each in super().choose_fresh(ready) if each[0].id in self.run_ids]
 
 
-def oldest_ready(
-    batch: Runs, most: int, accepts: Callable[[str], bool], only: set[str] | None = None
-) -> list[tuple[Run, StepState]]:
-    fresh = batch.progress.ready
-    accepted = {lane for lane in {state.lane for state in fresh} if lane and accepts(lane)}
-    keys = {
-        (state.run_id, state.step, state.item)
-        for state in fresh
-        if state.lane in accepted and (only is None or state.run_id in only)
-    }
-    for lane in list(filter(accepts, batch.wakeups.lanes)):
-        floor = batch.wakeups.floors.get(lane, "")
-        if only is not None:
-            rows = batch.tx.rows(_READY_OF_RUNS, lane=lane, floor=floor, most=most, run_ids=list(only))
-        elif rows := batch.tx.rows(_READY, lane=lane, floor=floor, most=most):
-            batch.wakeups.floors[lane] = rows[0].run_id
-        else:
-            batch.wakeups.lanes.discard(lane)
-        keys.update(map(tuple, rows))
-    chosen = nsmallest(most, keys)
-    runs = batch.store.load(key[0] for key in chosen)
-    # A stored step may have been cancelled earlier in this transaction.
-    return [
-        (runs[run_id], state)
-        for run_id, step, item in chosen
-        if (state := runs[run_id].state(step, item)) and state.lane
-    ]
+def _shares(lanes: list[str], slots: int) -> Iterator[tuple[str, int]]:
+    for position, lane in enumerate(lanes[:slots]):
+        yield lane, slots // len(lanes) + (position < slots % len(lanes))

@@ -9,24 +9,40 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, exists, select, union
 
 from onbeat.core.clock import SECOND
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
 from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.execution.worker import give_back, owned_steps
+from onbeat.engine.execution.reports import Report, apply_all_of, apply_report
+from onbeat.engine.execution.worker import OWNED
+from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.results import Failure
 from onbeat.nodes.process_registry import kill_survivors
-from onbeat.nodes.protocol import Failed
 from onbeat.storage.sql import DatabaseNow
-from onbeat.storage.tables import instances
+from onbeat.storage.statements import Prepared
+from onbeat.storage.tables import instances, live_steps
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.kinds.registry import kind_of
 
 log = logging.getLogger("onbeat")
 
 LEASE_MS = 20 * SECOND
-_EXPIRED = select(instances.c.id).where(instances.c.seen_at < DatabaseNow() - bindparam("lease_ms"))
+_c = instances.c
+_EXPIRED = Prepared(
+    union(
+        select(_c.id).where(_c.seen_at < DatabaseNow() - bindparam("lease_ms")),
+        # A claim may have crossed the end of its worker's lease.
+        select(live_steps.c.owner).where(live_steps.c.owner.is_not(None), ~exists().where(_c.id == live_steps.c.owner)),
+    )
+)
+_RENEW = Prepared(
+    instances.update()
+    .where(_c.id == bindparam("instance"))
+    .values(slots=bindparam("all_slots"), provides=bindparam("provided"), seen_at=DatabaseNow())
+)
+_IS_LISTED = Prepared(select(_c.id).where(_c.id == bindparam("instance")))
 
 
 class Instance:
@@ -45,20 +61,22 @@ class Instance:
         (self.folder / "processes").mkdir()
 
     def renew(self, tx: Tx, slots: int, provides: Collection[str]) -> None:
-        tx.put(
-            instances,
-            id=self.id,
-            host=socket.gethostname(),
-            pid=os.getpid(),
-            ticking=self._ticking,
-            slots=slots,
-            provides=to_json(sorted(provides)),
-            started_at=self._started_at,
-            seen_at=DatabaseNow(),
-        )
+        provided = to_json(sorted(provides))
+        if not tx.later(_RENEW, incidental=True, instance=self.id, all_slots=slots, provided=provided).count:
+            tx.write(
+                instances.insert().values(seen_at=DatabaseNow()),
+                id=self.id,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+                ticking=self._ticking,
+                slots=slots,
+                provides=provided,
+                started_at=self._started_at,
+            )
+        tx.service(Peers).look_again()
 
     def is_listed(self, tx: Tx) -> bool:
-        return tx.first(instances.select().where(instances.c.id == self.id)) is not None
+        return bool(tx.rows(_IS_LISTED, instance=self.id))
 
     def close(self, *, retired: bool) -> None:
         """A folder that is left behind tells the next process to recover this one's steps."""
@@ -105,24 +123,32 @@ def holds_lease(lease_ms: int) -> ColumnElement[bool]:
     return instances.c.seen_at > DatabaseNow() - lease_ms
 
 
-def take_expired_leases(batch: Runs, lease_ms: int) -> None:
-    for instance_id in batch.tx.scalars(_EXPIRED, lease_ms=lease_ms):
+def take_expired_leases(tx: Tx, lease_ms: int) -> None:
+    for instance_id in tx.scalars(_EXPIRED, lease_ms=lease_ms):
         log.warning("instance %s stopped answering; its steps are taken back", instance_id)
-        retire(batch, instance_id, "its worker stopped answering")
+        retire(tx, instance_id, "its worker stopped answering")
 
 
-def retire(batch: Runs, instance_id: str, cause: str) -> None:
-    """End an instance's lease. Whatever it reports from now on is rejected."""
-    rows = owned_steps(batch.tx, instance_id)
-    runs = batch.store.load(row.run_id for row in rows)
-    for row in rows:
-        run = runs[row.run_id]
-        state = run.state(row.step, row.item)
-        if state is None or state.owner != instance_id:
+def retire(tx: Tx, instance_id: str, cause: str) -> None:
+    """End an instance's lease. What it has reported stands, and whatever it reports from now on is rejected."""
+    tx.write(instances.delete().where(_c.id == instance_id))
+    tx.service(Peers).look_again()
+    apply_all_of(tx, instance_id)
+    runs = Runs.of(tx)
+    owned = [attempt for attempt, _ in tx.rows(OWNED, owner=instance_id)]
+    apply_report(tx, instance_id, Report(begun=[(attempt, tx.now) for attempt in owned]))
+    known = runs.store.load(attempt.run_id for attempt in owned)
+    for attempt in owned:
+        run = known[attempt.run_id]
+        state = run.state(attempt.step, attempt.item)
+        if state is None or not state.is_held_for(instance_id, attempt):
             continue
-        step = run.graph.by_id.get(row.step)
-        if step and kind_of(step.kind).only_asks_engine:
-            give_back(batch, run, state)
+        step = run.graph.by_id.get(attempt.step)
+        if not (step and kind_of(step.kind).only_asks_engine):
+            runs.answer(run, state, Failure(f"interrupted: {cause} while this step ran"))
+            continue
+        state.attempts -= 1  # it has had no effect
+        if state.stopping:
+            runs.answer(run, state, Failure("stopped"))
         else:
-            batch.answer(run, state, Failed(f"interrupted: {cause} while this step ran"))
-    batch.tx.write(instances.delete().where(instances.c.id == instance_id))
+            runs.progress.make_ready(run, step, state)

@@ -8,8 +8,8 @@ from typing import Any
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.execution.executor import Inbox, Task
 from onbeat.engine.execution.scratch import Scratch, run_files
-from onbeat.engine.runs.logs import Attempt, LogBuffer
-from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.logs import LogBuffer
+from onbeat.engine.runs.state import Attempt, Run
 from onbeat.engine.runs.step_settings import timed_out
 from onbeat.engine.runs.variables import with_secrets
 from onbeat.nodes.protocol import Answer, Call, Failed

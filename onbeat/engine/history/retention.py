@@ -29,8 +29,9 @@ _OLD_RUNS = (
     .order_by(runs.c.id)
     .limit(BATCH)
 )
+_OF_RUNS = (tables.steps, tables.outputs, tables.logs, tables.idempotency)
 _DELETE_BY_RUN = [
-    *(table.delete().where(among(table.c.run_id, "ids")) for table in (tables.steps, tables.logs, tables.idempotency)),
+    *(table.delete().where(among(table.c.run_id, "ids")) for table in _OF_RUNS),
     runs.delete().where(among(runs.c.id, "ids")),
 ]
 _DELETE_TAGS = Delete(tables.tags)

@@ -1,4 +1,4 @@
-"""Finds runs, and describes them as the API's records."""
+"""Finds runs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,20 +6,18 @@ from typing import Any
 from sqlalchemy import Select, exists, select
 
 from onbeat.api import records
-from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, NotFound
-from onbeat.core.values import from_json
-from onbeat.engine.admission.lifecycle import Runs
+from onbeat.core.ids import new_run_id
+from onbeat.engine.history.records import run_records
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_key
 from onbeat.engine.runs.hooks import Hooks
-from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, serves
-from onbeat.engine.runs.variables import stored_outputs
-from onbeat.secrets.vault import shown
-from onbeat.storage.tables import instances, runs, tags
+from onbeat.engine.runs.repository import RunRepository
+from onbeat.engine.runs.state import Run
+from onbeat.storage.tables import runs, tags
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Step
 
 LISTED = [column for column in runs.c if column.name != "context"]
+_ID_LENGTH = len(new_run_id(0))
 SCHEDULE_TAG = "schedule:"
 
 
@@ -38,9 +36,12 @@ def find_run_id(tx: Tx, reference: str) -> str:
     return found[0]
 
 
-def get_run(batch: Runs, reference: str) -> Run:
-    run_id = find_run_id(batch.tx, reference)
-    return batch.store.load([run_id])[run_id]
+def get_run(tx: Tx, reference: str) -> Run:
+    store = RunRepository.of(tx)
+    if len(reference) == _ID_LENGTH and reference.isprintable() and (run := store.get(reference)):
+        return run
+    run_id = find_run_id(tx, reference)
+    return store.load([run_id])[run_id]
 
 
 def list_runs(
@@ -72,7 +73,7 @@ def list_runs(
     found = {
         row.id: row for query in queries if query is not None for row in tx.rows(query.where(*filters).limit(limit))
     }
-    return [run_record(found[run_id]) for run_id in sorted(found, reverse=True)[:limit]]
+    return run_records(tx, [found[run_id] for run_id in sorted(found, reverse=True)[:limit]])
 
 
 def _has_tag(tag: str) -> Any:
@@ -80,91 +81,3 @@ def _has_tag(tag: str) -> Any:
         return runs.c.schedule_id == tag.removeprefix(SCHEDULE_TAG)
     other = tags.alias()
     return exists().where(other.c.tag == tag, other.c.run_id == runs.c.id)
-
-
-def run_record(run: Any) -> records.Run:
-    """From a `Run` or from its row."""
-    return {
-        "id": run.id,
-        "status": run.status,
-        "workflow": run.workflow,
-        "version": run.version,
-        "title": run.title,
-        "tags": from_json(run.tags),
-        "input": shown(run.input),
-        "output": shown(run.output),
-        "error": run.error,
-        "scheduleId": run.schedule_id,
-        "scheduledAt": to_iso(run.scheduled_at),
-        "parentId": run.parent_id,
-        "createdAt": to_iso(run.created_at),
-        "startedAt": to_iso(run.started_at),
-        "finishedAt": to_iso(run.finished_at),
-    }
-
-
-def run_detail(batch: Runs, run: Run) -> records.RunDetail:
-    missing = _missing_capabilities(batch.tx, run)
-    waiting = _gate(batch, run) or (_capability_wait(missing) if missing else None)
-    steps = [_step_record(batch, run, step, missing) for step in run.graph.steps]
-    return {**run_record(run), "waitingFor": waiting, "steps": steps}
-
-
-def _step_record(batch: Runs, run: Run, step: Step, missing: set[str]) -> records.Step:
-    unreached: records.StepStatus = "pending" if run.finished_at is None else "skipped"
-    state = run.steps.get(step.id) or StepState(run.id, step.id, status=unreached)
-    stored = stored_outputs(batch.store, run, step)
-    return {
-        "id": step.id,
-        "name": step.name,
-        "kind": step.kind,
-        "needs": list(step.needs),
-        "status": state.status,
-        "attempts": state.attempts,
-        "output": list(map(shown, stored)) if isinstance(stored, list) else shown(stored),
-        "error": None if state.status == "running" else state.error,
-        "waitingFor": _step_wait(state, missing),
-        "childRunId": state.child_id,
-        "startedAt": to_iso(state.started_at),
-        "finishedAt": to_iso(state.finished_at),
-    }
-
-
-def _step_wait(state: StepState, missing: set[str]) -> str | None:
-    if state.finished_at is not None:
-        return None
-    if state.stopping:
-        return "its work to stop"
-    if state.owner:
-        return None
-    if state.lane:
-        return _capability_wait({state.lane}) if state.lane in missing else "a free slot"
-    if state.awaited_child:
-        return f"child run {state.child_id}"
-    if state.wake_at:
-        awaited = "its next attempt" if state.status == "queued" else "the end of its sleep"
-        return f"{awaited} at {to_iso(state.wake_at)}"
-    return None
-
-
-def _gate(batch: Runs, run: Run) -> str | None:
-    if run.finished_at is not None:
-        return None
-    if run.place == THROTTLED:
-        return f"room under its throttle at {to_iso(run.wake_at)}"
-    if run.group_name and run.place in (WAITING, REPLACING):
-        holders = batch.gates.group(run.group_name).holders()
-        return f"concurrency group {run.group_name!r}, held by {', '.join(holders[:3])}"
-    return None
-
-
-def _missing_capabilities(tx: Tx, run: Run) -> set[str]:
-    lanes = {state.lane for state in run.unfinished_states() if state.lane}
-    if not lanes:
-        return lanes
-    workers = [set(from_json(provides)) for provides in tx.scalars(select(instances.c.provides))]
-    return {lane for lane in lanes if not any(serves(provided, lane) for provided in workers)}
-
-
-def _capability_wait(lanes: set[str]) -> str:
-    return f"a worker that provides {' and '.join(min(lanes).split())}"

@@ -1,9 +1,15 @@
-"""The one loop: a pass is a single transaction that records results, decides what is due and claims steps."""
+"""The one loop. Each pass is one hop to the writer's thread, and one commit.
+
+A server's pass is a turn: after the requests that are waiting, it applies reports, decides what is due and claims
+steps. A worker's pass only reports and claims, without the writer's lock, unless no server is alive to take turns.
+"""
 
 import asyncio
 import logging
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from onbeat.core.clock import SECOND
@@ -11,22 +17,27 @@ from onbeat.core.errors import Unavailable
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import LEASE_MS, Instance, retire, take_expired_leases
-from onbeat.engine.execution.worker import Shift, Worker
+from onbeat.engine.execution.reports import apply_report, apply_waiting, waiting_reports
+from onbeat.engine.execution.waking import CHANGED
+from onbeat.engine.execution.worker import Orders, Worker
 from onbeat.engine.loop.clock_watch import ClockWatch
-from onbeat.engine.loop.timers import fire_timers
+from onbeat.engine.loop.timers import RunTimeouts, fire_timers
+from onbeat.engine.runs.instances import Peers
 from onbeat.engine.runs.state import Run
-from onbeat.engine.runs.wakeups import NEVER
+from onbeat.engine.runs.wakeups import NEVER, Wakeups
 from onbeat.storage.transaction import Tx
+from onbeat.storage.turns import Request
 
 log = logging.getLogger("onbeat")
 
 _LONGEST_SLEEP_MS = 900  # so that a suspend or a clock jump is noticed within a second
 _RETRY_SECONDS = 0.5
 _RENEWALS_PER_LEASE = 5
+_STAND_IN_GRACE_MS = 2 * SECOND  # the servers that a worker stands in for may be only just back from an outage
 
 
 class Stage(Protocol):
-    """A plugin's part in every pass."""
+    """A plugin's part in every turn."""
 
     def advance(self, tx: Tx, clock_watch: ClockWatch) -> None: ...
 
@@ -35,23 +46,47 @@ class Stage(Protocol):
 
 
 class Loop:
-    def __init__(self, engine: Engine, instance: Instance, stages: Sequence[Stage]) -> None:
+    def __init__(self, engine: Engine, instance: Instance, stages: Sequence[Stage], *, always_decides: bool) -> None:
         self.instance = instance
         self.stages = list(stages)
+        self.followers: list[Callable[[Tx], None]] = []  # they only read, and are called in every pass
         self.worker: Worker | None = None
-        self._provides: Collection[str] = ()
         self.clock_watch = ClockWatch(engine.database.clock)
         self.failure: str | None = None  # why passes are failing
         self.due_at = 0
+        self.between_passes = asyncio.Lock()
         self._engine = engine
+        self._database = engine.database
         self._clock = engine.database.clock
+        self._provides: Collection[str] = ()
+        self._always_decides = self._decides = always_decides
+        self._deciding_since = self._clock.monotonic() - _STAND_IN_GRACE_MS
         self._woken = asyncio.Event()
+        self._woken_by: str | None = None
         self._renew_at = self._passed_at = self._clock.monotonic()
         self._stopping = False
-        engine.hooks.on_ended.append(self._note_ended)
+        self._timeouts = RunTimeouts(self._clock)
+        engine.hooks.on_timeout_begun.append(self._timeouts.note)
+        engine.hooks.on_ended += (self._note_ended, self._timeouts.forget_ended)
+        engine.waker.own_id = instance.id
 
     def wake(self) -> None:
         self._woken.set()
+
+    def on_commit(self) -> None:
+        self._database.note_foreign_change()
+        self.wake()
+
+    def on_reports(self) -> None:
+        if self._decides:
+            self.wake()
+
+    def on_message(self, message: str) -> None:
+        if message == CHANGED:
+            self._database.note_foreign_change()
+        else:
+            self._woken_by = message
+            self.wake()
 
     def announce(self, provides: Collection[str]) -> None:
         """Tell operators what this process provides, from the next pass on."""
@@ -63,81 +98,139 @@ class Loop:
         return self.failure is None and self._clock.monotonic() - self._passed_at < LEASE_MS
 
     async def run(self) -> None:
-        while not self._stopping:
-            await self._try_step()
-            await self._sleep()
+        try:
+            while not self._stopping:
+                await self._try_step()
+                self._take_requests(self._decides and self.failure is None)
+                await self._sleep()
+        finally:
+            self._take_requests(False)
 
     def stop(self) -> None:
         self._stopping = True
         self.wake()
 
     async def step(self) -> None:
-        """One pass, with a single hop to the database's thread."""
-        self._woken.clear()
-        if self._clock.monotonic() >= self._renew_at:
-            await self._engine.recover()
-        shift = self.worker.collect() if self.worker else None
-        await self._engine.database.write(lambda tx: self._pass(tx, shift))
-        if self.worker and shift:
-            self.worker.carry_out(shift)
+        """One pass."""
+        async with self.between_passes:
+            self._woken.clear()
+            if renews := self._clock.monotonic() >= self._renew_at:
+                await self._engine.recover()
+            worker, is_turn = self.worker, self._decides
+            if worker:
+                worker.collect(is_quiet=not self._database.waiting)
+            if is_turn:
+                await self._database.take_turn(turn := Request(self._turn, ask_first=self._before_lock))
+                orders = turn.outcome()
+            else:
+                orders = await self._database.write_unlocked(partial(self._exchange, renews))
+            self._passed_at = self._clock.monotonic()
+            if worker:
+                worker.carry_out(orders, was_turn=is_turn)
+            if orders.again or self._database.waiting or self._decides != is_turn:
+                self.wake()
 
     def has_work(self) -> bool:
-        return self._woken.is_set() or self._clock.now() >= self.due_at or self.clock_watch.jump != 0
+        return self._is_due() or bool(self.worker and self.worker.unreported)
 
     async def retire(self) -> None:
-        cause = "onbeat was shut down"
-        await self._engine.database.write(lambda tx: retire(Runs.of(tx), self.instance.id, cause))
+        await self._database.write(lambda tx: retire(tx, self.instance.id, "onbeat was shut down"))
 
-    def _pass(self, tx: Tx, shift: Shift | None) -> None:
-        if shift:
-            shift.tasks, shift.stops = [], []
+    def _take_requests(self, takes: bool) -> None:
+        self._database.on_request = self.wake if takes else None
+        if self._database.waiting and not takes:
+            self._database.serve_waiting()
+
+    def _before_lock(self, tx: Tx) -> None:
+        self._own_report = self.worker.report() if self.worker else None
+        self._reports = waiting_reports(tx)
+
+    def _turn(self, tx: Tx) -> Orders:
         self.clock_watch.observe()
         tx.now = self.clock_watch.now  # nothing is decided by a time that was not checked for a jump
-        batch, worker = Runs.of(tx), self.worker
-        if worker and shift:
-            worker.record(batch, shift)
-            if self.clock_watch.jump:
-                worker.retime(batch)
-        self._keep_leases(tx)
-        fire_timers(batch)
-        batch.settle()
+        runs, wakeups, worker = Runs.of(tx), tx.kept(Wakeups), self.worker
+        has_more_reports = apply_waiting(tx, self._reports)
+        if self._own_report:
+            apply_report(tx, self.instance.id, self._own_report)
+        if self.clock_watch.jump:
+            self._timeouts.retime(tx)
+        if self._clock.monotonic() >= self._renew_at or not self._is_listed(tx):
+            self._renew(tx)
+            self._take_expired_leases(tx)
+        fire_timers(tx)
+        runs.settle()
         stages = self.stages
         for stage in stages:
             stage.advance(tx, self.clock_watch)
-            batch.settle()
-        if worker and shift:
-            worker.claim(batch, shift)
+            runs.settle()
+        for follow in self.followers:
+            follow(tx)
+        orders = worker.take_in_turn(tx) if worker else Orders()
+        orders.again |= has_more_reports
+        decides = self._always_decides or self._server(tx) is None
 
         def plan() -> None:
             stage_at = min((stage.next_due(tx) for stage in stages), default=NEVER)
-            self.due_at = tx.now if shift and shift.again else min(batch.wakeups.timer_at, stage_at)
+            tx.after_commit.append(partial(passed, stage_at))
+
+        def passed(stage_at: int) -> None:
+            self.due_at = tx.now if worker and wakeups.claims_unchecked else min(wakeups.timer_at, stage_at)
+            self.clock_watch.jump, self._decides = 0, decides
 
         tx.before_commit.append(plan)
-        tx.after_commit.append(self._passed)
+        return orders
+
+    def _exchange(self, renews: bool, tx: Tx) -> Orders:
+        assert self.worker
+        self.clock_watch.observe()
+        self.clock_watch.jump = 0
+        if renews or all(peer.id != self.instance.id for peer in tx.service(Peers).listed(tx)):
+            self._renew(tx)
+            for follow in self.followers:
+                follow(tx)
+        server = self._server(tx)
+        if server is None:
+            self._decides, self._deciding_since = True, self._clock.monotonic()
+        orders = self.worker.exchange(tx, server or self.instance.id, tidy=renews)
+        for follow in self.followers:
+            follow(tx)
+        if tx.notified or orders.tasks:
+            self._database.watcher.expect_news()
+        # With results waiting for a turn, it looks again whether any server is left to take one.
+        self.due_at = tx.now + SECOND if tx.notified or self.worker.awaits_turn else NEVER
+        return orders
+
+    def _server(self, tx: Tx) -> str | None:
+        """Who takes this worker's reports: the server that last woke it, which is the one that knows its runs."""
+        servers = [peer.id for peer in tx.service(Peers).alive(tx) if peer.ticking]
+        return self._woken_by if self._woken_by in servers else next(iter(servers), None)
 
     def _note_ended(self, tx: Tx, runs: list[Run]) -> None:
         """Runs also end outside a pass, as when one is cancelled in its sleep."""
         if worker := self.worker:
             tx.after_commit.append(lambda: worker.ended.extend(runs))
 
-    def _passed(self) -> None:
-        self.clock_watch.jump = 0
-        self._passed_at = self._clock.monotonic()
+    def _is_listed(self, tx: Tx) -> bool:
+        """Only another writer can have retired this process."""
+        return tx.kept(self.instance.is_listed)
 
-    def _keep_leases(self, tx: Tx) -> None:
-        elapsed = self._clock.monotonic()
-        if elapsed < self._renew_at and tx.kept(self.instance.is_listed):
-            return
-        lease_ms = self._engine.lease_ms
-        # These are an idle process's only passes, and its health is judged by them.
-        self._renew_at = elapsed + min(lease_ms, LEASE_MS) // _RENEWALS_PER_LEASE
+    def _renew(self, tx: Tx) -> None:
         self.instance.renew(tx, self.worker.slots if self.worker else 0, self._provides)
-        tx.memory.kept.pop(self.instance.is_listed, None)
-        if self.worker:
-            self.worker.forget_old_timeouts()
+        tx.memory.kept[self.instance.is_listed] = True
+        self._timeouts.forget_past()
+        # These are an idle process's only passes, and its health is judged by them.
+        renew_at = self._clock.monotonic() + min(self._engine.lease_ms, LEASE_MS) // _RENEWALS_PER_LEASE
+        tx.after_commit.append(partial(self._renewed, self._provides, renew_at))
+
+    def _renewed(self, provided: Collection[str], renew_at: int) -> None:
+        if provided is self._provides:
+            self._renew_at = renew_at
+
+    def _take_expired_leases(self, tx: Tx) -> None:
         # After an outage or a suspend, everyone gets a full period to renew.
-        if self.clock_watch.steady_for() >= lease_ms:
-            take_expired_leases(Runs.of(tx), lease_ms)
+        is_settled = self._clock.monotonic() - self._deciding_since >= _STAND_IN_GRACE_MS
+        if is_settled and self.clock_watch.steady_for() >= self._engine.lease_ms:
+            take_expired_leases(tx, self._engine.lease_ms)
 
     async def _try_step(self) -> None:
         try:
@@ -147,6 +240,7 @@ class Loop:
                 trace = None if isinstance(error, Unavailable) else error
                 log.error("%s; waiting, and trying again", error, exc_info=trace)
             self.failure = str(error)
+            self._take_requests(False)
             await asyncio.sleep(_RETRY_SECONDS)
             self.clock_watch.observe()
             self.clock_watch.interrupt("the database was away")
@@ -156,9 +250,17 @@ class Loop:
                 log.warning("the database is back")
             self.failure = None
 
+    def _is_due(self) -> bool:
+        return self._woken.is_set() or self._clock.now() >= self.due_at or self.clock_watch.jump != 0
+
     async def _sleep(self) -> None:
-        while not self.has_work() and self._clock.monotonic() < self._renew_at:
+        while not self._is_due() and self._clock.monotonic() < self._renew_at:
+            seconds = min(self.due_at - self._clock.now(), _LONGEST_SLEEP_MS) / SECOND
+            if self.worker and self.worker.unreported:
+                if (left := self.worker.report_due_at - time.monotonic()) <= 0:
+                    return
+                seconds = min(seconds, max(left, 0.001))
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(self.due_at - self._clock.now(), _LONGEST_SLEEP_MS) / SECOND):
+                async with asyncio.timeout(seconds):
                     await self._woken.wait()
             self.clock_watch.observe()

@@ -1,31 +1,39 @@
 """Durable timers: retries, sleeps, throttled runs and timeouts."""
 
+from typing import Any
+
 from sqlalchemy import bindparam, select
 
+from onbeat.core.clock import Clock
 from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.runs.state import THROTTLED, Stop
+from onbeat.engine.runs.repository import RunRepository
+from onbeat.engine.runs.state import THROTTLED, Run, Stop
 from onbeat.engine.runs.step_settings import timed_out
-from onbeat.engine.runs.wakeups import next_timer
-from onbeat.storage.tables import runs, steps
+from onbeat.engine.runs.wakeups import NEXT_TIMERS, Wakeups, first_timer
+from onbeat.storage.statements import Prepared
+from onbeat.storage.tables import live_steps, runs
+from onbeat.storage.transaction import Tx
 
 _PER_PASS = 1_000
-_DUE_RUNS = select(runs.c.id).where(runs.c.wake_at <= bindparam("now")).order_by(runs.c.wake_at).limit(_PER_PASS)
-_DUE_STEPS = (
-    select(steps.c.run_id, steps.c.step, steps.c.item)
-    .where(steps.c.wake_at <= bindparam("now"))
-    .order_by(steps.c.wake_at)
-    .limit(_PER_PASS)
-)
 
 
-def fire_timers(batch: Runs) -> None:
-    tx = batch.tx
-    if batch.wakeups.timer_at > tx.now:
+def _due(timer: Any, *key: Any) -> Prepared:
+    return Prepared(select(*key).where(timer <= bindparam("now")).order_by(timer).limit(_PER_PASS))
+
+
+_DUE_RUNS = _due(runs.c.wake_at, runs.c.id)
+_DUE_STEPS = [_due(timer, *live_steps.primary_key) for timer in (live_steps.c.wake_at, live_steps.c.timeout_at)]
+
+
+def fire_timers(tx: Tx) -> None:
+    wakeups = tx.kept(Wakeups)
+    if wakeups.timer_at > tx.now:
         return
-    run_ids = tx.scalars(_DUE_RUNS, now=tx.now)
-    due_steps = tx.rows(_DUE_STEPS, now=tx.now)
-    loaded = batch.store.load([*run_ids, *(row.run_id for row in due_steps)])
-    for run_id in run_ids:
+    batch = Runs.of(tx)
+    due_runs, *replies = [tx.later(query, now=tx.now) for query in (_DUE_RUNS, *_DUE_STEPS)]
+    due_steps = [row for reply in replies for row in reply.rows]
+    loaded = batch.store.load(row[0] for row in (*due_runs.rows, *due_steps))
+    for (run_id,) in due_runs.rows:
         run = loaded[run_id]
         if run.wake_at is None or run.wake_at > tx.now:
             continue
@@ -36,11 +44,39 @@ def fire_timers(batch: Runs) -> None:
     for run_id, step, item in due_steps:
         run = loaded[run_id]
         state = run.state(step, item)
-        if state and state.wake_at is not None and state.wake_at <= tx.now:
+        if state and any(at is not None and at <= tx.now for at in (state.wake_at, state.timeout_at)):
             batch.guarded(run, batch.progress.wake, run, state)
-            batch.wakeups.stops_pending |= state.stopping
 
     def look_ahead() -> None:
-        batch.wakeups.timer_at = next_timer(tx)
+        timers = tx.later(NEXT_TIMERS)
+        tx.after_commit.insert(0, lambda: setattr(wakeups, "timer_at", first_timer(timers)))
 
     tx.before_commit.append(look_ahead)
+
+
+class RunTimeouts:
+    """The timeouts that this process has started, by the monotonic clock."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._ends: dict[str, int] = {}
+
+    def note(self, tx: Tx, timed: list[Run]) -> None:
+        ahead = self._clock.monotonic() - tx.now
+        self._ends |= {run.id: run.wake_at + ahead for run in timed if run.wake_at is not None}
+
+    def forget_ended(self, _tx: Tx, ended: list[Run]) -> None:
+        for run in ended if self._ends else ():
+            self._ends.pop(run.id, None)
+
+    def forget_past(self) -> None:
+        elapsed = self._clock.monotonic()
+        self._ends = {run_id: at for run_id, at in self._ends.items() if at > elapsed}
+
+    def retime(self, tx: Tx) -> None:
+        """The wall clock has jumped, but the time that runs have left has not changed."""
+        elapsed, known = self._clock.monotonic(), RunRepository.of(tx).load(self._ends)
+        for run_id, at in self._ends.items():
+            if run_id in known and known[run_id].wake_at is not None:
+                known[run_id].wake_at = tx.now + at - elapsed
+        tx.flush([runs])

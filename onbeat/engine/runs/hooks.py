@@ -1,6 +1,6 @@
 """Where plugins join the engine. Every hook runs inside the transaction that called for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,9 @@ from onbeat.storage.transaction import Tx
 class Hooks:
     # Runs that admission has just let in, before any of their steps is looked at.
     on_admitted: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
+    on_timeout_begun: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
+    # Just before the commit: the steps left for workers to claim, by lane, and the workers with steps to stop.
+    on_work: list[Callable[[Tx, Mapping[str, int], set[str]], None]] = field(default_factory=list)
     on_ended: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
     # The `schedule` of an event, for each of the `schedule_id` labels given.
     describe_schedules: list[Callable[[Tx, set[str]], dict[str, dict[str, Any]]]] = field(default_factory=list)

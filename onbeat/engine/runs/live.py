@@ -1,4 +1,4 @@
-"""Finds queued and running runs by their labels, including what this transaction has not yet written."""
+"""Finds queued and running runs by their labels."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -6,9 +6,10 @@ from collections.abc import Collection
 from msgspec import Struct
 from sqlalchemy import select
 
-from onbeat.engine.admission.lifecycle import Runs
 from onbeat.storage.sql import among
+from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import runs
+from onbeat.storage.transaction import Tx
 
 
 class LiveRun(Struct, frozen=True, gc=False):
@@ -16,26 +17,23 @@ class LiveRun(Struct, frozen=True, gc=False):
     origin: str
     status: str
     scheduled_at: int | None
+    label: str = ""
 
 
 _BY_LABEL = {
-    label: select(runs.c[label], runs.c.id, runs.c.origin, runs.c.status, runs.c.scheduled_at).where(
-        runs.c.finished_at.is_(None), runs.c[label].is_not(None), among(runs.c[label], "values")
+    label: Prepared(
+        select(*(runs.c[label if field == "label" else field] for field in LiveRun.__struct_fields__)).where(
+            runs.c.finished_at.is_(None), runs.c[label].is_not(None), among(runs.c[label], "values")
+        ),
+        LiveRun,
     )
     for label in ("schedule_id", "target")
 }
 
 
-def live_runs(batch: Runs, label: str, values: Collection[str]) -> defaultdict[str, list[LiveRun]]:
+def live_runs(tx: Tx, label: str, values: Collection[str]) -> defaultdict[str, list[LiveRun]]:
     """The live runs for each of `values` of `label`, which is `schedule_id` or `target`."""
     found: defaultdict[str, list[LiveRun]] = defaultdict(list)
-    if not values:
-        return found
-    unwritten = {run.id: run for run in batch.store.changed_runs}
-    for value, *row in batch.tx.rows(_BY_LABEL[label], values=list(values)):
-        if row[0] not in unwritten:
-            found[value].append(LiveRun(*row))
-    for run in unwritten.values():
-        if run.finished_at is None and (value := getattr(run, label)) in values:
-            found[value].append(LiveRun(run.id, run.origin, run.status, run.scheduled_at))
+    for run in tx.rows(_BY_LABEL[label], values=list(values)) if values else ():
+        found[run.label].append(run)
     return found

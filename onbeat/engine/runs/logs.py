@@ -8,8 +8,9 @@ from sqlalchemy import ColumnElement, select
 
 from onbeat.api.records import LogChunk
 from onbeat.core.clock import to_iso
-from onbeat.engine.runs.state import WHOLE
+from onbeat.engine.runs.state import WHOLE, Attempt
 from onbeat.secrets.masking import Masker, storable
+from onbeat.storage.compression import compress, decompress
 from onbeat.storage.statements import Insert
 from onbeat.storage.tables import logs
 from onbeat.storage.transaction import Tx
@@ -19,20 +20,14 @@ _CHUNK = 32 * 1024
 _INSERT = Insert(logs)
 
 
-class Attempt(Struct, frozen=True, gc=False):
-    run_id: str
-    step: str
-    item: int
-    number: int
-
-    def owns_chunk(self) -> ColumnElement[bool]:
-        same_step = (logs.c.run_id == self.run_id) & (logs.c.step == self.step)
-        return same_step & (logs.c.item == self.item) & (logs.c.attempt == self.number)
+def _chunks_of(attempt: Attempt) -> ColumnElement[bool]:
+    same_step = (logs.c.run_id == attempt.run_id) & (logs.c.step == attempt.step)
+    return same_step & (logs.c.item == attempt.item) & (logs.c.attempt == attempt.number)
 
 
-class Written(Struct):
+class Written(Struct, array_like=True):
     attempt: Attempt
-    chunks: list[tuple[int, str]]  # each with its position
+    chunks: list[tuple[int, bytes]]  # compressed, each with its position
     trim_before: int | None  # stored chunks between the head and this position are no longer wanted
 
 
@@ -75,11 +70,11 @@ class LogBuffer:
         return Written(self._attempt, chunks, unwanted)
 
 
-def _joined(pieces: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+def _joined(pieces: list[tuple[int, str]]) -> Iterator[tuple[int, bytes]]:
     first = 0
     for last, (start, text) in enumerate(pieces, 1):
         if last == len(pieces) or start + len(text) - pieces[first][0] >= _CHUNK:
-            yield pieces[first][0], storable("".join(text for _, text in pieces[first:last]))
+            yield pieces[first][0], compress(storable("".join(text for _, text in pieces[first:last])))
             first = last
 
 
@@ -87,22 +82,33 @@ def not_yet_stored(tx: Tx, written: list[Written]) -> list[Written]:
     """For use after a commit that seemed to fail, and may have gone through."""
 
     def is_stored(log: Written) -> bool:
-        last = select(logs.c.serial).where(log.attempt.owns_chunk(), logs.c.start == log.chunks[-1][0])
+        last = select(logs.c.serial).where(_chunks_of(log.attempt), logs.c.start == log.chunks[-1][0])
         return tx.first(last) is not None
 
     return [log for log in written if log.chunks and not is_stored(log)]
 
 
+class _Chunk(Struct, gc=False):
+    run_id: str
+    serial: int
+    step: str
+    item: int
+    attempt: int
+    written_at: int
+    start: int
+    compressed: bytes
+
+
 def store_logs(tx: Tx, written: list[Written]) -> None:
-    rows = []
-    for log in written:
-        attempt = log.attempt
-        for start, text in log.chunks:
-            rows.append((attempt.run_id, tx.serial(), attempt.step, attempt.item, attempt.number, start, tx.now, text))
-    tx.write_many(_INSERT, rows)
+    rows = [
+        _Chunk(log.attempt.run_id, tx.serial(), log.attempt.step, log.attempt.item, log.attempt.number, tx.now, *chunk)
+        for log in written
+        for chunk in log.chunks
+    ]
+    tx.save(_INSERT, rows)
     for log in written:
         if log.trim_before:
-            tx.write(logs.delete().where(log.attempt.owns_chunk(), logs.c.start.between(HEAD, log.trim_before)))
+            tx.write(logs.delete().where(_chunks_of(log.attempt), logs.c.start.between(HEAD, log.trim_before)))
 
 
 class LogReader:
@@ -121,8 +127,9 @@ class LogReader:
         chunks: list[LogChunk] = []
         for row in tx.rows(query.order_by(logs.c.serial).limit(limit)):
             attempt = Attempt(row.run_id, row.step, row.item, row.attempt)
+            text = decompress(row.compressed)
             dropped = row.start - self._end_before(tx, attempt, row.start)
-            self._ends[attempt] = row.start + len(row.text)
+            self._ends[attempt] = row.start + len(text)
             self._after = row.serial
             marker = f"\n[… {dropped:,} characters of log dropped …]\n" if dropped > 0 else ""
             chunks.append(
@@ -132,7 +139,7 @@ class LogReader:
                     item=None if row.item == WHOLE else row.item,
                     attempt=row.attempt,
                     at=to_iso(row.written_at),
-                    text=marker + row.text,
+                    text=marker + text,
                 )
             )
         return chunks
@@ -140,12 +147,12 @@ class LogReader:
     def _end_before(self, tx: Tx, attempt: Attempt, start: int) -> int:
         if attempt in self._ends or start < HEAD:
             return self._ends.get(attempt, start)
-        earlier = logs.select().where(attempt.owns_chunk(), logs.c.serial <= self._after)
+        earlier = logs.select().where(_chunks_of(attempt), logs.c.serial <= self._after)
         row = tx.first(earlier.order_by(logs.c.serial.desc()).limit(1))
-        return int(row.start + len(row.text)) if row else start
+        return int(row.start + len(decompress(row.compressed))) if row else start
 
 
 def log_tail(tx: Tx, run_id: str, step: str | None, lines: int = 20) -> str:
-    query = select(logs.c.text).where(logs.c.run_id == run_id).order_by(logs.c.serial.desc()).limit(lines)
+    query = select(logs.c.compressed).where(logs.c.run_id == run_id).order_by(logs.c.serial.desc()).limit(lines)
     chunks = tx.scalars(query if step is None else query.where(logs.c.step == step))
-    return "\n".join("".join(reversed(chunks))[-4_000:].splitlines()[-lines:])
+    return "\n".join("".join(map(decompress, reversed(chunks)))[-4_000:].splitlines()[-lines:])

@@ -1,6 +1,6 @@
 """How one run moves: which steps become ready, and what a result, a timer or a stop leads to.
 
-Everything here changes state in memory and tells the store; nothing executes or waits.
+Everything here changes state in memory; nothing executes or waits.
 """
 
 from collections import deque
@@ -13,30 +13,31 @@ from onbeat.core.errors import Invalid, OnbeatError
 from onbeat.core.limits import MAX_STEPS
 from onbeat.core.values import checked_json
 from onbeat.engine.runs import step_settings
-from onbeat.engine.runs.outcome import run_output, verdict
-from onbeat.engine.runs.repository import RunStore
-from onbeat.engine.runs.state import WHOLE, Run, StepState, Stop
-from onbeat.engine.runs.variables import Variables
+from onbeat.engine.runs.outcome import set_run_output, verdict
+from onbeat.engine.runs.outputs import Outputs
+from onbeat.engine.runs.repository import RunRepository
+from onbeat.engine.runs.state import WHOLE, Run, StepState, Stop, WaitingFor
+from onbeat.engine.runs.variables import Variables, with_secrets
 from onbeat.expressions.rendering import holds, render
-from onbeat.nodes.protocol import Failed, Wait
-from onbeat.secrets.vault import Vault
+from onbeat.nodes.protocol import Wait
+from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
 
 
 class Progress:
-    def __init__(self, tx: Tx, store: RunStore, vault: Vault) -> None:
+    def __init__(self, tx: Tx) -> None:
         self._tx = tx
-        self._store = store
-        self._vault = vault
-        self._readable = vault.masker.mask_error
-        self._now = tx.now
+        self._store = RunRepository.of(tx)
+        self._vault = vault_of(tx)
+        self._readable = self._vault.masker.mask_error
         self._settled: deque[tuple[Run, StepState]] = deque()
-        self.variables = Variables(tx, store, vault)
         # What the caller has to follow up:
-        self.ready: list[StepState] = []
+        self.ready: list[tuple[Run, StepState]] = []
+        self.timed: list[Run] = []  # their timeouts have begun
         self.ended: list[Run] = []
         self.children_to_stop: list[tuple[str, Stop]] = []
+        self.owners_to_tell: set[str] = set()  # the workers that have steps to stop
 
     def open(self, run: Run) -> None:
         """Admission has let the run in. It may already have steps, taken over from a run that it retries."""
@@ -51,75 +52,94 @@ class Progress:
                 self._reach(run, step)
         self._propagate()
 
+    def claim(self, state: StepState, owner: str) -> None:
+        """The same change that a worker makes to the step's row when it claims it."""
+        state.waiting_for, state.lane, state.owner = "result", None, owner
+        state.claims += 1
+        state.attempts += 1
+
+    def begin(self, run: Run, state: StepState, at: int) -> None:
+        """The step was claimed at `at`, by a clock that may differ from this one."""
+        at = max(run.created_at, min(at, self._tx.now))
+        if state.started_at is None:
+            state.started_at = at
+        if run.started_at is None:
+            run.status, run.started_at = "running", at
+            if run.graph.timeout_ms:
+                run.wake_at = at + run.graph.timeout_ms
+                self.timed.append(run)
+
+    def shut_out_claims(self, run: Run) -> None:
+        """Before a step that waits for a slot is changed: a worker may have claimed it, and not said so yet."""
+        live = run.unfinished_states()
+        if any(state.lane and state.is_stored for state in live):
+            for row in self._store.lock_live_steps(run):
+                if row.owner and (state := run.state(row.step, row.item)) and state.lane:
+                    self.claim(state, row.owner)
+                    state.started_at = row.started_at
+        for state in live:
+            if state.owner:
+                self.begin(run, state, state.started_at or self._tx.now)
+
     def succeed(self, run: Run, state: StepState, output: str | None) -> None:
-        state.output, state.error = output, None
-        self._finish(run, state, "succeeded")
+        if state.error:
+            state.error = None
+        self._finish(run, state, "succeeded", output)
         self._propagate()
 
-    def fail(self, run: Run, state: StepState, failure: Failed, output: str | None = None) -> None:
+    def fail(self, run: Run, state: StepState, error: str, output: str | None = None, least_wait_ms: int = 0) -> None:
         retries = step_settings.retries_of(self._tx, run.graph.by_id[state.step])
-        state.error = self._readable(failure.error)
+        state.error = self._readable(error)
         if state.stopping and run.context.stop:
-            state.output = output
-            self._finish_stopped(run, state, run.context.stop)
+            self._finish_stopped(run, state, run.context.stop, output)
         elif retries and state.attempts <= retries.max:
-            wait = max(retries.wait_after(state.attempts), failure.retry_after_ms or 0)
-            self._park(state, "queued", self._now + wait)
+            state.wait_for("retry")
+            state.wake_at = self._tx.now + max(retries.wait_after(state.attempts), least_wait_ms)
         else:
-            state.output = output
-            self._finish(run, state, "failed")
+            self._finish(run, state, "failed", output)
         self._propagate()
 
     def sleep(self, run: Run, state: StepState, wait: Wait) -> None:
-        until = self._now + (wait.duration_ms or 0) if wait.until is None else wait.until
-        timeout = step_settings.timeout_of(self._tx, run, run.graph.by_id[state.step])
-        state.error = None
-        if timeout and self._now + timeout < until:
-            until, state.error = self._now + timeout, step_settings.timed_out(timeout)
-        self._park(state, "running", until)
+        self._wait_in_engine(run, state, "time")
+        state.wake_at = self._tx.now + (wait.duration_ms or 0) if wait.until is None else wait.until
 
     def await_child(self, run: Run, state: StepState, child_id: str) -> None:
-        timeout = step_settings.timeout_of(self._tx, run, run.graph.by_id[state.step])
-        self._park(state, "running", self._now + timeout if timeout else None)
-        state.child_id, state.error = child_id, None
+        self._wait_in_engine(run, state, "child")
+        state.child_id = child_id
 
     def wake(self, run: Run, state: StepState) -> None:
-        """The step's timer is due: a retry, the end of a sleep, or a timeout."""
+        """The earlier of the step's timers is due."""
         step = run.graph.by_id[state.step]
-        self._store.touch_step(state)
-        state.wake_at = None
-        if state.status == "queued":
+        if state.timeout_at is not None and (state.wake_at is None or state.timeout_at < state.wake_at):
+            self._time_out(run, state)
+        elif state.waiting_for == "retry":
             self.make_ready(run, step, state)
-        elif state.owner:
-            state.stopping = True
-        elif state.child_id:
-            state.error = step_settings.timed_out(step_settings.timeout_of(self._tx, run, step))
-            self.children_to_stop.append((state.child_id, Stop("cancelled", f"its parent's step {state.error}")))
-        elif state.error:
-            self.fail(run, state, Failed(state.error))
         else:
             self.succeed(run, state, None)
 
+    def timeout_error(self, run: Run, state: StepState) -> str:
+        return step_settings.timed_out(step_settings.timeout_of(self._tx, run, run.graph.by_id[state.step]))
+
     def stop(self, run: Run, stop: Stop) -> None:
         """The run ends once its processes and children have, and its clean-up steps have run."""
+        self.shut_out_claims(run)
         first = run.context.stop or stop
         stop = Stop(first.status, self._readable(first.reason), stop.cleanup_too)
         run.context, run.wake_at = replace(run.context, stop=stop), None
-        self._store.touch(run)
         never_began = run.started_at is None
         for state in run.unfinished_states():
             step = run.graph.by_id[state.step]
-            is_work = step.for_each is None or state.item != WHOLE
             if step.cleanup and not (stop.cleanup_too or never_began):
-                if is_work and state.status == "running" and not step_settings.own_timeout(self._tx, step):
-                    self._limit_cleanup(state)
+                if state.waiting_for in ("result", "time", "child") and not step_settings.own_timeout(self._tx, step):
+                    # It began with no timeout, before its run was stopped.
+                    state.timeout_at = state.timeout_at or self._tx.now + step_settings.CLEANUP_TIMEOUT_MS
                 continue
-            self._store.touch_step(state)
             state.stopping = True
-            if state.awaited_child:
-                reason = f"its parent stopped: {stop.reason}"
-                self.children_to_stop.append((state.awaited_child, Stop("cancelled", reason, stop.cleanup_too)))
-            elif is_work and not state.owner:
+            if state.waiting_for == "child":
+                self._stop_child(state, f"its parent stopped: {stop.reason}", stop.cleanup_too)
+            elif state.owner:
+                self.owners_to_tell.add(state.owner)
+            elif state.waiting_for != "items":
                 self._finish_stopped(run, state, stop)
         if never_began:
             for state in run.unfinished_states():
@@ -128,40 +148,57 @@ class Progress:
             self.end(run, stop.status, stop.reason)
         self._propagate()
 
-    def abort(self, run: Run, error: Exception) -> None:
+    def abort(self, run: Run, error: str) -> None:
         """A fault of onbeat's own ends this run, rather than the transaction that all runs share."""
-        reason = self._readable(f"internal error: {error!r}")
+        reason = self._readable(f"internal error: {error}")
+        self.shut_out_claims(run)
         for state in run.unfinished_states():
-            if state.awaited_child:
-                self.children_to_stop.append((state.awaited_child, Stop("cancelled", f"its parent stopped: {reason}")))
-            self._park(state, "failed", None)
-            state.error, state.finished_at = reason, self._now
+            if state.waiting_for == "child":
+                self._stop_child(state, f"its parent stopped: {reason}")
+            elif state.owner:
+                self.owners_to_tell.add(state.owner)
+            state.wait_for(None)
+            state.ended_as, state.error, state.finished_at = "failed", reason, self._tx.now
         self._settled.clear()
         self.end(run, "failed", reason)
 
     def make_ready(self, run: Run, step: Step, state: StepState) -> None:
-        state.status, state.lane = "queued", step_settings.lane_of(run, step)
-        state.owner = state.child_id = state.wake_at = None
-        self.ready.append(state)
+        if state.waiting_for != "slot":
+            state.wait_for("slot")
+            state.child_id = None
+        state.lane = step_settings.lane_of(run, step)
+        self.ready.append((run, state))
 
     def end(self, run: Run, status: RunStatus, error: str | None) -> None:
         if run.finished_at is None:
-            run.status, run.error, run.finished_at, run.wake_at = status, error, self._now, None
-            self._store.touch(run)
+            run.status, run.finished_at = status, self._tx.now
+            if error is not None or run.wake_at is not None:
+                run.error, run.wake_at = error, None
             self.ended.append(run)
 
-    def _limit_cleanup(self, state: StepState) -> None:
-        """It began with no timeout, before its run was stopped."""
-        deadline = self._now + step_settings.CLEANUP_TIMEOUT_MS
-        if state.wake_at is None or state.wake_at > deadline:
-            state.wake_at = deadline
-            if not (state.owner or state.awaited_child):
-                state.error = step_settings.timed_out(step_settings.CLEANUP_TIMEOUT_MS)  # what its sleep now ends with
-            self._store.touch_step(state)
+    def _wait_in_engine(self, run: Run, state: StepState, what: WaitingFor) -> None:
+        timeout = step_settings.timeout_of(self._tx, run, run.graph.by_id[state.step])
+        state.wait_for(what)
+        state.error, state.timeout_at = None, self._tx.now + timeout if timeout else None
+
+    def _time_out(self, run: Run, state: StepState) -> None:
+        state.timeout_at = None
+        if state.owner:
+            state.stopping = True
+            self.owners_to_tell.add(state.owner)
+        elif state.waiting_for == "child":
+            state.timed_out = True
+            self._stop_child(state, f"its parent's step {self.timeout_error(run, state)}")
+        else:
+            self.fail(run, state, self.timeout_error(run, state))
+
+    def _stop_child(self, state: StepState, reason: str, cleanup_too: bool = False) -> None:
+        assert state.child_id
+        self.children_to_stop.append((state.child_id, Stop("cancelled", reason, cleanup_too)))
 
     def _reach(self, run: Run, step: Step) -> None:
         """All that the step needs has ended: skip it, queue it, or fan it out."""
-        tainted = any(run.steps[need].tainted for need in step.needs)
+        tainted = bool(step.needs) and any(run.steps[need].tainted for need in step.needs)
         stop = run.context.stop
         state = self._store.add_step(run, StepState(run.id, step.id, tainted=tainted))
         if (stop and stop.cleanup_too) or ((tainted or stop) and not step.cleanup):
@@ -177,22 +214,22 @@ class Progress:
                 self._finish(run, state, "failed")
 
     def _evaluate(self, run: Run, step: Step, state: StepState, failed: bool) -> None:
-        variables = self.variables.with_secrets(run, self.variables.of_step(run, step, state))
+        variables = with_secrets(run, Variables.of(self._tx).of_step(run, step, WHOLE, 1), self._vault)
         if step.condition is not None and not holds(step.condition, variables, failed=failed):
             self._finish(run, state, "skipped")
         elif step.for_each is None:
             self.make_ready(run, step, state)
         else:
             items = _checked_items(render(step.for_each, variables))
-            state.output = self._vault.protect(checked_json(items, "the for_each list"))
-            state.status, state.attempts, state.started_at = "running", 1, self._now
+            state.item_list = self._vault.protect(checked_json(items, "the for_each list"))
+            state.waiting_for, state.attempts, state.started_at = "items", 1, self._tx.now
             self._launch_items(run, step)
 
     def _launch_items(self, run: Run, step: Step) -> None:
         whole, fanout = run.steps[step.id], run.fanout(step.id)
         if whole.finished_at is not None:
             return
-        total = len(self.variables.items(run, step))
+        total = len(Variables.of(self._tx).items(run, step))
         window = 0 if whole.stopping else step.max_parallel or step_settings.DEFAULT_MAX_PARALLEL
         while fanout.active < window and fanout.next_item < total:
             if fanout.next_item not in fanout.states:
@@ -210,19 +247,17 @@ class Progress:
         else:
             self._finish(run, whole, "succeeded")
 
-    def _park(self, state: StepState, status: StepStatus, wake_at: int | None) -> None:
-        state.status, state.wake_at, state.owner, state.lane = status, wake_at, None, None
-        self._store.touch_step(state)
-
-    def _finish_stopped(self, run: Run, state: StepState, stop: Stop) -> None:
+    def _finish_stopped(self, run: Run, state: StepState, stop: Stop, output: str | None = None) -> None:
         state.error = stop.reason
-        self._finish(run, state, stop.status)
+        self._finish(run, state, stop.status, output)
 
-    def _finish(self, run: Run, state: StepState, status: StepStatus) -> None:
-        self._park(state, status, None)
-        state.finished_at = self._now
+    def _finish(self, run: Run, state: StepState, status: StepStatus, output: str | None = None) -> None:
+        state.wait_for(None)
+        state.ended_as, state.finished_at = status, self._tx.now
+        if output is not None:
+            Outputs.of(self._tx).set(state, run.id, output)
         if state.item == WHOLE:
-            run.unfinished -= 1
+            run.derived.ended_steps += 1
             if status == "failed" and not run.graph.by_id[state.step].continue_on_error:
                 state.tainted = True
         else:
@@ -239,13 +274,13 @@ class Progress:
             for step in run.graph.dependents[state.step]:
                 if step.id not in run.steps and _needs_met(run, step, state.step):
                     self._reach(run, step)
-            if run.unfinished == 0 and run.finished_at is None:
+            if run.derived.ended_steps == len(run.graph.steps) and run.finished_at is None:
                 self._conclude(run)
 
     def _conclude(self, run: Run) -> None:
         status, error = verdict(run)
         try:
-            run.output = run_output(run, status, self._store, self.variables, self._vault)
+            set_run_output(self._tx, run, status)
         except OnbeatError as fault:
             status, error = "failed", self._readable(f"output: {fault.message}")
         self.end(run, status, error)
@@ -254,13 +289,13 @@ class Progress:
 def _needs_met(run: Run, step: Step, just_ended: str) -> bool:
     if len(step.needs) == 1:
         return True
-    if run.unmet is None:
-        run.unmet = {}
-    if step.id not in run.unmet:
+    if run.derived.unmet is None:
+        run.derived.unmet = {}
+    if step.id not in run.derived.unmet:
         ended = {need for need in step.needs if need in run.steps and run.steps[need].finished_at is not None}
-        run.unmet[step.id] = set(step.needs) - ended
-    run.unmet[step.id].discard(just_ended)
-    return not run.unmet[step.id]
+        run.derived.unmet[step.id] = set(step.needs) - ended
+    run.derived.unmet[step.id].discard(just_ended)
+    return not run.derived.unmet[step.id]
 
 
 def _checked_items(items: Any) -> list[Any]:

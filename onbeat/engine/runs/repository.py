@@ -1,82 +1,68 @@
-"""Loads runs, notes what a transaction changes, and writes it all at the end in a few statements."""
+"""The runs that a transaction reads and changes. Live ones stay in memory from one transaction to the next."""
 
-from collections.abc import Iterable
-from itertools import islice
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 
-import msgspec
-from msgspec.structs import astuple
-from sqlalchemy import bindparam, case, func, literal, select
+from sqlalchemy import bindparam
 
-from onbeat.core.values import to_json
-from onbeat.engine.runs.state import NO_CONTEXT, ON_DISK, WHOLE, Context, Run, StepState
+from onbeat.engine.runs.rows import LIVE_STEPS, RUNS_BY_ID, ended_steps_where, with_graphs
+from onbeat.engine.runs.state import Run, StepState
+from onbeat.engine.runs.wakeups import Wakeups
+from onbeat.storage.changes import Changes, new_and_changed
 from onbeat.storage.sql import among
-from onbeat.storage.statements import Insert, Update
-from onbeat.storage.tables import runs, steps, tags
-from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Graph
-from onbeat.workflows.stored_graphs import load_graphs
+from onbeat.storage.statements import Delete, Insert, Prepared, Update
+from onbeat.storage.tables import live_steps, runs, steps, tags
+from onbeat.storage.transaction import Part, Tx
 
-EMPTY_GRAPH = Graph("node", ())
-_SMALL = 2048  # characters of an input or output that may stay in memory
 _REMEMBERED_RUNS = 10_000
-
-_RUN_COLUMNS = runs.c.keys()
-_CHANGING = _RUN_COLUMNS.index("status")
-_CONTEXT = _RUN_COLUMNS.index("context")
-_INSERT_RUNS = Insert(runs)
-_UPDATE_RUNS = Update(runs, _RUN_COLUMNS[_CHANGING:], ["id"])
-_INSERT_STEPS = Insert(steps)
-_UPDATE_STEPS = Update(steps, steps.c.keys()[3:], steps.c.keys()[:3])
+_REMEMBERED_INPUT = 2048  # characters, for a run that is only waiting
+_CHANGING = ["status", "place", "context", "output", "output_id", "error", "wake_at", "started_at", "finished_at"]
+_INSERT_RUNS = Insert(runs, context="context_json")
+_UPDATE_RUNS = Update(runs, _CHANGING, context="context_json")
+_INSERT_LIVE, _UPDATE_LIVE, _DELETE_LIVE = Insert(live_steps), Update(live_steps), Delete(live_steps)
+_INSERT_ENDED = Insert(steps, status="ended_as")
 _INSERT_TAGS = Insert(tags)
-
-_RUNS = runs.select().where(among(runs.c.id, "ids"))
-_STEPS = select(
-    *list(steps.c)[:-1],
-    case(
-        ((func.length(steps.c.output) > _SMALL) & steps.c.finished_at.is_not(None), literal(ON_DISK)),
-        else_=steps.c.output,
-    ),
-).where(among(steps.c.run_id, "ids"))
-_OUTPUTS = select(steps.c.item, steps.c.output).where(
-    steps.c.run_id == bindparam("run_id"), steps.c.step == bindparam("step")
-)
-_decode_context = msgspec.json.Decoder(Context).decode
+_LIVE_OF_RUNS = Prepared(LIVE_STEPS.where(among(live_steps.c.run_id, "ids")), StepState)
+_ENDED_OF_RUNS = ended_steps_where(among(steps.c.run_id, "ids"))
+_LOCK_LIVE = Prepared(LIVE_STEPS.where(live_steps.c.run_id == bindparam("run")).with_for_update(), StepState)
 
 
-def _live_runs(_tx: Tx) -> dict[str, Run]:
-    return {}
+class _Remembered:
+    def __init__(self, _tx: Tx) -> None:
+        self.runs: dict[str, Run] = {}
+        self.changed_runs = Changes[Run]()
+        self.changed_steps = Changes[StepState]()
 
 
-class RunStore:
+class RunRepository(Part):
     def __init__(self, tx: Tx) -> None:
-        self._tx = tx
-        self._runs = tx.kept(_live_runs)
-        self._loaded: list[Run] = []
-        self._tags: list[tuple[str, str]] = []
-        # What this transaction changed; True if it has no row yet.
-        self.changed_runs: dict[Run, bool] = {}
-        self.changed_steps: dict[StepState, bool] = {}
+        super().__init__(tx)
+        self.added: list[Run] = []
+        self.left_ready: Counter[str] = Counter()  # by lane, the steps that were written for a worker to claim
+        remembered = tx.kept(_Remembered)
+        self._runs = remembered.runs
+        self._changed_runs, self._changed_steps = remembered.changed_runs, remembered.changed_steps
+        self._tags = Changes[tuple[str, str]]()
+        self._used: list[Run] = []
+        tx.track([runs, tags], [self._changed_runs, self._tags], self._write_runs)
+        tx.track([live_steps, steps], [self._changed_steps], self._write_steps)
+        tx.after_commit.append(self._shed)
 
     def add(self, run: Run, indexed_tags: Iterable[str]) -> None:
         self._runs[run.id] = run
-        self.changed_runs[run] = True
+        self.added.append(run)
+        run.track(self._changed_runs, is_stored=False)
         self.index(run, indexed_tags)
 
     def index(self, run: Run, keys: Iterable[str]) -> None:
         for tag in keys:
-            self._tags.append((tag, run.id))
-
-    def touch(self, run: Run) -> None:
-        self.changed_runs.setdefault(run, False)
+            self._tags.add((tag, run.id))
 
     def add_step(self, run: Run, state: StepState) -> StepState:
         run.add(state)
-        self.changed_steps[state] = True
+        state.track(self._changed_steps, is_stored=False)
         return state
-
-    def touch_step(self, state: StepState) -> None:
-        self.changed_steps.setdefault(state, False)
 
     def get(self, run_id: str) -> Run | None:
         return self._runs.get(run_id) or self.load([run_id]).get(run_id)
@@ -84,65 +70,51 @@ class RunStore:
     def load(self, run_ids: Iterable[str]) -> dict[str, Run]:
         """A mapping that holds at least those of `run_ids` that exist."""
         known = self._runs
-        missing = [run_id for run_id in set(run_ids) if run_id not in known]
-        if missing:
-            rows = self._tx.rows(_RUNS, ids=missing)
-            graphs = load_graphs(self._tx, (row.graph_id for row in rows))
-            for row in rows:
-                values = list(row)
-                values[_CONTEXT] = _decode_context(row.context) if row.context else NO_CONTEXT
-                graph = graphs.get(row.graph_id, EMPTY_GRAPH)
-                values += (graph, len(graph.steps))
-                known[row.id] = run = Run(*values)
-                self._loaded.append(run)
-            for row in self._tx.rows(_STEPS, ids=missing):
-                known[row[0]].add(StepState(*row))
+        if missing := [run_id for run_id in set(run_ids) if run_id not in known]:
+            found, *states = [self.tx.later(each, ids=missing) for each in (RUNS_BY_ID, _LIVE_OF_RUNS, _ENDED_OF_RUNS)]
+            for run in with_graphs(self.tx, found.rows):
+                run.track(self._changed_runs, is_stored=True)
+                known[run.id] = run
+                self._used.append(run)
+            for state in chain(*(each.rows for each in states)):
+                state.track(self._changed_steps, is_stored=True)
+                known[state.run_id].add(state)
         return known
 
-    def outputs(self, states: list[StepState]) -> list[str | None]:
-        """The stored outputs of states that belong to one step."""
-        if all(state.output != ON_DISK for state in states):
-            return [state.output for state in states]
-        first = states[0]
-        query = _OUTPUTS.where(steps.c.item == WHOLE) if first.item == WHOLE else _OUTPUTS
-        stored = dict(self._tx.rows(query, run_id=first.run_id, step=first.step))
-        return [stored[state.item] if state.output == ON_DISK else state.output for state in states]
+    def lock_live_steps(self, run: Run) -> Sequence[StepState]:
+        """Copies of their rows, which no worker can claim from now until the commit."""
+        return self.tx.rows(_LOCK_LIVE, run=run.id)
 
-    def flush(self) -> None:
-        new: list[tuple[Any, ...]] = []
-        changed: list[tuple[Any, ...]] = []
-        for run, is_new in self.changed_runs.items():
-            context = None if run.context is NO_CONTEXT else to_json(run.context)
-            row = (run.status, run.place, context, run.output, run.error, run.wake_at, run.started_at)
-            if is_new:
-                new.append((*astuple(run)[:_CHANGING], *row, run.finished_at))
-            else:
-                changed.append((*row, run.finished_at, run.id))
-        self._tx.write_many(_UPDATE_RUNS, changed)
-        self._tx.write_many(_INSERT_RUNS, new)
+    def _write_runs(self) -> None:
+        tx, taken = self.tx, self._changed_runs.take()
+        new, changed = new_and_changed(taken)
+        tx.save(_UPDATE_RUNS, changed)
+        tx.save(_INSERT_RUNS, new)
+        tx.write_many(_INSERT_TAGS, list(self._tags.take()))
+        self._used += taken
+        if wakeups := tx.memory.kept.get(Wakeups):
+            wakeups.note_runs(taken)
 
-        new, changed = [], []
-        for state, is_new in self.changed_steps.items():
-            values = astuple(state)
-            if is_new:
-                new.append(values)
-            else:
-                changed.append(values[3:] + values[:3])
-            if state.output and len(state.output) > _SMALL and state.finished_at is not None:
-                state.output = ON_DISK
-        self._tx.write_many(_UPDATE_STEPS, changed)
-        self._tx.write_many(_INSERT_STEPS, new)
-        self._tx.write_many(_INSERT_TAGS, self._tags)
-        self._shed()
-        self.changed_runs, self.changed_steps, self._tags, self._loaded = {}, {}, [], []
+    def _write_steps(self) -> None:
+        tx, taken = self.tx, self._changed_steps.take()
+        ended = [state for state in taken if state.ended_as]
+        live = {state: None for state in taken if not state.ended_as}
+        new, changed = new_and_changed(live)
+        tx.save(_DELETE_LIVE, (state for state in ended if state.is_stored))
+        tx.save(_UPDATE_LIVE, changed)
+        tx.save(_INSERT_LIVE, new)
+        tx.save(_INSERT_ENDED, ended)
+        self.left_ready.update(state.lane for state in live if state.lane)
+        if wakeups := tx.memory.kept.get(Wakeups):
+            wakeups.note_steps(live)
 
     def _shed(self) -> None:
         """Keep memory bounded whatever the backlog: the database has everything."""
         known = self._runs
-        crowded = len(known) > _REMEMBERED_RUNS
-        for run in (*self.changed_runs, *self._loaded):
+        is_crowded = len(known) > _REMEMBERED_RUNS
+        for run in self._used:
             is_waiting = run.started_at is None
-            if run.finished_at is not None or (is_waiting and (crowded or len(run.input) > _SMALL)):
+            if run.finished_at is not None or (is_waiting and (is_crowded or len(run.input) > _REMEMBERED_INPUT)):
                 known.pop(run.id, None)
         if len(known) > 2 * _REMEMBERED_RUNS:
             for run_id in list(islice(known, _REMEMBERED_RUNS)):

@@ -1,14 +1,18 @@
-"""A run and its steps, in memory. The leading fields of each are its table's columns, in order."""
+"""A run and its steps, in memory. The leading fields of each are the columns of its table."""
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from onbeat.api.records import RunStatus, StepStatus
+from onbeat.core.values import to_json
+from onbeat.storage.changes import Tracked
 from onbeat.workflows.graph import Graph
 
 WHOLE = -1  # the `item` of a step that is not one item of a for_each
-ON_DISK = ""  # stands for an output too large to keep in memory
+# What a step that has not ended waits for: a worker's slot, its worker's result, the time of its next attempt,
+# the end of its sleep, its child run, or the items of its for_each.
+WaitingFor = Literal["slot", "result", "retry", "time", "child", "items"]
 DEFAULT_CAPABILITY = "polyglot"
 
 # Where a run stands at admission. A run without a group is simply holding.
@@ -40,27 +44,56 @@ class Context(Struct, frozen=True, omit_defaults=True):
 NO_CONTEXT = Context()
 
 
-class StepState(Struct, eq=False, gc=False):
+class Attempt(Struct, frozen=True, gc=False, array_like=True):
+    run_id: str
+    step: str
+    item: int
+    number: int
+    claim: int = 0  # the step's `claims` when it was claimed for this attempt
+
+
+class StepState(Tracked):
     run_id: str
     step: str
     item: int = WHOLE
-    status: StepStatus = "queued"
-    attempts: int = 0
+    waiting_for: WaitingFor | None = "slot"  # None once it has ended
     lane: str | None = None
     owner: str | None = None
+    claims: int = 0
+    attempts: int = 0
     stopping: bool = False
     tainted: bool = False
     wake_at: int | None = None
+    timeout_at: int | None = None
+    timed_out: bool = False
     child_id: str | None = None
     started_at: int | None = None
-    finished_at: int | None = None
     error: str | None = None
+    item_list: str | None = None
+    ended_as: StepStatus | None = None
+    finished_at: int | None = None
     output: str | None = None
+    output_id: str | None = None
 
     @property
-    def awaited_child(self) -> str | None:
-        """`child_id` outlasts the wait, so that the record can name the child."""
-        return self.child_id if self.status == "running" else None
+    def status(self) -> StepStatus:
+        return self.ended_as or status_while(self.waiting_for)
+
+    def wait_for(self, what: WaitingFor | None) -> None:
+        """What belonged to the last wait goes."""
+        self.waiting_for = what
+        if self.owner or self.lane:
+            self.owner = self.lane = None
+        if self.wake_at is not None or self.timeout_at is not None or self.timed_out:
+            self.wake_at, self.timeout_at, self.timed_out = None, None, False
+
+    def is_held_for(self, owner: str, attempt: Attempt) -> bool:
+        """The fence: only the holder of the latest claim may report."""
+        return self.owner == owner and self.claims == attempt.claim
+
+
+def status_while(waiting_for: WaitingFor | None) -> StepStatus:
+    return "queued" if waiting_for in ("slot", "retry") else "running"
 
 
 class Fanout(Struct, eq=False):
@@ -73,7 +106,19 @@ class Fanout(Struct, eq=False):
     active: int = 0
 
 
-class Run(Struct, eq=False):
+class Derived(Struct, eq=False):
+    """What is worked out about a run as it moves, and not stored."""
+
+    ended_steps: int = 0
+    fanouts: dict[str, Fanout] = {}
+    unmet: dict[str, set[str]] | None = None  # for steps with several needs, those still to end
+    values: dict[str, Any] | None = None  # the variables that all its steps share
+
+
+EMPTY_GRAPH = Graph("node", ())
+
+
+class Run(Tracked):
     id: str
     serial: int
     graph_id: str
@@ -85,26 +130,31 @@ class Run(Struct, eq=False):
     input: str
     schedule_id: str | None
     scheduled_at: int | None
-    parent_id: str | None
     target: str | None
-    group_name: str | None
-    group_limit: int | None
     created_at: int
-    status: RunStatus
-    place: int
     context: Context
-    output: str | None
-    error: str | None
-    wake_at: int | None
-    started_at: int | None
-    finished_at: int | None
+    parent_id: str | None = None
+    group_name: str | None = None
+    group_limit: int | None = None
+    status: RunStatus = "queued"
+    place: int = HOLDING
+    output: str | None = None
+    output_id: str | None = None
+    error: str | None = None
+    wake_at: int | None = None
+    started_at: int | None = None
+    finished_at: int | None = None
+    graph: Graph = EMPTY_GRAPH
+    steps: dict[str, StepState] = field(default_factory=dict)
+    derived: Derived = field(default_factory=Derived)
 
-    graph: Graph
-    unfinished: int  # of the graph's steps, begun or not
-    steps: dict[str, StepState] = {}
-    fanouts: dict[str, Fanout] | None = None
-    unmet: dict[str, set[str]] | None = None  # for steps with several needs, those still to end
-    values: dict[str, Any] | None = None  # the variables that all its steps share
+    @property
+    def context_json(self) -> str | None:
+        return None if self.context is NO_CONTEXT else to_json(self.context)
+
+    @property
+    def fanouts(self) -> dict[str, Fanout]:
+        return self.derived.fanouts
 
     def state(self, step: str, item: int) -> StepState | None:
         if item == WHOLE:
@@ -112,8 +162,6 @@ class Run(Struct, eq=False):
         return self.fanout(step).states.get(item)
 
     def fanout(self, step: str) -> Fanout:
-        if self.fanouts is None:
-            self.fanouts = {}
         if step not in self.fanouts:
             self.fanouts[step] = Fanout()
         return self.fanouts[step]
@@ -121,7 +169,7 @@ class Run(Struct, eq=False):
     def add(self, state: StepState) -> None:
         if state.item == WHOLE:
             self.steps[state.step] = state
-            self.unfinished -= state.finished_at is not None
+            self.derived.ended_steps += state.finished_at is not None
         else:
             fanout = self.fanout(state.step)
             fanout.states[state.item] = state
@@ -129,5 +177,5 @@ class Run(Struct, eq=False):
 
     def unfinished_states(self) -> list[StepState]:
         """Items come before the step they belong to."""
-        items = [state for fanout in (self.fanouts or {}).values() for state in fanout.states.values()]
+        items = [state for fanout in self.fanouts.values() for state in fanout.states.values()]
         return [state for state in (*items, *self.steps.values()) if state.finished_at is None]

@@ -1,15 +1,17 @@
 """A request for a run. Manual runs, ticks, handlers, backfills and children differ only in these fields."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from onbeat.core.digests import digest
 from onbeat.core.values import from_json, to_json
-from onbeat.engine.admission.decisions import Patience
 from onbeat.engine.runs.state import NO_CONTEXT, Context, StepState
 from onbeat.workflows.inputs import defaults_of
 from onbeat.workflows.versions import Program
+
+# How long a caller will wait for admission: as the file's policy says, not at all, or for as long as it takes.
+Patience = Literal["policy", "none", "endless"]
 
 
 class Launch(Struct, frozen=True):
@@ -32,7 +34,7 @@ class Submission(Struct):
     id: str | None = None
     context: Context | None = None  # instead of the launch's
     indexed_from: int = 0  # the submitter keeps its own index of the tags before this position
-    reused_steps: tuple[StepState, ...] = ()
+    reused_steps: tuple[tuple[StepState, str | None], ...] = ()  # each with its output
 
 
 def make_launch(

@@ -5,57 +5,69 @@ from typing import Any
 
 from onbeat.core.errors import Conflict
 from onbeat.core.values import from_json
-from onbeat.engine.runs.repository import RunStore
+from onbeat.engine.runs.outputs import Outputs, output_of
 from onbeat.engine.runs.state import WHOLE, Run, StepState
-from onbeat.secrets.vault import Vault
-from onbeat.storage.transaction import Tx
+from onbeat.secrets.vault import Vault, vault_of
+from onbeat.storage.transaction import Part, Tx
 from onbeat.workflows.graph import Step
 
 NO_PREVIOUS = {"run_id": None, "scheduled_at": None, "output": None}
 _NO_SCHEDULE = {"id": None, "name": None, "scheduled_at": None, "previous": NO_PREVIOUS}
 
 
-def stored_outputs(store: RunStore, run: Run, step: Step) -> list[str | None] | str | None:
-    """A step's stored output; under for_each, one for each item."""
+def output_owners(run: Run, step: Step) -> list[StepState] | StepState | None:
+    """The ended step, or under for_each its items."""
     state = run.steps.get(step.id)
     if state is None or state.finished_at is None:
         return None
     if step.for_each is None:
-        return store.outputs([state])[0]
-    if state.output is None:
+        return state
+    if state.item_list is None:
         return None
     items = run.fanout(step.id).states
     # A retried run that is stopped early has gaps between the items that it took over.
-    stored = dict(zip(items, store.outputs(list(items.values())), strict=True))
-    return [stored.get(position) for position in range(max(items, default=-1) + 1)]
+    return [items.get(at) or StepState(run.id, step.id, at) for at in range(max(items, default=-1) + 1)]
+
+
+def stored_outputs(tx: Tx, run: Run, step: Step) -> list[str | None] | str | None:
+    owners = output_owners(run, step)
+    if isinstance(owners, list):
+        return Outputs.of(tx).read(owners)
+    return output_of(tx, owners) if owners else None
+
+
+def steps_read_by(run: Run, step: Step) -> Iterable[str]:
+    if "steps" not in run.graph.uses:
+        return ()
+    return run.graph.upstream(step) if step.reads is None else step.reads
 
 
 def _lately_read(_tx: Tx) -> dict[StepState, dict[str, Any]]:
     return {}
 
 
-class Variables:
+class Variables(Part):
     """Builds only what a graph uses: most steps use nothing."""
 
-    def __init__(self, tx: Tx, store: RunStore, vault: Vault) -> None:
-        self._store = store
-        self._vault = vault
+    def __init__(self, tx: Tx) -> None:
+        super().__init__(tx)
+        self._vault = vault_of(tx)
         # Many steps may begin on one large output, so what a transaction reads is kept for the next.
         self._read = tx.kept(_lately_read)
         self._read_before = self._read.copy()
         self._read.clear()
 
-    def of_step(self, run: Run, step: Step, state: StepState) -> dict[str, Any]:
+    def of_step(self, run: Run, step: Step, item: int, attempt: int) -> dict[str, Any]:
         if not run.graph.uses:
             return {}
-        found = self._of_run(run, max(state.attempts, 1))
-        fanout = run.fanout(step.id) if state.item != WHOLE else None
+        found = self._of_run(run, attempt)
+        fanout = run.fanout(step.id) if item != WHOLE else None
         if fanout:
-            found["item"] = self.items(run, step)[state.item]
+            found["item"] = self.items(run, step)[item]
         if fanout and fanout.reads is not None:
             found["steps"] = fanout.reads
         elif "steps" in run.graph.uses:
-            found["steps"] = self._steps(run, run.graph.upstream(step) if step.reads is None else step.reads)
+            found["steps"] = self._steps(run, steps_read_by(run, step))
             if fanout:
                 fanout.reads = found["steps"]
         return found
@@ -70,24 +82,24 @@ class Variables:
     def items(self, run: Run, step: Step) -> list[Any]:
         fanout = run.fanout(step.id)
         if fanout.values is None:
-            fanout.values = self._vault.reveal(self._store.outputs([run.steps[step.id]])[0])
+            fanout.values = self._vault.reveal(run.steps[step.id].item_list)
         return fanout.values
 
     def _output(self, run: Run, step: Step) -> Any:
-        stored = stored_outputs(self._store, run, step)
+        stored = stored_outputs(self.tx, run, step)
         if isinstance(stored, list):
             return [self._vault.reveal(member) for member in stored]
         return self._vault.reveal(stored)
 
     def _of_run(self, run: Run, attempt: int) -> dict[str, Any]:
         uses = run.graph.uses
-        if run.values is None:
+        if run.derived.values is None:
             stored = {"input": run.input, **run.context.variables}
-            run.values = {name: self._vault.reveal(stored.get(name)) for name in stored if name in uses}
-            run.values.setdefault("event", None)
+            run.derived.values = {name: self._vault.reveal(stored.get(name)) for name in stored if name in uses}
+            run.derived.values.setdefault("event", None)
             if "schedule" in uses:
-                run.values.setdefault("schedule", _NO_SCHEDULE)
-        found = dict(run.values)
+                run.derived.values.setdefault("schedule", _NO_SCHEDULE)
+        found = dict(run.derived.values)
         if "run" in uses:
             tags = from_json(run.tags)
             found["run"] = {

@@ -183,7 +183,7 @@ def _open_deadlines(tx: Tx, schedule: Schedule, deadlines: list[int]) -> list[in
     if not deadlines:
         return []
     state = ScheduleStates.of(tx).get(schedule.id)
-    live = live_runs(Runs.of(tx), "schedule_id", {schedule.id})[schedule.id]
+    live = live_runs(tx, "schedule_id", {schedule.id})[schedule.id]
     covered = {state.success_at, *state.held, *(run.scheduled_at for run in live if run.origin != MANUAL)}
     for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes)):
         in_range = table.c.scheduled_at.between(deadlines[0] - SHIFT_MS, deadlines[-1] + SHIFT_MS)

@@ -8,14 +8,14 @@ from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError
 from onbeat.core.ids import derived_run_id
 from onbeat.core.values import from_json
-from onbeat.engine.admission.decisions import Patience, Refusal
+from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.handlers import Handler, event_context, handlers_on
 from onbeat.engine.events.payloads import make_event
 from onbeat.engine.history.runs import SCHEDULE_TAG
 from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.state import Run
-from onbeat.engine.runs.submission import Submission
+from onbeat.engine.runs.submission import Patience, Submission
 from onbeat.schedules.model import TICK, Schedule
 from onbeat.storage.transaction import Tx, is_database_error
 

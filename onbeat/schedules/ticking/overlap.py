@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from sqlalchemy import select, true
 
 from onbeat.api.settings import OverlapScope
-from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.live import LiveRun, live_runs
 from onbeat.engine.runs.state import Run
@@ -41,8 +40,8 @@ class Overlap:
                 guarded.add(schedule.id)
                 if scope_of(tx, settings) == "target":
                     self.targets[schedule.id] = _target(tx, settings)
-        self._by_schedule = live_runs(Runs.of(tx), "schedule_id", guarded)
-        self._by_target = live_runs(Runs.of(tx), "target", set(filter(None, self.targets.values())))
+        self._by_schedule = live_runs(tx, "schedule_id", guarded)
+        self._by_target = live_runs(tx, "target", set(filter(None, self.targets.values())))
 
     def blockers(self, schedule: Schedule, settings: Settings) -> list[str]:
         own = self._by_schedule.get(schedule.id, ())

@@ -9,7 +9,8 @@ from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError
 from onbeat.core.ids import derived_run_id
 from onbeat.core.values import to_json
-from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.runs.outputs import output_of
+from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.variables import NO_PREVIOUS
 from onbeat.schedules.state import ScheduleState, ScheduleStates
@@ -47,13 +48,13 @@ def give_watermarks(tx: Tx, readers: dict[Run, str]) -> None:
     ids = set(readers.values())
     schedules, states, vault = Schedules.of(tx).get(ids), ScheduleStates.of(tx).load(ids), vault_of(tx)
     previous = {run: _previous(tx, states[schedule_id], _deadline(run)) for run, schedule_id in readers.items()}
-    earlier_runs = Runs.of(tx).store.load(
+    earlier_runs = RunRepository.of(tx).load(
         success.run_id for run, success in previous.items() if success and _may_read_output(run.graph)
     )
     for run, schedule_id in readers.items():
         watermark: object = NO_PREVIOUS
         if success := previous[run]:
-            stored = earlier_runs[success.run_id].output if success.run_id in earlier_runs else None
+            stored = output_of(tx, earlier_runs[success.run_id]) if success.run_id in earlier_runs else None
             try:
                 output = vault.reveal(stored)
             except OnbeatError:

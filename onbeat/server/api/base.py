@@ -154,6 +154,8 @@ def reply(value: Any = None, status: int = 200) -> Response:
 def reply_started(request: Request, run: RunDetail) -> Response:
     if worker_setup := system_of(request).worker_setup:
         worker_setup.adopt(run["id"])
+    if run["finishedAt"] is None:
+        system_of(request).ended_runs.note_started(run["id"])
     return reply(run, 201)
 
 

@@ -8,16 +8,18 @@ from typing import Any
 
 import msgspec
 from fastapi import Request
-from sqlalchemy import select
+from sqlalchemy import null, select, union_all
 
 from onbeat.api.records import StepChange
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError, Unavailable
-from onbeat.engine.history.runs import LISTED, run_record
+from onbeat.engine.history.records import run_record
+from onbeat.engine.history.runs import LISTED
 from onbeat.engine.runs.logs import LogReader
-from onbeat.engine.runs.state import WHOLE
+from onbeat.engine.runs.outputs import output_of
+from onbeat.engine.runs.state import WHOLE, status_while
 from onbeat.server.api.base import authenticate, system_of
-from onbeat.storage.tables import runs, steps
+from onbeat.storage.tables import live_steps, runs, steps
 from onbeat.storage.transaction import Tx
 
 _CHUNKS = 200
@@ -33,25 +35,30 @@ async def next_change(change: asyncio.Event, seconds: float = _QUIET_SECONDS, re
 
 async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncIterator[bytes]:
     database = system_of(request).database
-    seen: dict[str, tuple[Any, ...]] = {}
-    c = steps.c
-    states = select(c.step, c.status, c.attempts, c.error, c.started_at, c.finished_at).where(
-        c.run_id == run_id, c.item == WHOLE
+    seen: dict[str, StepChange] = {}
+    ended, live = steps.c, live_steps.c
+    states = union_all(
+        select(ended.step, ended.status, ended.attempts, ended.error, ended.started_at, ended.finished_at).where(
+            ended.run_id == run_id, ended.item == WHOLE
+        ),
+        select(live.step, live.waiting_for, live.attempts, live.error, live.started_at, null()).where(
+            live.run_id == run_id, live.item == WHOLE
+        ),
     )
 
     def look(tx: Tx) -> tuple[list[bytes], bool, bool]:
         run = tx.first(select(*LISTED).where(runs.c.id == run_id))
         # The reader moves on as it reads, so it comes last: an outage after it would lose what it had read.
-        changed = [row for row in map(tuple, tx.rows(states)) if seen.get(row[0]) != row]
+        found = [_step_change(*row) for row in sorted(tx.rows(states), key=lambda row: row[5] or row[4] or tx.now)]
         chunks = reader.read(tx, _CHUNKS)
         events = [b"id: %s\n%s" % (chunk["cursor"].encode(), _data(chunk)) for chunk in chunks]
         if len(chunks) == _CHUNKS:
             return events, True, False
-        for row in sorted(changed, key=lambda row: row[5] or row[4] or tx.now):
-            seen[row[0]] = row
-            events.append(b"event: step\n" + _data(_step_change(*row)))
+        for change in (change for change in found if seen.get(change["id"]) != change):
+            seen[change["id"]] = change
+            events.append(b"event: step\n" + _data(change))
         if run and run.finished_at is not None:
-            events.append(b"event: end\n" + _data(run_record(run)))
+            events.append(b"event: end\n" + _data(run_record(run, output_of(tx, run))))
         return events, False, run is None or run.finished_at is not None
 
     while True:
@@ -76,8 +83,9 @@ def _data(value: Any) -> bytes:
 
 
 def _step_change(
-    step: str, status: Any, attempts: int, error: str | None, started: int | None, finished: int | None
+    step: str, status_or_wait: Any, attempts: int, error: str | None, started: int | None, finished: int | None
 ) -> StepChange:
+    status = status_while(status_or_wait) if finished is None else status_or_wait
     return {
         "id": step,
         "status": status,

@@ -17,7 +17,7 @@ from onbeat.engine.events.handlers import (
 )
 from onbeat.engine.events.payloads import check_event_condition, sample_event
 from onbeat.engine.history.bodies import body_records
-from onbeat.engine.history.runs import run_detail
+from onbeat.engine.history.records import run_detail
 from onbeat.engine.runs.body import compile_body
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import Routes, reply, reply_started, system_of, write
@@ -110,7 +110,7 @@ async def test_handler(request: Request, name: str) -> Response:
         run = start_handler(tx, handler, event, test=True)
         assert run is not None
         Runs.of(tx).settle()
-        return run_detail(Runs.of(tx), run)
+        return run_detail(tx, run)
 
     return reply_started(request, await write(request, test))
 

@@ -1,31 +1,29 @@
 """Routes for runs and their logs."""
 
-import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import SkipValidation, StringConstraints
-from sqlalchemy import select
 
 from onbeat.api import records, requests
 from onbeat.core.errors import NotFound, OnbeatError
 from onbeat.engine import commands
-from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.history.runs import SCHEDULE_TAG, find_run_id, get_run, list_runs, run_detail, run_record
+from onbeat.engine.history.records import ended_run_detail, is_all_in_memory, run_detail, run_record
+from onbeat.engine.history.runs import SCHEDULE_TAG, find_run_id, get_run, list_runs
 from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.engine.runs.logs import LogReader
+from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results
 from onbeat.server.api.compiling import write_with_bodies
-from onbeat.server.api.following import follow, next_change
+from onbeat.server.api.following import follow
 from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, page
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.keys import Principal
-from onbeat.storage.tables import runs
 from onbeat.storage.transaction import Tx
 
 routes = Routes("runs")
@@ -50,7 +48,7 @@ async def start_run(request: Request, fields: requests.RunRequest, idempotency_k
     _check_may_start(caller(request), fields)
 
     def start(tx: Tx) -> records.RunDetail:
-        return run_detail(Runs.of(tx), commands.start_run(tx, fields, idempotency_key or None))
+        return run_detail(tx, commands.start_run(tx, fields, idempotency_key or None))
 
     return reply_started(request, await write_with_bodies(request, [fields], start))
 
@@ -76,7 +74,7 @@ async def start_runs(
             results = [start_once(tx, at, one) for at, one in enumerate(checked) if not isinstance(one, OnbeatError)]
         else:
             results = commands.start_runs(tx, valid)
-        return [run_record(result) if isinstance(result, Run) else result for result in results]
+        return [run_record(result, output_of(tx, result)) if isinstance(result, Run) else result for result in results]
 
     return reply(merge_results(checked, await write_with_bodies(request, valid, start)))
 
@@ -119,23 +117,19 @@ async def get_one_run(request: Request, run: str, wait: Annotated[float, Query(g
     """With `wait`, the answer comes when the run has ended, or after that many seconds."""
     system = system_of(request)
     if wait:
-        run = await system.database.read(lambda tx: find_run_id(tx, run))
-        is_live = select(runs.c.id).where(runs.c.id == run, runs.c.finished_at.is_(None))
-        deadline = asyncio.get_running_loop().time() + wait
-        while asyncio.get_running_loop().time() < deadline:
-            change = system.database.next_change()
-            if not await system.database.read(lambda tx: tx.first(is_live)):
-                break
-            await next_change(change, deadline - asyncio.get_running_loop().time())
-    return reply(await system.read(lambda tx: run_detail(Runs.of(tx), get_run(Runs.of(tx), run))))
+        if not system.ended_runs.knows(run):
+            run = await system.read(lambda tx: find_run_id(tx, run))
+        if (ended := await system.ended_runs.wait(run, wait)) and is_all_in_memory(ended):
+            return reply(ended_run_detail(ended))
+    return reply(await system.read(lambda tx: run_detail(tx, get_run(tx, run))))
 
 
 @routes.add("POST", "/runs/{run}/cancel", "run", records.RunDetail)
 async def cancel_run(request: Request, run: str) -> Response:
     def cancel(tx: Tx) -> records.RunDetail:
-        found = get_run(Runs.of(tx), run)
-        commands.cancel_run(Runs.of(tx), found)
-        return run_detail(Runs.of(tx), found)
+        found = get_run(tx, run)
+        commands.cancel_run(tx, found)
+        return run_detail(tx, found)
 
     return reply(await write(request, cancel))
 
@@ -143,7 +137,7 @@ async def cancel_run(request: Request, run: str) -> Response:
 @routes.add("POST", "/runs/{run}/retry", "run", records.RunDetail, 201)
 async def retry_run(request: Request, run: str) -> Response:
     def retry(tx: Tx) -> records.RunDetail:
-        return run_detail(Runs.of(tx), commands.retry_run(Runs.of(tx), get_run(Runs.of(tx), run)))
+        return run_detail(tx, commands.retry_run(tx, get_run(tx, run)))
 
     return reply_started(request, await write(request, retry))
 
@@ -168,7 +162,7 @@ async def get_logs(
     system = system_of(request)
 
     def find(tx: Tx) -> str:
-        if step is not None and step not in (found := get_run(Runs.of(tx), run)).graph.by_id:
+        if step is not None and step not in (found := get_run(tx, run)).graph.by_id:
             raise NotFound(f"{found.id} has no step {step!r}; it has {', '.join(list(found.graph.by_id)[:20])}")
         return find_run_id(tx, run)
 

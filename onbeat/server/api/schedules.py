@@ -9,9 +9,8 @@ from onbeat.api import records, requests
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
 from onbeat.core.times import parse_time
-from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.bodies import edited_request
-from onbeat.engine.history.runs import run_detail
+from onbeat.engine.history.records import run_detail
 from onbeat.schedules import commands
 from onbeat.schedules.cadence import Cadence, preview, read_cadence
 from onbeat.schedules.history.records import schedule_records, tick_records
@@ -161,7 +160,7 @@ async def preview_schedule(request: Request, schedule: str, fields: requests.Pre
 async def run_schedule_now(request: Request, schedule: str, fields: requests.RunNowRequest | None = None) -> Response:
     def run(tx: Tx) -> list[records.RunDetail]:
         runs = commands.run_now(tx, Schedules.of(tx).find(schedule), alongside=bool(fields and fields.get("alongside")))
-        return [run_detail(Runs.of(tx), run) for run in runs]
+        return [run_detail(tx, run) for run in runs]
 
     started = await write(request, run)
     if owners := [f"{tag} (as {run['id']})" for run in started for tag in run["tags"] if tag.startswith("handler:")]:

@@ -6,7 +6,8 @@ from typing import Any
 from fastapi import Request
 from sqlalchemy import select
 
-from onbeat.engine.history.runs import LISTED, find_run_id, run_record
+from onbeat.engine.history.records import run_records
+from onbeat.engine.history.runs import LISTED, find_run_id
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import system_of
 from onbeat.server.console.pages import PAGE_SIZE, View, api
@@ -37,7 +38,7 @@ async def index(request: Request) -> View:
 async def detail(request: Request) -> View:
     def read(tx: Tx) -> dict[str, Any]:
         run_id = find_run_id(tx, request.path_params["run"])
-        run = run_record(tx.first(select(*LISTED).where(runs.c.id == run_id)))
+        (run,) = run_records(tx, tx.rows(select(*LISTED).where(runs.c.id == run_id)))
         schedules = Schedules.of(tx).get(filter(None, [run["scheduleId"]]))
         return {"run": run, "schedule": schedules.get(run["scheduleId"] or "")}
 

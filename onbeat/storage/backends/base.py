@@ -1,8 +1,7 @@
 """The hooks that a database provides. The defaults suit any SQL database."""
 
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -37,6 +36,7 @@ class Command(Struct, eq=False):
 
 class Backend(ABC):
     begin = "BEGIN"
+    can_notify = False
 
     def __init__(self, url: URL) -> None:
         self.url = url
@@ -68,12 +68,15 @@ class Backend(ABC):
         yield
         connection.exec_driver_sql("COMMIT")
 
-    def announce(self, command: Callable[[str], None]) -> None:  # noqa: B027
-        """Tell other processes about the transaction that is about to commit."""
+    def notification(self, instance_id: str, message: str) -> Command:
+        """This and the next two are for a database that `can_notify`. Elsewhere processes poll."""
+        raise NotImplementedError
 
-    def wait_for_news(self, driver_connection: Any) -> None:
-        """Return when another process may have committed."""
-        time.sleep(0.1)
+    def listen(self, driver_connection: Any, instance_id: str) -> None:
+        raise NotImplementedError
+
+    def wait_for_messages(self, driver_connection: Any, seconds: float) -> list[str]:
+        raise NotImplementedError
 
     def send(self, connection: Connection, commands: list[Command]) -> None:
         """Execute them in order, in as few round trips as their size allows, and stop at the first error."""

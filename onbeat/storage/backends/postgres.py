@@ -1,6 +1,6 @@
 """PostgreSQL, through psycopg."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,13 +33,13 @@ _LARGEST_ARRAY = 16 << 20  # characters; a jsonb value ends at 256 MiB
 
 class Postgres(Server):
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    can_notify = True
 
     def __init__(self, address: Address) -> None:
         require_extra("postgres", "psycopg")
         super().__init__(address)
         self._driver_url = self.url.set(drivername="postgresql+psycopg")
         self._options = self.unless_in_url(_DRIVER_OPTIONS)
-        self._listening: Any = None
 
     def writing_engine(self) -> Engine:
         engine = create_engine(self._driver_url, connect_args=self._options, isolation_level="AUTOCOMMIT")
@@ -73,22 +73,19 @@ class Postgres(Server):
             connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('onbeat migrations'))")
             yield
 
-    def announce(self, command: Callable[[str], None]) -> None:
-        command("NOTIFY onbeat")
+    def notification(self, instance_id: str, message: str) -> Command:
+        return Command("SELECT pg_notify(%s, %s)", (instance_id, message))
 
     def cursor(self, driver_connection: Any) -> Any:
         from psycopg import ClientCursor
 
         return ClientCursor(driver_connection)
 
-    def wait_for_news(self, driver_connection: Any) -> None:
-        if self._listening is not driver_connection:
-            driver_connection.execute("LISTEN onbeat")
-            driver_connection.commit()
-            self._listening = driver_connection
-            return
-        for _ in driver_connection.notifies(timeout=1, stop_after=1):
-            pass
+    def listen(self, driver_connection: Any, instance_id: str) -> None:
+        driver_connection.execute(f'LISTEN "{instance_id}"')
+
+    def wait_for_messages(self, driver_connection: Any, seconds: float) -> list[str]:
+        return [each.payload for each in driver_connection.notifies(timeout=seconds, stop_after=1)]
 
     def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
         """All rows travel as one JSON array, so that a batch is one statement."""
@@ -96,13 +93,16 @@ class Postgres(Server):
         cells = [_cell(position, column) for position, column in enumerate(bulk.values + bulk.keys)]
         pairs = [f"{quote(column.name)} = {cell}" for column, cell in zip(bulk.values + bulk.keys, cells, strict=True)]
         rows = "jsonb_array_elements(CAST(%s AS jsonb)) AS given(cells)"
-        matching = " AND ".join(pairs[len(bulk.values) :])
+        table = bulk.table.name
         if isinstance(bulk, Insert):
             names = ", ".join(quote(column.name) for column in bulk.values)
-            return f"INSERT INTO {bulk.table.name} ({names}) SELECT {', '.join(cells)} FROM {rows}"
+            return f"INSERT INTO {table} ({names}) SELECT {', '.join(cells)} FROM {rows}"
+        # Each row is looked up by itself. Left to join, the planner scans a table that was empty when it last looked.
+        place = f"(SELECT ctid FROM {table} WHERE {' AND '.join(pairs[len(bulk.values) :])})"
         if isinstance(bulk, Delete):
-            return f"DELETE FROM {bulk.table.name} USING {rows} WHERE {matching}"
-        return f"UPDATE {bulk.table.name} SET {', '.join(pairs[: len(bulk.values)])} FROM {rows} WHERE {matching}"
+            return f"DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT {place} FROM {rows}))"
+        found = f"(SELECT cells, {place} AS row_at FROM {rows} OFFSET 0) AS found"
+        return f"UPDATE {table} SET {', '.join(pairs[: len(bulk.values)])} FROM {found} WHERE {table}.ctid = row_at"
 
     def bulk_executions(self, sql: str, bulk: Bulk, rows: Rows) -> list[Command]:
         return [Command(sql, array) for array in json_arrays(rows, _LARGEST_ARRAY)]

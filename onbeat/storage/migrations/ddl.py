@@ -5,7 +5,7 @@ from typing import Any
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, inspect
 
-from onbeat.storage.columns import LongText, key_type
+from onbeat.storage.columns import LongBytes, LongText, key_type
 
 _TYPES: dict[str, Any] = {
     "id": key_type(40),
@@ -14,6 +14,7 @@ _TYPES: dict[str, Any] = {
     "number": BigInteger,
     "flag": Boolean,
     "text": LongText,
+    "bytes": LongBytes,
 }
 
 

@@ -18,6 +18,7 @@ def fail_a_pass(rig, *, committed):
     def fail(tx):
         if committed:
             commit(tx)
+            tx.send()
         raise OperationalError("COMMIT", None, OSError("the connection was lost"))
 
     with pytest.MonkeyPatch.context() as patch:
@@ -89,10 +90,10 @@ def test_an_engine_that_is_alive_keeps_its_steps_when_another_starts_in_its_home
 def test_an_internal_error_fails_its_run_alone_and_leaves_nothing_of_it_running(rig, monkeypatch):
     of_step = Variables.of_step
 
-    def faulty(variables, run, step, state):
+    def faulty(variables, run, step, *attempt):
         if step.id == "cursed":
             raise RuntimeError("a bug")
-        return of_step(variables, run, step, state)
+        return of_step(variables, run, step, *attempt)
 
     monkeypatch.setattr(Variables, "of_step", faulty)
     rig.publish("kid", "steps: [sleep: 1h]")

@@ -13,7 +13,8 @@ from celery import bootsteps
 from celery.worker import state as celery_state
 
 from onbeat.engine.execution.celery.broker import TASK, Broker
-from onbeat.engine.execution.celery.offers import Offer, OfferedWorker
+from onbeat.engine.execution.celery.offers import Offer, Offers
+from onbeat.engine.execution.worker import Worker
 
 log = logging.getLogger("onbeat")
 state: Any = celery_state  # its type stubs allow only None for `should_stop`
@@ -23,10 +24,11 @@ _GOODBYE_SECONDS = 5
 
 
 class Consumer:
-    def __init__(self, broker: Broker, lanes: Sequence[str], worker: OfferedWorker) -> None:
+    def __init__(self, broker: Broker, lanes: Sequence[str], worker: Worker, offers: Offers) -> None:
         self._broker = broker
         self._queues = list(map(broker.queue, lanes))
         self._worker = worker
+        self._offers = offers
         self._connected = False
         state.should_stop = None
 
@@ -34,7 +36,7 @@ class Consumer:
         def step(*named: Any) -> None:
             offer = msgspec.convert(named, Offer)
             if (offer.run_id + offer.step).isprintable():
-                worker.source.see_through(offer)
+                offers.see_through(offer)
 
         class Link(bootsteps.StartStopStep):
             requires = ("celery.worker.consumer.tasks:Tasks",)
@@ -48,7 +50,7 @@ class Consumer:
 
     async def close(self) -> None:
         state.should_stop = True
-        self._worker.source.close()
+        self._offers.close()
         await asyncio.to_thread(self._thread.join, _GOODBYE_SECONDS)
 
     def _run(self) -> None:

@@ -11,9 +11,9 @@ from sqlalchemy import bindparam, select
 from onbeat.core.errors import Unavailable
 from onbeat.engine.execution.celery.broker import Broker
 from onbeat.engine.execution.celery.offers import Offer
-from onbeat.engine.runs.wakeups import lanes_with_work
+from onbeat.engine.runs.wakeups import ready_lanes
 from onbeat.storage.database import Database
-from onbeat.storage.tables import steps
+from onbeat.storage.tables import live_steps
 from onbeat.storage.transaction import Tx
 
 log = logging.getLogger("onbeat")
@@ -24,13 +24,13 @@ _POLL_SECONDS = 1
 _REST_SECONDS = 0.02
 
 _READY = (
-    select(steps.c.run_id, steps.c.step, steps.c.item, steps.c.attempts)
-    .where(steps.c.lane == bindparam("lane"))
-    .order_by(steps.c.run_id, steps.c.step, steps.c.item)
+    select(live_steps.c.run_id, live_steps.c.step, live_steps.c.item, live_steps.c.claims)
+    .where(live_steps.c.lane == bindparam("lane"))
+    .order_by(live_steps.c.run_id, live_steps.c.step, live_steps.c.item)
     .limit(WINDOW)
 )
 
-Ready = tuple[Offer, int]  # with the attempts made so far, so that a retry is offered afresh
+Ready = tuple[Offer, int]  # with the claims made so far, so that a retry is offered afresh
 
 
 @dataclass
@@ -111,4 +111,5 @@ class Dispatcher:
 
 
 def _ready_steps(tx: Tx) -> dict[str, list[Ready]]:
-    return {lane: [(Offer(*row[:3]), row[3]) for row in tx.rows(_READY, lane=lane)] for lane in lanes_with_work(tx)}
+    lanes = tx.scalars(ready_lanes(tx.dialect))
+    return {lane: [(Offer(*row[:3]), row[3]) for row in tx.rows(_READY, lane=lane)] for lane in lanes}

@@ -2,14 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.execution.claims import Provided
-from onbeat.engine.execution.worker import Shift, Worker
-from onbeat.engine.runs.logs import Attempt
-from onbeat.engine.runs.state import Run, StepState
+from onbeat.engine.execution.claims import Source, claim
+from onbeat.engine.runs.signals import CAPABILITY_PREFIX
+from onbeat.engine.runs.state import Attempt, Run, StepState
+from onbeat.storage.transaction import Tx
 
 
 class Offer(NamedTuple):
@@ -18,7 +17,7 @@ class Offer(NamedTuple):
     item: int
 
 
-class Offers(Provided):
+class Offers(Source):
     """Only the steps that the broker has offered to this process."""
 
     def __init__(self, capabilities: Collection[str], wake: Callable[[], None]) -> None:
@@ -41,19 +40,25 @@ class Offers(Provided):
             self._event_loop.call_soon_threadsafe(self._wake)
         done.wait()
 
-    def take(self, batch: Runs, most: int) -> list[tuple[Run, StepState]]:
+    def lanes_among(self, lanes: Mapping[str, str]) -> list[str]:
+        return []
+
+    def has_offers(self) -> bool:
+        return bool(self._waiting)
+
+    def claim_stored(self, tx: Tx, owner: str, lanes: list[str], most: int) -> None:
         with self._lock:
             self._looked_at = list(self._waiting)[:most]
-        runs = batch.store.load(offer.run_id for offer in self._looked_at)
-        return [
-            (run, state)
-            for run_id, step, item in self._looked_at
-            if (run := runs.get(run_id))
-            and step in run.graph.by_id
-            and (state := run.state(step, item))
-            and state.lane
-            and self.accepts(state.lane)
+        signals = [name for name in self.capabilities if name.startswith(CAPABILITY_PREFIX)]
+        served = [
+            *self.capabilities,
+            *(f"{own} {signal}" for own in self.capabilities - {*signals} for signal in signals),
         ]
+        for run_id, step, item in self._looked_at:
+            claim(tx, owner, "step", 1, of_run=run_id, of_step=step, of_item=item, lanes=served)
+
+    def choose_fresh(self, ready: list[tuple[Run, StepState]]) -> list[tuple[Run, StepState]]:
+        return []
 
     def settle(self, begun: list[Attempt], executing: Collection[Attempt]) -> None:
         """After a commit: let go of the threads whose offers are spent."""
@@ -76,11 +81,3 @@ class Offers(Provided):
             self._open = False
             for done in (*self._waiting.values(), *self._executing.values()):
                 done.set()
-
-
-class OfferedWorker(Worker):
-    source: Offers
-
-    def carry_out(self, shift: Shift) -> None:
-        super().carry_out(shift)
-        self.source.settle([task.attempt for task in shift.tasks], self.executing)

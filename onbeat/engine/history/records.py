@@ -1,0 +1,117 @@
+"""Runs as the API's records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from onbeat.api import records
+from onbeat.core.clock import to_iso
+from onbeat.core.values import from_json
+from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.outputs import Outputs, output_of
+from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, serves
+from onbeat.engine.runs.variables import stored_outputs
+from onbeat.engine.runs.wakeups import NEVER
+from onbeat.secrets.vault import shown
+from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Step
+
+
+def run_records(tx: Tx, found: Sequence[Any]) -> list[records.Run]:
+    return list(map(run_record, found, Outputs.of(tx).read(found)))
+
+
+def run_record(run: Any, output: str | None) -> records.Run:
+    """From a `Run` or from its row."""
+    return {
+        "id": run.id,
+        "status": run.status,
+        "workflow": run.workflow,
+        "version": run.version,
+        "title": run.title,
+        "tags": from_json(run.tags),
+        "input": shown(run.input),
+        "output": shown(output),
+        "error": run.error,
+        "scheduleId": run.schedule_id,
+        "scheduledAt": to_iso(run.scheduled_at),
+        "parentId": run.parent_id,
+        "createdAt": to_iso(run.created_at),
+        "startedAt": to_iso(run.started_at),
+        "finishedAt": to_iso(run.finished_at),
+    }
+
+
+def run_detail(tx: Tx, run: Run) -> records.RunDetail:
+    missing = _missing_capabilities(tx, run)
+    waiting = _gate(tx, run) or (_capability_wait(missing) if missing else None)
+    steps = [_step_record(run, step, stored_outputs(tx, run, step), missing) for step in run.graph.steps]
+    return {**run_record(run, output_of(tx, run)), "waitingFor": waiting, "steps": steps}
+
+
+def is_all_in_memory(run: Run) -> bool:
+    """Whether `ended_run_detail` can describe it."""
+    return not (run.fanouts or run.output_id or any(state.output_id for state in run.steps.values()))
+
+
+def ended_run_detail(run: Run) -> records.RunDetail:
+    outputs = {step_id: state.output for step_id, state in run.steps.items()}
+    steps = [_step_record(run, step, outputs.get(step.id), set()) for step in run.graph.steps]
+    return {**run_record(run, run.output), "waitingFor": None, "steps": steps}
+
+
+def _step_record(run: Run, step: Step, stored: list[str | None] | str | None, missing: set[str]) -> records.Step:
+    unreached: records.StepStatus = "pending" if run.finished_at is None else "skipped"
+    state = run.steps.get(step.id) or StepState(run.id, step.id, waiting_for=None, ended_as=unreached)
+    return {
+        "id": step.id,
+        "name": step.name,
+        "kind": step.kind,
+        "needs": list(step.needs),
+        "status": (status := state.status),
+        "attempts": state.attempts,
+        "output": list(map(shown, stored)) if isinstance(stored, list) else shown(stored),
+        "error": None if status == "running" else state.error,
+        "waitingFor": _step_wait(state, missing),
+        "childRunId": state.child_id,
+        "startedAt": to_iso(state.started_at),
+        "finishedAt": to_iso(state.finished_at),
+    }
+
+
+def _step_wait(state: StepState, missing: set[str]) -> str | None:
+    if state.waiting_for and state.stopping:
+        return "its work to stop"
+    match state.waiting_for:
+        case "slot":
+            return _capability_wait({state.lane}) if state.lane and state.lane in missing else "a free slot"
+        case "child":
+            return f"child run {state.child_id}"
+        case "retry":
+            return f"its next attempt at {to_iso(state.wake_at)}"
+        case "time":
+            return f"the end of its sleep at {to_iso(min(state.wake_at or 0, state.timeout_at or NEVER))}"
+    return None
+
+
+def _gate(tx: Tx, run: Run) -> str | None:
+    if run.finished_at is not None:
+        return None
+    if run.place == THROTTLED:
+        return f"room under its throttle at {to_iso(run.wake_at)}"
+    if run.group_name and run.place in (WAITING, REPLACING):
+        holders = Runs.of(tx).gates.group(run.group_name).holders()
+        return f"concurrency group {run.group_name!r}, held by {', '.join(holders[:3])}"
+    return None
+
+
+def _missing_capabilities(tx: Tx, run: Run) -> set[str]:
+    lanes = {state.lane for state in run.unfinished_states() if state.lane}
+    if not lanes:
+        return lanes
+    workers = [peer.provides for peer in tx.service(Peers).listed(tx)]
+    return {lane for lane in lanes if not any(serves(provided, lane) for provided in workers)}
+
+
+def _capability_wait(lanes: set[str]) -> str:
+    return f"a worker that provides {' and '.join(min(lanes).split())}"

@@ -1,0 +1,54 @@
+"""The processes that hold leases, as a writer knows them: looked up once a second, and not for every request."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from onbeat.core.clock import Clock
+from onbeat.core.values import from_json
+from onbeat.storage.sql import DatabaseNow
+from onbeat.storage.statements import Prepared
+from onbeat.storage.tables import instances
+from onbeat.storage.transaction import Tx
+
+_FRESH_MS = 1_000
+
+
+class Peer(Struct, frozen=True):
+    id: str
+    ticking: bool
+    slots: int
+    provides: set[str]
+    seen_at: int
+    silent_ms: int
+
+
+_c = instances.c
+_ALL = Prepared(
+    select(_c.id, _c.ticking, _c.slots, _c.provides, _c.seen_at, DatabaseNow() - _c.seen_at).order_by(_c.started_at),
+    Peer,
+    {"provides": lambda text: set(from_json(text))},
+)
+
+
+class Peers:
+    def __init__(self, clock: Clock, lease_ms: int) -> None:
+        self._clock = clock
+        self._lease_ms = lease_ms
+        self._found: Sequence[Peer] = ()
+        self._found_at: int | None = None
+
+    def listed(self, tx: Tx) -> Sequence[Peer]:
+        """Oldest first, including those whose lease has run out."""
+        if not tx.writable:
+            return tx.rows(_ALL)
+        if self._found_at is None or self._clock.monotonic() - self._found_at >= _FRESH_MS:
+            self._found, self._found_at = tx.rows(_ALL), self._clock.monotonic()
+        return self._found
+
+    def alive(self, tx: Tx) -> list[Peer]:
+        return [peer for peer in self.listed(tx) if peer.silent_ms < self._lease_ms]
+
+    def look_again(self) -> None:
+        self._found_at = None

@@ -1,0 +1,60 @@
+"""What became of an attempt, in a form that any process can apply."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from onbeat.core.errors import OnbeatError
+from onbeat.core.values import checked_json
+from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
+from onbeat.secrets.vault import Vault
+
+
+class Success(Struct, array_like=True, tag=True, gc=False):
+    output: str | None  # JSON
+
+
+class Failure(Struct, array_like=True, tag=True, gc=False):
+    error: str
+    output: str | None = None
+    least_wait_ms: int = 0  # before another attempt
+
+
+class Sleep(Struct, array_like=True, tag=True):
+    wait: Wait
+
+
+class StartChild(Struct, array_like=True, tag=True):
+    workflow: str  # JSON, as is the next
+    input: str
+
+
+class Fault(Struct, array_like=True, tag=True):
+    """A bug of onbeat's own, which ends the whole run."""
+
+    error: str
+
+
+Result = Success | Failure | Sleep | StartChild | Fault
+
+
+def result_of(answer: Answer | Fault, vault: Vault) -> Result:
+    """Secrets in it are sealed or masked, since it may be stored as it is."""
+    try:
+        if isinstance(answer, Succeeded):
+            return Success(_stored(answer.output, vault))
+        if isinstance(answer, Failed):
+            error = vault.masker.mask_error(answer.error)
+            return Failure(error, _stored(answer.output, vault), answer.retry_after_ms or 0)
+        if isinstance(answer, RunChild):
+            name = vault.protect(checked_json(answer.name, "the workflow's name"))
+            return StartChild(name, vault.protect(checked_json(answer.input, "the child run's input")))
+        return Sleep(answer) if isinstance(answer, Wait) else answer
+    except OnbeatError as error:
+        return Failure(vault.masker.mask_error(error.message))
+    except Exception as error:  # one odd answer must not keep the others from being reported
+        return Fault(vault.masker.mask_error(repr(error)))
+
+
+def _stored(output: Any, vault: Vault) -> str | None:
+    return None if output is None else vault.protect(checked_json(output, "the step's output"))
