@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Protocol, overload
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -42,8 +43,11 @@ def to_iso(at: int) -> str: ...
 def to_iso(at: None) -> None: ...
 def to_iso(at: int | None) -> str | None:
     """ISO 8601 in UTC with `Z`. Whole seconds have no fraction."""
-    if at is None:
-        return None
+    return None if at is None else _iso(at)
+
+
+@lru_cache(maxsize=256)  # the records of one commit share their times
+def _iso(at: int) -> str:
     return to_datetime(at).isoformat(timespec="milliseconds" if at % SECOND else "seconds")[:-6] + "Z"
 
 

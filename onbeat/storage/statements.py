@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -67,11 +68,32 @@ class Bulk:
         names = [fields.get(name, name) for name in values] + list(keys)
         self._cells = attrgetter(*names)
         self._is_single = len(names) == 1
+        self._shapes: dict[tuple[bool, ...], Shape] = {}
+
+    def by_column(self, rows: Rows) -> tuple["Shape", list[Sequence[Any]]]:
+        """Most columns of a batch are null in every row, and those are not sent."""
+        columns = list(zip(*rows, strict=True))
+        is_given = tuple([column[0] is not None or column.count(None) < len(rows) for column in columns])
+        if is_given not in self._shapes:
+            values = list(compress(self.values, is_given))
+            nulls = [column for column, given in zip(self.values, is_given, strict=False) if not given]
+            self._shapes[is_given] = Shape(type(self), self.table, values, nulls, self.keys)
+        return self._shapes[is_given], list(compress(columns, is_given))
 
     def rows_of(self, objects: Iterable[Any]) -> Rows:
         """From the attributes that are named as the columns are, or as `fields` said."""
         cells = map(self._cells, objects)
         return list(zip(cells) if self._is_single else cells)
+
+
+class Shape(Struct, eq=False):
+    """A bulk statement as one batch needs it. Its columns are the `values`, then the `keys`."""
+
+    kind: type[Bulk]
+    table: Table
+    values: list[Column[Any]]
+    nulls: list[Column[Any]]
+    keys: list[Column[Any]]
 
 
 class Insert(Bulk):

@@ -115,7 +115,7 @@ class Tx:
 
     def write_many(self, bulk: Bulk, rows: Rows) -> Reply:
         """For the next round trip."""
-        commands = self._backend.bulk_commands(self._connection, bulk, rows) if rows else []
+        commands = self._backend.bulk_commands(*bulk.by_column(rows)) if rows else []
         if commands:
             self._note_write(bulk.table)
             self._waiting += commands

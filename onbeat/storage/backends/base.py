@@ -6,14 +6,14 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import URL, Connection, Engine, bindparam, event, make_url
+from sqlalchemy import URL, Column, Connection, Engine, event, make_url
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.values import to_json
 from onbeat.storage.address import Address, first_line
-from onbeat.storage.statements import Bulk, Delete, Insert, Prepared, Rows
+from onbeat.storage.statements import Prepared, Shape
 
 LOCK_WAIT_SECONDS = 20
 # A process that freezes while it holds the writer's lock is cut off by the server after this long.
@@ -28,7 +28,6 @@ class Command(Struct, eq=False):
 
     sql: str
     parameters: Any = None
-    is_many: bool = False  # `parameters` holds those of several executions
     rows: Sequence[Any] = ()
     count: int = 0
     is_done: bool = False
@@ -40,7 +39,6 @@ class Backend(ABC):
 
     def __init__(self, url: URL) -> None:
         self.url = url
-        self._bulks: dict[Bulk, str] = {}
         self._prepared: dict[Prepared, tuple[Any, dict[str, Any]]] = {}
 
     @abstractmethod
@@ -105,27 +103,23 @@ class Backend(ABC):
             sql, values, order = compiled.string, constants | parameters | lists, compiled.positiontup
         return Command(sql, values if order is None else [values[name] for name in order])
 
-    def bulk_commands(self, connection: Connection, bulk: Bulk, rows: Rows) -> list[Command]:
-        if bulk not in self._bulks:
-            self._bulks[bulk] = self.compile_bulk(connection, bulk)
-        return self.bulk_executions(self._bulks[bulk], bulk, rows)
+    @abstractmethod
+    def bulk_commands(self, shape: Shape, columns: list[Sequence[Any]]) -> list[Command]: ...
 
-    def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
-        values: dict[Any, Any] = {column: bindparam(f"new_{column.name}") for column in bulk.values}
-        keys = [column == bindparam(f"old_{column.name}") for column in bulk.keys]
-        table = bulk.table
-        statement: Any
-        if isinstance(bulk, Insert):
-            statement = table.insert().values(values)
-        elif isinstance(bulk, Delete):
-            statement = table.delete().where(*keys)
-        else:
-            statement = table.update().ordered_values(*values.items()).where(*keys)
-        positional = type(connection.dialect)(paramstyle="qmark")  # type: ignore[call-arg]
-        return str(statement.compile(dialect=positional))
+    def quoted(self, column: Column[Any]) -> str:
+        return f'"{column.name}"'
 
-    def bulk_executions(self, sql: str, bulk: Bulk, rows: Rows) -> list[Command]:
-        return [Command(sql, rows, is_many=True)]
+    def assignments(self, shape: Shape, cells: Sequence[str], prefix: str = "") -> tuple[str, str]:
+        """What to set and what must match, given the SQL for each of the shape's columns."""
+        pairs = [
+            f"{prefix}{self.quoted(column)} = {cell}"
+            for column, cell in zip(shape.values + shape.keys, cells, strict=True)
+        ]
+        nulls = [f"{prefix}{self.quoted(column)} = NULL" for column in shape.nulls]
+        return ", ".join(pairs[: len(shape.values)] + nulls), " AND ".join(pairs[len(shape.values) :])
+
+    def insert_into(self, shape: Shape) -> str:
+        return f"INSERT INTO {shape.table.name} ({', '.join(map(self.quoted, shape.values))})"
 
 
 class Server(Backend):
@@ -169,18 +163,6 @@ def _exchange(cursor: Any, texts: list[str], commands: list[Command]) -> None:
         command.rows = cursor.fetchall() if cursor.description else ()
         command.count, command.is_done = cursor.rowcount, True
         cursor.nextset()
-
-
-def json_arrays(rows: Rows, most_characters: int) -> Iterator[tuple[str]]:
-    """The rows as one JSON array, or as several where a server would refuse one so large."""
-    text = to_json(rows)
-    if len(text) <= most_characters or len(rows) == 1:
-        yield (text,)
-        return
-    size = max(1, len(rows) * most_characters // len(text))
-    del text
-    for start in range(0, len(rows), size):
-        yield from json_arrays(rows[start : start + size], most_characters)
 
 
 def on_connect(engine: Engine, *statements: str) -> None:

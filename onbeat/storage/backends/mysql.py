@@ -1,7 +1,8 @@
 """MySQL and MariaDB, through PyMySQL and its asynchronous twin."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -12,22 +13,14 @@ from sqlalchemy.types import TypeEngine
 from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.values import to_json
 from onbeat.storage.address import Address, require_extra
-from onbeat.storage.backends.base import (
-    FROZEN_SECONDS,
-    LOCK_WAIT_SECONDS,
-    Command,
-    Server,
-    json_arrays,
-    on_connect,
-    require_version,
-)
+from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, on_connect, require_version
 from onbeat.storage.columns import LongText
-from onbeat.storage.statements import Bulk, Delete, Insert, Rows
+from onbeat.storage.statements import Delete, Insert, Rows, Shape
 
 _DRIVER_OPTIONS = {"charset": "utf8mb4", "connect_timeout": 5}
 _MIGRATIONS = "CONCAT('onbeat.', SHA2(DATABASE(), 224))"  # named locks are server-wide, and 64 long at most
 _SMALLEST_PACKET = 16 << 20
-_LARGEST_ARRAY = 2 << 20  # characters, of up to four bytes each
+_LARGEST_ARRAY = 2 << 20  # characters, of up to six bytes each when escaped
 _JSON_TABLE_PROBE = """SELECT * FROM JSON_TABLE(%s, '$' COLUMNS (
     a BIGINT PATH '$[0]', b BIGINT PATH '$[1]', c LONGTEXT PATH '$[2]', d LONGTEXT PATH '$[3]')) AS given"""
 
@@ -40,6 +33,7 @@ class MySql(Server):
             raise Invalid(f"ONBEAT_DB names no database; write it as {str(address).rstrip('/')}/onbeat")
         self._options = self.unless_in_url(_DRIVER_OPTIONS)
         self._has_json_table = False
+        self._bulk_sql = cache(self._compile_join)
 
     def writing_engine(self) -> Engine:
         from pymysql.constants import CLIENT  # type: ignore[import-untyped]
@@ -68,6 +62,7 @@ class MySql(Server):
         )
 
     def check_server(self, connection: Connection) -> None:
+        self._dialect = connection.dialect
         found = connection.dialect.server_version_info
         if getattr(connection.dialect, "is_mariadb", False):
             require_version("MariaDB", found, (10, 6))
@@ -87,30 +82,31 @@ class MySql(Server):
             yield
         connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATIONS})")
 
-    def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
-        quote, table = connection.dialect.identifier_preparer.quote, bulk.table.name
-        if isinstance(bulk, Insert):
-            return f"INSERT INTO {table} ({', '.join(quote(column.name) for column in bulk.values)}) VALUES "
-        if not self._has_json_table:
-            return super().compile_bulk(connection, bulk).replace("?", "%s")
-        columns = list(enumerate(bulk.values + bulk.keys))
-        cells = ", ".join(
-            f"c{at} {_cell_type(column).compile(connection.dialect)} PATH '$[{at}]'" for at, column in columns
+    def quoted(self, column: Column[Any]) -> str:
+        return f"`{column.name}`"
+
+    def bulk_commands(self, shape: Shape, columns: list[Sequence[Any]]) -> list[Command]:
+        packets = _packets(list(zip(*columns, strict=True)))
+        if shape.kind is Insert:
+            sql, row = f"{self.insert_into(shape)} VALUES ", f"({','.join(['%s'] * len(columns))})"
+            return [Command(sql + ",".join([row] * len(rows)), list(chain(*rows))) for rows in packets]
+        if self._has_json_table:
+            return [Command(self._bulk_sql(shape), (to_json(rows),)) for rows in packets]
+        changes, matching = self.assignments(shape, ["%s"] * len(columns))
+        change = (
+            f"DELETE FROM {shape.table.name}" if shape.kind is Delete else f"UPDATE {shape.table.name} SET {changes}"
         )
-        pairs = [f"{table}.{quote(column.name)} = given.c{at}" for at, column in columns]
+        return [Command(f"{change} WHERE {matching}", row) for row in chain(*packets)]
+
+    def _compile_join(self, shape: Shape) -> str:
+        table, columns = shape.table.name, list(enumerate(shape.values + shape.keys))
+        cells = ", ".join(f"c{at} {_cell_type(column).compile(self._dialect)} PATH '$[{at}]'" for at, column in columns)
+        changes, matching = self.assignments(shape, [f"given.c{at}" for at, _ in columns], f"{table}.")
         joined = (
             f"JSON_TABLE(%s, '$[*]' COLUMNS ({cells})) AS given "
-            f"STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {' AND '.join(pairs[len(bulk.values) :])}"
+            f"STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {matching}"
         )
-        if isinstance(bulk, Delete):
-            return f"DELETE {table} FROM {joined}"
-        return f"UPDATE {joined} SET {', '.join(pairs[: len(bulk.values)])}"
-
-    def bulk_executions(self, sql: str, bulk: Bulk, rows: Rows) -> list[Command]:
-        if isinstance(bulk, Insert):
-            row = f"({','.join(['%s'] * len(bulk.values))})"
-            return [Command(sql + ",".join([row] * len(part)), list(chain(*part))) for part in _packets(rows)]
-        return [Command(sql, part) for part in (json_arrays(rows, _LARGEST_ARRAY) if self._has_json_table else rows)]
+        return f"DELETE {table} FROM {joined}" if shape.kind is Delete else f"UPDATE {joined} SET {changes}"
 
 
 def _packets(rows: Rows) -> Iterator[Rows]:

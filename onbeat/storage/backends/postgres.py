@@ -1,24 +1,18 @@
 """PostgreSQL, through psycopg."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Boolean, Column, Connection, Engine, LargeBinary, String, create_engine
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from onbeat.core.errors import Invalid
+from onbeat.core.values import to_json
 from onbeat.storage.address import Address, require_extra
-from onbeat.storage.backends.base import (
-    FROZEN_SECONDS,
-    LOCK_WAIT_SECONDS,
-    Command,
-    Server,
-    json_arrays,
-    on_connect,
-    require_version,
-)
-from onbeat.storage.statements import Bulk, Delete, Insert, Rows
+from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, on_connect, require_version
+from onbeat.storage.statements import Delete, Insert, Shape
 
 _DRIVER_OPTIONS = {
     "connect_timeout": 5,
@@ -28,7 +22,7 @@ _DRIVER_OPTIONS = {
     "tcp_user_timeout": 15_000,
     "application_name": "onbeat",
 }
-_LARGEST_ARRAY = 16 << 20  # characters; a jsonb value ends at 256 MiB
+_LARGEST_ARRAY = 16 << 20  # characters in one statement
 
 
 class Postgres(Server):
@@ -40,6 +34,7 @@ class Postgres(Server):
         super().__init__(address)
         self._driver_url = self.url.set(drivername="postgresql+psycopg")
         self._options = self.unless_in_url(_DRIVER_OPTIONS)
+        self._bulk_sql = lru_cache(maxsize=1024)(self._compile_bulk)
 
     def writing_engine(self) -> Engine:
         engine = create_engine(self._driver_url, connect_args=self._options, isolation_level="AUTOCOMMIT")
@@ -87,30 +82,39 @@ class Postgres(Server):
     def wait_for_messages(self, driver_connection: Any, seconds: float) -> list[str]:
         return [each.payload for each in driver_connection.notifies(timeout=seconds, stop_after=1)]
 
-    def compile_bulk(self, connection: Connection, bulk: Bulk) -> str:
-        """All rows travel as one JSON array, so that a batch is one statement."""
-        quote = connection.dialect.identifier_preparer.quote
-        cells = [_cell(position, column) for position, column in enumerate(bulk.values + bulk.keys)]
-        pairs = [f"{quote(column.name)} = {cell}" for column, cell in zip(bulk.values + bulk.keys, cells, strict=True)]
-        rows = "jsonb_array_elements(CAST(%s AS jsonb)) AS given(cells)"
-        table = bulk.table.name
-        if isinstance(bulk, Insert):
-            names = ", ".join(quote(column.name) for column in bulk.values)
-            return f"INSERT INTO {table} ({names}) SELECT {', '.join(cells)} FROM {rows}"
+    def bulk_commands(self, shape: Shape, columns: list[Sequence[Any]]) -> list[Command]:
+        """Each column travels as one JSON array, or as one value if that is all it holds."""
+        count = len(columns[0])
+        varies = tuple([column.count(column[0]) < count for column in columns[:-1]] + [True])
+        cells = [to_json(column) if vary else column[0] for column, vary in zip(columns, varies, strict=True)]
+        if count > 1 and sum(len(cell) for cell in cells if type(cell) is str) > _LARGEST_ARRAY:
+            del cells
+            halves = (slice(count // 2), slice(count // 2, None))
+            return [each for half in halves for each in self.bulk_commands(shape, [column[half] for column in columns])]
+        return [Command(self._bulk_sql(shape, varies), {f"c{at}": cell for at, cell in enumerate(cells)})]
+
+    def _compile_bulk(self, shape: Shape, varies: tuple[bool, ...]) -> str:
+        columns, table = shape.values + shape.keys, shape.table.name
+        cells = [_cell(f"c{at}", column, varies[at]) for at, column in enumerate(columns)]
+        names = [f"c{at}" for at, vary in enumerate(varies) if vary]
+        arrays = ", ".join(f"json_array_elements_text(%({name})s)" for name in names)
+        rows = f"ROWS FROM ({arrays}) AS given({', '.join(names)})"
+        if shape.kind is Insert:
+            return f"{self.insert_into(shape)} SELECT {', '.join(cells)} FROM {rows}"
+        changes, matching = self.assignments(shape, cells)
         # Each row is looked up by itself. Left to join, the planner scans a table that was empty when it last looked.
-        place = f"(SELECT ctid FROM {table} WHERE {' AND '.join(pairs[len(bulk.values) :])})"
-        if isinstance(bulk, Delete):
+        place = f"(SELECT ctid FROM {table} WHERE {matching})"
+        if shape.kind is Delete:
             return f"DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT {place} FROM {rows}))"
-        found = f"(SELECT cells, {place} AS row_at FROM {rows} OFFSET 0) AS found"
-        return f"UPDATE {table} SET {', '.join(pairs[: len(bulk.values)])} FROM {found} WHERE {table}.ctid = row_at"
-
-    def bulk_executions(self, sql: str, bulk: Bulk, rows: Rows) -> list[Command]:
-        return [Command(sql, array) for array in json_arrays(rows, _LARGEST_ARRAY)]
+        found = f"(SELECT given.*, {place} AS row_at FROM {rows} OFFSET 0) AS found"
+        return f"UPDATE {table} SET {changes} FROM {found} WHERE {table}.ctid = row_at"
 
 
-def _cell(position: int, column: Column[Any]) -> str:
+def _cell(name: str, column: Column[Any], is_in_array: bool) -> str:
+    if not is_in_array:
+        return f"%({name})s"
     if isinstance(column.type, String):
-        return f"(cells ->> {position})"
+        return name
     if isinstance(column.type, LargeBinary):
-        return f"decode(cells ->> {position}, 'base64')"
-    return f"CAST(cells ->> {position} AS {'boolean' if isinstance(column.type, Boolean) else 'bigint'})"
+        return f"decode({name}, 'base64')"
+    return f"CAST({name} AS {'boolean' if isinstance(column.type, Boolean) else 'bigint'})"

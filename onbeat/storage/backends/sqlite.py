@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, make_url
+from sqlalchemy import URL, Boolean, Connection, Engine, QueuePool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.pool import AsyncAdaptedQueuePool
@@ -12,8 +14,13 @@ from sqlalchemy.pool import AsyncAdaptedQueuePool
 from onbeat.core.errors import Invalid
 from onbeat.core.ids import random_id
 from onbeat.storage.backends.base import LOCK_WAIT_SECONDS, Backend, Command, on_connect, require_version
+from onbeat.storage.statements import Delete, Insert, Shape
 
 _DRIVER_OPTIONS = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False}
+# Rows share a statement, because each execution hands the interpreter to another thread and waits to get it back.
+# Few lengths are used, so that the statements stay compiled.
+_LONG_BATCH, _SHORT_BATCH = 128, 16
+_COMPILED_STATEMENTS = 512
 
 
 class Sqlite(Backend):
@@ -31,12 +38,14 @@ class Sqlite(Backend):
             # Unlike `:memory:`, the memdb VFS gives each connection transactions of its own.
             url = URL.create("sqlite", database=f"file:/{random_id('db')}", query={"vfs": "memdb", "uri": "true"})
         super().__init__(url)
+        self._bulk_sql = cache(self._compile_bulk)
 
     def describe(self) -> str:
         return "memory://" if self.in_memory else str(self.url.database)
 
     def writing_engine(self) -> Engine:
-        engine = create_engine(self.url.set(drivername="sqlite"), connect_args=_DRIVER_OPTIONS, poolclass=QueuePool)
+        options = _DRIVER_OPTIONS | {"cached_statements": _COMPILED_STATEMENTS}
+        engine = create_engine(self.url.set(drivername="sqlite"), connect_args=options, poolclass=QueuePool)
         if not self.in_memory:
             event.listen(engine, "connect", self._use_wal)
         on_connect(
@@ -63,9 +72,31 @@ class Sqlite(Backend):
 
     def execute(self, driver_connection: Any, commands: list[Command]) -> None:
         for command in commands:
-            execute = driver_connection.executemany if command.is_many else driver_connection.execute
-            cursor = execute(command.sql, command.parameters or ())
+            cursor = driver_connection.execute(command.sql, command.parameters or ())
             command.rows, command.count, command.is_done = cursor.fetchall(), cursor.rowcount, True
+
+    def bulk_commands(self, shape: Shape, columns: list[Sequence[Any]]) -> list[Command]:
+        width, count = len(columns), len(columns[0])
+        cells: list[Any] = [None] * (width * count)
+        for position, (column, values) in enumerate(zip(shape.values + shape.keys, columns, strict=True)):
+            # The driver binds numbers and text directly, and looks for an adapter for anything else.
+            cells[position::width] = map(int, values) if isinstance(column.type, Boolean) else values
+        commands, done = [], 0
+        while left := count - done:
+            size = _LONG_BATCH if left >= _LONG_BATCH else min(left, _SHORT_BATCH)
+            commands.append(Command(self._bulk_sql(shape, size), cells[done * width : (done + size) * width]))
+            done += size
+        return commands
+
+    def _compile_bulk(self, shape: Shape, count: int) -> str:
+        width, table = len(shape.values + shape.keys), shape.table.name
+        rows = "VALUES " + ",".join([f"({','.join('?' * width)})"] * count)
+        if shape.kind is Insert:
+            return f"{self.insert_into(shape)} {rows}"
+        if shape.kind is Delete:
+            return f"DELETE FROM {table} WHERE ({','.join(map(self.quoted, shape.keys))}) IN (SELECT * FROM ({rows}))"
+        changes, matching = self.assignments(shape, [f"given.column{number + 1}" for number in range(width)])
+        return f"UPDATE {table} SET {changes} FROM ({rows}) AS given WHERE {matching}"
 
     def _use_wal(self, connection: Any, _record: Any) -> None:
         """Of two processes that switch a new file at once, SQLite fails one without waiting. So they take turns."""
