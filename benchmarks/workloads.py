@@ -63,6 +63,10 @@ WORKLOADS = {
     "burst-10k": Workload(
         partial(timed.fire, count=10_000), [Row("p99 ms", "≤", 1 / 6, "apscheduler")], ("apscheduler",), ("dbos",)
     ),
+    "burst-cold": Workload(
+        partial(timed.cold, count=1_000, bodies=50), [Row("p99 ms", "≤", 1 / 3, "apscheduler")], ("apscheduler",)
+    ),
+    "burst-jobs": Workload(partial(timed.different_jobs, count=1_000), [Row("jobs/s", "≥", 0.5, "floor")], ("floor",)),
     "steady-1k": Workload(
         partial(timed.fire, count=1_000, seconds=8),
         [Row("% of ticks", "≥", 100), Row("p99 ms", "≤", 1 / 4, "apscheduler")],

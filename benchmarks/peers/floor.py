@@ -3,6 +3,9 @@
 import asyncio
 import os
 import shutil
+import subprocess
+import sys
+import textwrap
 import time
 
 import aiohttp
@@ -11,6 +14,22 @@ import uvloop
 from benchmarks.harness.checks import require
 
 _RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n%s"
+_CAPTURED = {"capture_output": True, "text": True, "check": True}
+_FORKING = """
+import os, sys, time
+texts, processes = sys.stdin.read().split("\\0"), int(sys.argv[1])
+began = time.perf_counter()
+for share in range(processes):
+    if os.fork() == 0:
+        for text in texts[share::processes]:
+            if os.fork() == 0:
+                exec(text, {})
+                os._exit(0)
+            assert os.wait()[1] == 0
+        os._exit(0)
+assert not any(os.wait()[1] for _ in range(processes))
+print(time.perf_counter() - began)
+"""
 
 
 def shell(count):
@@ -28,6 +47,18 @@ def _spawn_rate(each, processes):
             os._exit(any(os.waitpid(os.posix_spawn(argv[0], argv, env), 0)[1] for _ in range(each)))
     require(not any(os.wait()[1] for _ in range(processes)), "a shell failed")
     return each * processes / (time.perf_counter() - began)
+
+
+def forks(sources):
+    """Forks a second, each of which compiles and runs one source. They come from an interpreter with no imports."""
+    cores = os.cpu_count()
+    command = [sys.executable, "-S", "-c", _FORKING]
+    texts = ["def step():\n" + textwrap.indent(source, " ") + "\nstep()" for source in sources]
+    seconds = [
+        float(subprocess.run([*command, str(cores * each)], input="\0".join(texts), **_CAPTURED).stdout)
+        for each in (1, 2, 4)
+    ]
+    return len(sources) / min(seconds)
 
 
 def http(url, count, in_flight):
