@@ -150,6 +150,13 @@ return context.prec, context.rounding, os.getenv('LIBRARY'), os.getenv('STEP'), 
     assert (second.text, second.output) == ("", [50, "ROUND_HALF_EVEN", "1", None, ["theirs"]])
 
 
+def test_an_installed_packages_import_hook_stays(rig):
+    (packages := rig.root / "site-packages").mkdir()
+    (packages / "hook.py").write_text("import builtins, functools as f\nbuiltins.__import__ = f.partial(__import__)")
+    source = "import hook; return type(__import__).__name__"
+    assert [rig.python(source, env={"PYTHONPATH": str(packages)}).output for _ in range(2)] == ["partial"] * 2
+
+
 @pytest.mark.parametrize("ending", ["", "raise ValueError", "exit()"])
 def test_exit_hooks_run_when_each_step_ends(rig, ending):
     (rig.folder / "helper.py").write_text("import atexit\natexit.register(print, 'from the module')")

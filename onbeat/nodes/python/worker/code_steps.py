@@ -24,8 +24,10 @@ from onbeat.nodes.python.worker.step_logging import flush_handlers
 from onbeat.nodes.python.worker.surroundings import Place, Surroundings
 
 # They have no settings, and no way to the environment, files or processes.
-_ONLY_COMPUTE = frozenset({"time", "math", "json", "datetime", "re", "itertools", "functools", "collections"})
-_import, _open = builtins.__import__, builtins.open
+_ONLY_COMPUTE = {
+    *("time", "datetime", "math", "json", "re", "string", "textwrap", "base64", "hashlib"),
+    *("collections", "itertools", "functools", "operator", "heapq", "bisect"),
+}
 
 
 class CodeSteps:
@@ -36,7 +38,7 @@ class CodeSteps:
         self._place: Place | None = None  # of a step that has not yet reached the process
         self._main = ModuleType("__main__")
         self._entered: _Process | None = None
-        self._guards = {"__import__": self._guarded_import, "open": self._guarded_open}
+        self._import, self._open = builtins.__import__, builtins.open
 
     def is_outdated(self) -> bool:
         return bool(self._process and not self._process.modules.can_unload and self._process.modules.are_stale())
@@ -48,8 +50,7 @@ class CodeSteps:
         names["__builtins__"] = builtins
         if code.co_varnames[: len(values)] != wire.VARIABLES:  # the step made one of them global
             names.update(zip(wire.VARIABLES, values))  # noqa: B905
-        self._place = place
-        vars(builtins).update(self._guards)
+        self._guard(place)
         return partial(FunctionType(code, names), *values)
 
     def complete(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -78,16 +79,21 @@ class CodeSteps:
         is_local = self._process and name in self._process.modules.names
         if is_local or name not in _ONLY_COMPUTE or name not in sys.modules:
             self._enter()
-        return _import(name, *arguments, **keywords)
+        return self._import(name, *arguments, **keywords)
 
     def _guarded_open(self, *arguments: Any, **keywords: Any) -> Any:
         self._enter()
-        return _open(*arguments, **keywords)
+        return self._open(*arguments, **keywords)
+
+    def _guard(self, place: Place) -> None:
+        self._place = place
+        self._import, self._open = builtins.__import__, builtins.open  # an installed package may have replaced them
+        builtins.__import__, builtins.open = self._guarded_import, self._guarded_open
 
     def _stop_guarding(self) -> None:
         if self._place:
             self._place = None
-            builtins.__import__, builtins.open = _import, _open
+            builtins.__import__, builtins.open = self._import, self._open
 
     def _watched_process(self) -> _Process:
         if self._process is None:
@@ -101,8 +107,7 @@ class CodeSteps:
             try:
                 self._watched_process().enter(place, self._main)
             except BaseException:
-                self._place = place  # a step that catches this must not go on in the wrong place
-                vars(builtins).update(self._guards)
+                self._guard(place)  # a step that catches this must not go on in the wrong place
                 raise
             self._entered = self._process
 
