@@ -17,6 +17,7 @@ from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.python.signals import SignalSource
 from onbeat.nodes.registry import Nodes
 from onbeat.server.config import Config
+from onbeat.server.upcoming_jobs import UpcomingJobs
 from onbeat.storage.address import Address, require_extra
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.kinds.registry import runnable_kinds
@@ -42,6 +43,7 @@ class WorkerSetup:
         self._source = (Family if config.work == "own" else Source)(config.provides)
         self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
         self._consumer: Consumer | None = None
+        self._upcoming_jobs = UpcomingJobs(engine.database, self._nodes)
         if config.work != "none":
             inbox = Inbox(loop.wake)
             executor = LocalExecutor(inbox, self._nodes, self._scratch)
@@ -53,6 +55,8 @@ class WorkerSetup:
             loop.followers.append(self._follow_signals)
         if config.work == "any":
             self._nodes.warm()
+            if config.ticking:
+                loop.on_due = self._upcoming_jobs.note_due
 
     def adopt(self, run_id: str) -> None:
         """This process started the run."""
@@ -64,7 +68,7 @@ class WorkerSetup:
         await self._scratch.sweep(self._engine.database)
 
     async def close(self) -> None:
-        for part in (self._dispatcher, self._consumer, self._nodes):
+        for part in (self._upcoming_jobs, self._dispatcher, self._consumer, self._nodes):
             if part:
                 await part.close()
 

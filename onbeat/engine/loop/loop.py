@@ -50,6 +50,7 @@ class Loop:
         self.instance = instance
         self.stages = list(stages)
         self.followers: list[Callable[[Tx], None]] = []  # they only read, and are called in every pass
+        self.on_due: Callable[[int], None] = lambda _: None  # told `due_at` before each sleep
         self.worker: Worker | None = None
         self.clock_watch = ClockWatch(engine.database.clock)
         self.failure: str | None = None  # why passes are failing
@@ -102,6 +103,7 @@ class Loop:
             while not self._stopping:
                 await self._try_step()
                 self._take_requests(self._decides and self.failure is None)
+                self.on_due(self.due_at)
                 await self._sleep()
         finally:
             self._take_requests(False)
