@@ -39,7 +39,7 @@ def _source(number):
 
 def _first_burst(bench, count, bodies):
     with bench.server() as server:
-        window = Window(bench.slack * (3 + count / 1_000))
+        window = Window(bench.slack * (5 + count / 1_000))
         server.create_schedules([code(_source(n % bodies), cron=window.cron) for n in range(count)])
         window.ready()
         window.sleep_through(1 + bodies / 1_000)

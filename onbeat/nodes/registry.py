@@ -43,7 +43,7 @@ class Nodes:
         self.python().warm()
 
     def expect(self, upcoming: Iterable[Upcoming]) -> None:
-        """These calls are due in a second or two, so fork their processes now. It replaces the last such notice."""
+        """These calls are due within seconds, so fork their processes now. It replaces the last such notice."""
         if in_python := [step for step in upcoming if step.kind == "code" or step.kind in self._signals]:
             self.python().expect(in_python)
 

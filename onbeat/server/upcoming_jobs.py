@@ -19,7 +19,7 @@ from onbeat.workflows.versions import Program, Workflows
 
 log = logging.getLogger("onbeat")
 
-_LEAD_MS = 3 * SECOND  # long enough to fork a process for each of the schedules below
+_LEAD_MS = 5 * SECOND  # twice as long as two cores take to fork a process for each of the schedules below
 _MOST_SCHEDULES = 1024
 _REMEMBER_MS = MINUTE  # an outdated version costs only a fork at its deadline
 
