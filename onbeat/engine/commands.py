@@ -1,5 +1,6 @@
 """What people ask of runs: start one, cancel one, retry one."""
 
+from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
 from onbeat.api.requests import RunRequest
@@ -8,6 +9,8 @@ from onbeat.core.errors import Conflict, Invalid, OnbeatError
 from onbeat.core.values import canonical_json, from_json, to_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.engine import Engine
+from onbeat.engine.execution.scratch import hand_over, scratch_root
 from onbeat.engine.history.runs import get_run
 from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.outputs import Outputs
@@ -84,7 +87,11 @@ def retry_run(tx: Tx, old: Run) -> Run:
     if not old.graph.steps:
         raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
     program = Program(old.graph_id, old.graph, old.workflow, old.version)
-    context = Context(old.context.variables, old.context.requires, old.context.quiet, retry_of=old.id)
+    scratch = hand_over(old, scratch_root(tx.service(Engine).work_folder))
+    had = old.context
+    context = Context(
+        had.variables, had.requires, had.quiet, retry_of=old.id, scratch=scratch, left_files=had.left_files
+    )
     launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), old.target, context)
     submission = Submission(
         launch,
@@ -95,6 +102,8 @@ def retry_run(tx: Tx, old: Run) -> Run:
         reused_steps=_reusable(tx, old),
     )
     run = accepted(*Runs.of(tx).submit([submission]))
+    if scratch:
+        old.context = replace(old.context, scratch_handed_to=run.id)
     Runs.of(tx).settle()
     return run
 

@@ -14,12 +14,14 @@ KILL_AFTER_SECONDS = 5.0
 
 class Succeeded(Struct):
     output: Any = None
+    files_at: str | None = None  # set by the executor, if the run has scratch files now
 
 
 class Failed(Struct):
     error: str
     output: Any = None
     retry_after_ms: int | None = None  # the least wait before another attempt
+    files_at: str | None = None
 
 
 class Wait(Struct):

@@ -9,7 +9,7 @@ from onbeat.engine.engine import Engine
 from onbeat.engine.execution.claims import Family, Source
 from onbeat.engine.execution.executor import Inbox
 from onbeat.engine.execution.local import LocalExecutor
-from onbeat.engine.execution.scratch import Scratch
+from onbeat.engine.execution.scratch import Scratch, scratch_root
 from onbeat.engine.execution.worker import Worker
 from onbeat.engine.loop.loop import Loop
 from onbeat.engine.runs.signals import CAPABILITY_PREFIX, Signal, known_signals
@@ -38,7 +38,7 @@ class WorkerSetup:
         self._event_loop = asyncio.get_running_loop()
         self._signal_files = signal_files
         self._signals: dict[str, Signal] | None = None
-        self._scratch = Scratch(config.work_folder / "runs")
+        self._scratch = Scratch(scratch_root(config.work_folder))
         self._nodes = Nodes(ProcessRegistry(loop.instance.folder / "processes"), runnable_kinds)
         self._source = (Family if config.work == "own" else Source)(config.provides)
         self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None

@@ -20,7 +20,7 @@ from onbeat.engine.runs.outputs import Outputs, output_of
 from onbeat.engine.runs.progress import Progress
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.results import Failure, Fault, Result, Sleep, StartChild, Success
-from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, Run, StepState, Stop
+from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, LeftFiles, Run, StepState, Stop
 from onbeat.engine.runs.submission import Submission, make_launch
 from onbeat.engine.runs.wakeups import Wakeups
 from onbeat.secrets.vault import vault_of
@@ -126,6 +126,8 @@ class Runs(Part):
 
     def _apply(self, run: Run, state: StepState, result: Result) -> None:
         progress = self.progress
+        if isinstance(result, Success | Failure) and result.files_at and not run.context.left_files:
+            run.context = replace(run.context, left_files=LeftFiles(state.step, result.files_at))
         if isinstance(result, Success):
             progress.succeed(run, state, result.output and self.vault.protect_again(result.output))
         elif isinstance(result, Failure):

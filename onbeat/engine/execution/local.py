@@ -12,7 +12,7 @@ from onbeat.engine.runs.logs import LogBuffer
 from onbeat.engine.runs.state import Attempt, Run
 from onbeat.engine.runs.step_settings import timed_out
 from onbeat.engine.runs.variables import with_secrets
-from onbeat.nodes.protocol import Answer, Call, Failed
+from onbeat.nodes.protocol import Answer, Call, Failed, Succeeded
 from onbeat.nodes.registry import Nodes
 from onbeat.workflows.kinds.registry import kind_of
 from onbeat.workflows.rendering import render_step
@@ -88,6 +88,7 @@ class LocalCall:
         kind = kind_of(step.kind)
         self.config = kind.in_folder(self.config, graph.folder)
         if kind.needs_folder:
+            self._executor.scratch.require_inherited_files(task.run, step)
             self._locate(graph.folder, cwd)
         if self.timeout_ms:
             reason = timed_out(self.timeout_ms)
@@ -130,6 +131,9 @@ class LocalCall:
         elif isinstance(answer, Failed):
             # By the secrets it was given, which may have changed since.
             answer.error = task.vault.masker.mask_error(answer.error)
+        # A retry skips these.
+        if isinstance(answer, Succeeded) or (isinstance(answer, Failed) and task.step.continue_on_error):
+            answer.files_at = None if task.step.cleanup else executor.scratch.place_of_files(task.run)
         executor.inbox.answer(task.attempt, answer)
 
     def run_dir(self) -> str:

@@ -1,33 +1,32 @@
 """The folders that a run's steps on this machine share.
 
-They last as long as the run. Those of a body's latest failure last longer, because a retry skips the steps that
-filled them.
+They last as long as the run. Those of a body's latest failures last longer, because a retry skips the steps that
+filled them. The retry takes them over at the same path, so they keep the name of the first run.
 """
 
 import os
 import shutil
+import socket
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from heapq import nlargest
 from pathlib import Path
 
-from sqlalchemy import select
-
 from onbeat.core.clock import DAY
+from onbeat.core.errors import Conflict
 from onbeat.core.values import to_json
+from onbeat.engine.runs.rows import RUNS_BY_ID
 from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.step_settings import lane_of
 from onbeat.secrets.vault import Vault
 from onbeat.storage.database import Database
-from onbeat.storage.sql import among
-from onbeat.storage.tables import runs
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Step
 
 _KEPT_FOR_RETRY_MS = 7 * DAY
-_OWNERS = (
-    select(runs.c.id, runs.c.graph_id, runs.c.status, runs.c.finished_at)
-    .where(among(runs.c.id, "ids"))
-    .order_by(runs.c.finished_at)
-)
+_FAILURES_KEPT = 20  # of each body
 _FILES = ("input.json", "event.json")
 _WORKSPACE = ".work"
 _SUFFIXES = ("", _WORKSPACE)
@@ -38,16 +37,35 @@ def run_files(run: Run, vault: Vault) -> dict[str, str]:
     return {name: to_json(vault.reveal(value)) for name, value in zip(_FILES, stored, strict=True)}
 
 
+def scratch_root(work_folder: Path) -> Path:
+    return work_folder / "runs"
+
+
+def hand_over(old: Run, root: Path) -> str | None:
+    """The name of the folders that a retry of `old` takes over, if any. It is refused if it would lack files."""
+    left, holder = old.context.left_files, old.context.scratch_handed_to
+    if left and holder:
+        raise Conflict(
+            f"step {left.step} left files in the scratch folder of {old.id}, and its retry {holder} has taken "
+            "them over; retry that run, or start a new one"
+        )
+    if left and left.place == _place(root) and not _exists(root, old):
+        raise Conflict(
+            f"step {left.step} left files in the scratch folder of {old.id}, and they are gone; start a new run"
+        )
+    return _name(old) if _outlives_failure(old) and not holder else None
+
+
 class Scratch:
     def __init__(self, root: Path) -> None:
         root.mkdir(mode=0o700, exist_ok=True)
         self._root = str(root)
+        self._place = _place(root)
         self._remover = ThreadPoolExecutor(1, thread_name_prefix="onbeat-scratch")
-        self._made: set[str] = set()
-        self._latest_failures: dict[str, str] = {}  # by graph
+        self._made: dict[str, str] = {}  # each folder's name, with the run that it was made ready for
 
     def run_dir(self, run: Run, vault: Vault) -> str:
-        path = f"{self._root}/{run.id}"
+        path = f"{self._root}/{_name(run)}"
         if self._make(run, ""):
             for name, text in run_files(run, vault).items():
                 with open(f"{path}/{name}", "wb", buffering=0) as file:
@@ -57,47 +75,57 @@ class Scratch:
     def workspace(self, run: Run) -> str:
         """The working folder of a body that has none of its own."""
         self._make(run, _WORKSPACE)
-        return f"{self._root}/{run.id}{_WORKSPACE}"
+        return f"{self._root}/{_name(run)}{_WORKSPACE}"
+
+    def require_inherited_files(self, run: Run, step: Step) -> None:
+        """A retry may be claimed by a machine that lacks them. A step that is meant for other machines needs none."""
+        left = run.context.left_files
+        if not left or not run.context.scratch or _exists(self._root, run):
+            return
+        if left.place == self._place or lane_of(run, step) == lane_of(run, run.graph.by_id[left.step]):
+            raise Conflict(
+                f"step {left.step} left files in its scratch folder under {left.place}, "
+                "and this worker does not have them; start a new run"
+            )
+
+    def place_of_files(self, run: Run) -> str | None:
+        """Where this is, if steps have put files in the run's folders here, which a retry would need."""
+        if run.context.left_files or not _outlives_failure(run):
+            return None
+        for name in self._made_for(run):
+            with suppress(OSError):
+                if set(os.listdir(f"{self._root}/{name}")).difference(() if name.endswith(_WORKSPACE) else _FILES):
+                    return self._place
+        return None
 
     def _make(self, run: Run, suffix: str) -> bool:
-        name = run.id + suffix
-        if name in self._made:
+        name = _name(run) + suffix
+        if self._made.get(name) == run.id:
             return False
-        for part in _SUFFIXES if run.context.retry_of else ():
-            with suppress(OSError):  # it is on another machine, or has been taken over already
-                os.rename(f"{self._root}/{run.context.retry_of}{part}", f"{self._root}/{run.id}{part}")
         with suppress(FileExistsError):
             os.mkdir(f"{self._root}/{name}")
-        self._made.add(name)
+        self._made[name] = run.id
         return True
+
+    def _made_for(self, run: Run) -> list[str]:
+        return [name for suffix in _SUFFIXES if self._made.get(name := _name(run) + suffix) == run.id]
 
     def release(self, ended: Iterable[Run]) -> None:
         doomed = []
         for run in ended if self._made else ():
-            names = [run.id + suffix for suffix in _SUFFIXES if run.id + suffix in self._made]
-            self._made.difference_update(names)
-            if names and run.status != "succeeded" and (len(run.graph.steps) > 1 or run.fanouts):
-                earlier = self._latest_failures.get(run.graph_id)
-                self._latest_failures[run.graph_id] = run.id
-                names = [earlier + suffix for suffix in _SUFFIXES] if earlier else []
-            doomed += names
+            for name in self._made_for(run):
+                del self._made[name]
+                if run.status == "succeeded" or not _outlives_failure(run):
+                    doomed.append(name)
         self._remove(doomed)
 
     async def sweep(self, database: Database) -> None:
         """Remove what runs that ended in another process, or long ago, have left."""
-        owners = {name: name.removesuffix(_WORKSPACE) for name in os.listdir(self._root)}
-
-        def wanted(tx: Tx) -> tuple[set[str], dict[str, str]]:
-            rows = tx.rows(_OWNERS, ids=list(owners.values()))
-            recent = [row for row in rows if row.finished_at and row.finished_at > tx.now - _KEPT_FOR_RETRY_MS]
-            live = {row.id for row in rows if row.finished_at is None}
-            return live, {row.graph_id: row.id for row in recent if row.status != "succeeded"}
-
-        if owners:
-            kept, self._latest_failures = await database.read(wanted)
-            kept.update(self._latest_failures.values())
-            doomed = [name for name, run_id in owners.items() if run_id not in kept]
-            self._made.difference_update(doomed)
+        if owners := {name: name.removesuffix(_WORKSPACE) for name in os.listdir(self._root)}:
+            kept = await database.read(lambda tx: _still_needed(tx, set(owners.values())))
+            doomed = [name for name, first_run in owners.items() if first_run not in kept]
+            for name in doomed:
+                self._made.pop(name, None)
             self._remove(doomed)
 
     def _remove(self, names: list[str]) -> None:
@@ -119,3 +147,39 @@ def _remove_folder(path: str) -> None:
         os.rmdir(path)
     except OSError:
         shutil.rmtree(path, ignore_errors=True)
+
+
+def _name(run: Run) -> str:
+    return run.context.scratch or run.id
+
+
+def _place(root: Path) -> str:
+    return f"{socket.gethostname()}:{root}"
+
+
+def _exists(root: str | Path, run: Run) -> bool:
+    return any(os.path.isdir(f"{root}/{_name(run)}{suffix}") for suffix in _SUFFIXES)
+
+
+def _outlives_failure(run: Run) -> bool:
+    """Whether a retry might skip a part of it."""
+    steps = run.graph.steps
+    return len(steps) > 1 or any(step.for_each is not None for step in steps)
+
+
+def _still_needed(tx: Tx, names: set[str]) -> set[str]:
+    """The names of the folders whose holder is live, or is a recent failure."""
+    kept: set[str] = set()
+    failures: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+    run_ids = list(names)
+    while run_ids:
+        found: list[Run] = list(tx.rows(RUNS_BY_ID, ids=run_ids))
+        run_ids = []
+        for run in found:
+            if run.context.scratch_handed_to:
+                run_ids.append(run.context.scratch_handed_to)
+            elif run.finished_at is None:
+                kept.add(_name(run))
+            elif run.status != "succeeded" and run.finished_at > tx.now - _KEPT_FOR_RETRY_MS:
+                failures[run.graph_id].append((run.serial, _name(run)))
+    return kept.union(name for each in failures.values() for _, name in nlargest(_FAILURES_KEPT, each))

@@ -12,12 +12,14 @@ from onbeat.secrets.vault import Vault
 
 class Success(Struct, array_like=True, tag=True, gc=False):
     output: str | None  # JSON
+    files_at: str | None = None  # where the run has scratch files
 
 
 class Failure(Struct, array_like=True, tag=True, gc=False):
     error: str
     output: str | None = None
     least_wait_ms: int = 0  # before another attempt
+    files_at: str | None = None
 
 
 class Sleep(Struct, array_like=True, tag=True):
@@ -42,10 +44,10 @@ def result_of(answer: Answer | Fault, vault: Vault) -> Result:
     """Secrets in it are sealed or masked, since it may be stored as it is."""
     try:
         if isinstance(answer, Succeeded):
-            return Success(_stored(answer.output, vault))
+            return Success(_stored(answer.output, vault), answer.files_at)
         if isinstance(answer, Failed):
             error = vault.masker.mask_error(answer.error)
-            return Failure(error, _stored(answer.output, vault), answer.retry_after_ms or 0)
+            return Failure(error, _stored(answer.output, vault), answer.retry_after_ms or 0, answer.files_at)
         if isinstance(answer, RunChild):
             name = vault.protect(checked_json(answer.name, "the workflow's name"))
             return StartChild(name, vault.protect(checked_json(answer.input, "the child run's input")))

@@ -30,6 +30,11 @@ class Stop(Struct, frozen=True):
     cleanup_too: bool = False  # clean-up steps are stopped as well, and no more begin
 
 
+class LeftFiles(Struct, frozen=True):
+    step: str  # the first after which the run's scratch folders held files
+    place: str  # the machine, and the folder on it
+
+
 class Context(Struct, frozen=True, omit_defaults=True):
     variables: dict[str, str] = {}  # `schedule` and `event`, as stored JSON
     requires: str | None = None
@@ -39,6 +44,9 @@ class Context(Struct, frozen=True, omit_defaults=True):
     parent_step: tuple[str, int] | None = None
     stop: Stop | None = None
     retry_of: str | None = None
+    scratch: str | None = None  # the name of the scratch folders that it took over from an earlier run
+    scratch_handed_to: str | None = None  # the retry that took its own over
+    left_files: LeftFiles | None = None
 
 
 NO_CONTEXT = Context()

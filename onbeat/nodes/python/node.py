@@ -1,10 +1,8 @@
 """The `code` kind and signals, which run in pools of warm workers."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -19,24 +17,9 @@ from onbeat.nodes.python.job import JobKey, run_dir_of
 from onbeat.nodes.python.pool import Pool
 from onbeat.nodes.python.signals import SignalSource
 from onbeat.nodes.python.worker.wire import VARIABLES
+from onbeat.nodes.source_usage import SourceUsage, usage_of
 
-_INDIRECT_ACCESS = re.compile(r"\b(locals|globals|vars|eval|exec)\b")
-_INPUT_USE = re.compile(r"""\binput\b(?:(?:\[|\.get\()["']([\w-]+)["'][],)])?""")
 _encode = msgspec.json.Encoder().encode
-
-
-class _Source:
-    """Which variables a step can read. No others are sent to it."""
-
-    def __init__(self, source: str) -> None:
-        sees_all = _INDIRECT_ACCESS.search(source)
-        self.variables = [name if sees_all or name in source else "" for name in VARIABLES]
-        # Else each item of a for_each over the input would be sent the whole list.
-        keys = _INPUT_USE.findall(source)
-        self.input_keys = set(keys) if keys and all(keys) and not sees_all else None
-
-
-_code_source = lru_cache(maxsize=1024)(_Source)
 
 
 class PythonNode(Node):
@@ -83,7 +66,7 @@ class PythonNode(Node):
         folder = None if call.cwd_is_temporary else cwd
         if call.kind == "code":
             source_or_name = text_of(call.config, "source")
-            key, values = JobKey(call.job, None, folder, env), _variables(_code_source(source_or_name), call)
+            key, values = JobKey(call.job, None, folder, env), _variables(usage_of(source_or_name), call)
         else:
             source_or_name, signal = call.kind, self._signals[call.kind]
             beside_file = os.path.dirname(signal.path)
@@ -109,11 +92,12 @@ def _interpreter(python: str | None, cwd: str | None) -> str:
     return os.path.join(cwd, python) if cwd and os.sep in python else python
 
 
-def _variables(source: _Source, call: Call) -> list[Any]:
+def _variables(source: SourceUsage, call: Call) -> list[Any]:
     variables = call.variables
+    # Else each item of a for_each over the input would be sent the whole list.
     if source.input_keys and (given := variables.get("input")):
         variables = {**variables, "input": {key: given[key] for key in source.input_keys if key in given}}
     # For expressions, an unscheduled run has a schedule whose fields are all null.
     if (schedule := variables.get("schedule")) and not schedule["id"]:
         variables = {**variables, "schedule": None}
-    return list(map(variables.get, source.variables))
+    return [variables.get(name) if name in source.variables else None for name in VARIABLES]

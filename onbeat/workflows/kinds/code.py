@@ -6,13 +6,12 @@ from functools import lru_cache
 
 from onbeat.core.places import Place
 from onbeat.core.values import to_json
-from onbeat.expressions.expression import OPEN, VARIABLES, Expression
+from onbeat.expressions.expression import OPEN, Expression
 from onbeat.expressions.rendering import Rendering
 from onbeat.expressions.usage import Usage, first_expression
+from onbeat.nodes.python.worker.wire import VARIABLES
+from onbeat.nodes.source_usage import usage_of
 from onbeat.workflows.kinds.base import FILLED, BuiltinKind, Config, config_schema
-
-_SEEN_BY_CODE = frozenset(VARIABLES) - {"secrets"}
-_SEES_EVERYTHING = {"locals", "globals", "eval", "exec", "vars"}
 
 
 class CodeKind(BuiltinKind):
@@ -30,16 +29,17 @@ class CodeKind(BuiltinKind):
     def note_usage(self, config: Config, place: Place, usage: Usage) -> None:
         source, place = config["source"], place.at("source")
         try:
-            variables, steps, any_step = _python_usage(source)
+            _check_syntax(source)
         except SyntaxError as error:
             hint = "" if place.block or place.line is None else "; write several lines below `code: |`"
             line = min(error.lineno or 1, source.rstrip().count("\n") + 1)
             raise place.error(f"Python syntax error: {error.msg}{hint}", text_line=line) from None
         except (RecursionError, MemoryError, ValueError):
             raise place.error("the Python source is nested too deeply; move it to a module") from None
-        usage.variables |= variables
-        usage.any_step |= any_step
-        for step, line in steps:
+        found = usage_of(source)
+        usage.variables |= found.variables
+        usage.any_step |= found.any_step
+        for step, line in found.steps:
             usage.steps.setdefault(step, (place, line))
 
     def render(self, config: Config, rendering: Rendering) -> Config:
@@ -57,46 +57,11 @@ def _rewritten(parts: list[str | Expression]) -> str:
 
 
 @lru_cache(maxsize=16)
-def _python_usage(source: str) -> tuple[frozenset[str], list[tuple[str, int]], bool]:
-    """The variables named, the steps read by a constant id, and whether others may be read."""
-    module = _checked_module(source)
-    if not any(word in source for word in (*_SEEN_BY_CODE, *_SEES_EVERYTHING)) and source.isascii():
-        return frozenset(), [], False
-    names: set[str] = set()
-    steps: list[tuple[str, int]] = []
-    mentions = 0
-    rebound = False
-    for node in ast.walk(module):
-        if isinstance(node, ast.Name):
-            names.add(node.id)
-            if node.id == "steps":
-                mentions += 1
-                rebound |= not isinstance(node.ctx, ast.Load)
-        elif isinstance(node, ast.arg):
-            rebound |= node.arg == "steps"
-        elif isinstance(node, ast.Subscript | ast.Call) and (step := _constant_step(node)) is not None:
-            steps.append((step, node.lineno))
-    if rebound:  # `steps` may be the author's own variable
-        steps = []
-    if names & _SEES_EVERYTHING:
-        return _SEEN_BY_CODE, steps, True
-    return _SEEN_BY_CODE & names, steps, mentions > len(steps)
-
-
-def _constant_step(node: ast.AST) -> str | None:
-    match node:
-        case ast.Subscript(ast.Name("steps"), ast.Constant(str(step)), ast.Load()):
-            return step
-        case ast.Call(ast.Attribute(ast.Name("steps"), "get"), [ast.Constant(str(step)), *_]):
-            return step
-    return None
-
-
-def _checked_module(source: str) -> ast.Module:
+def _check_syntax(source: str) -> None:
     """Compiles the source as a worker will, inside an async function, but does not run it."""
     with warnings.catch_warnings(action="ignore"):
         module = ast.parse(source)
-        wrapper = ast.parse(f"async def step({', '.join(_SEEN_BY_CODE)}): pass")
+        wrapper = ast.parse(f"async def step({', '.join(VARIABLES)}): pass")
         function = wrapper.body[0]
         assert isinstance(function, ast.AsyncFunctionDef)
         function.body = module.body or function.body
@@ -108,4 +73,3 @@ def _checked_module(source: str) -> ast.Module:
             raise SyntaxError("a step cannot yield; return a list", ("<code>", node.lineno, 0, ""))
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             pending.extend(ast.iter_child_nodes(node))
-    return module

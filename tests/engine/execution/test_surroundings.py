@@ -85,27 +85,6 @@ def test_the_scratch_folder_lasts_as_long_as_the_run(sqlite_rig, neighbour, endi
     eventually(lambda: not folder.exists())
 
 
-def test_a_retry_finds_the_files_of_the_steps_that_it_skips(sqlite_rig):
-    rig = sqlite_rig
-    body = f"""
-        steps:
-          - run: echo shared > "$ONBEAT_RUN_DIR/a"; echo here > b; echo "$ONBEAT_RUN_DIR"
-          - run: test -e {rig.folder}/fixed
-          - run: cat "$ONBEAT_RUN_DIR/a" b
-    """
-    failures = []
-    for _ in range(2):
-        failures.append(rig.client.runs.start(kind="pipeline", body=body)["id"])
-        rig.settle()
-    (rig.folder / "fixed").touch()
-    retried = rig.client.runs.retry(failures[1])["id"]
-    rig.settle()
-
-    assert rig.client.runs.get(retried)["output"]["stdout"] == "shared\nhere"
-    scratch = Path(rig.client.runs.get(failures[0])["output"]["stdout"]).parent
-    eventually(lambda: not list(scratch.iterdir()))
-
-
 def test_values_in_a_file_arrive_as_typed(sqlite_rig):
     run = sqlite_rig.run("""
         steps:

@@ -64,7 +64,8 @@ def test_dates_and_large_values_come_back(rig):
 
 @pytest.mark.parametrize("read", ["['stdout']", ".get('stdout')"])
 def test_reading_a_value_that_was_cut_off_explains_why(rig, read):
-    steps = {"a": {"output": {CUT_OFF: {"stdout": "it was too long"}}}}
+    steps = {"a": {"output": {"exit_code": 0, CUT_OFF: {"stdout": "it was too long"}}}}
+    assert rig.python("return input.get('stdout', 1)", variables={"input": steps["a"]["output"]}).output == 1
     assert "it was too long" in rig.python(f"steps['a']['output']{read}", variables={"steps": steps}).error
 
 

@@ -45,6 +45,8 @@ class CodeSteps:
 
     def function(self, source_or_name: str, values: list[Any], place: Place) -> Callable[[], Any]:
         code = functions.compiled(source_or_name)
+        if any(values):
+            values = functions.guarded(values)
         self._main = ModuleType("__main__")
         names = vars(self._main)
         names["__builtins__"] = builtins

@@ -10,6 +10,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from onbeat.core.cut_off import CUT_OFF, partial_outputs
 from onbeat.core.errors import OnbeatError
 from onbeat.core.limits import MAX_BYTES, MAX_NESTING
 from onbeat.nodes.python.worker.modules import standard_module
@@ -18,7 +19,6 @@ from onbeat.sdk.app import locate
 
 STEP_FILE = "<code>"
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
-_CUT_OFF = "cut_off"
 
 
 class _PartlyCutOff(dict[str, Any]):
@@ -29,19 +29,24 @@ class _PartlyCutOff(dict[str, Any]):
         raise KeyError(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        if key not in self and key in self[_CUT_OFF]:
-            raise LookupError(self[_CUT_OFF][key])
+        if key not in self and key in self[CUT_OFF]:
+            raise LookupError(self[CUT_OFF][key])
         return super().get(key, default)
 
 
 _decode = json.JSONDecoder().raw_decode
-_decode_guarded = json.JSONDecoder(
-    object_hook=lambda found: _PartlyCutOff(found) if isinstance(found.get(_CUT_OFF), dict) else found
-).raw_decode
 
 
 def decode_request(line: str) -> Any:
-    return (_decode_guarded if _CUT_OFF in line else _decode)(line)[0]
+    return _decode(line)[0]
+
+
+def guarded(values: list[Any]) -> list[Any]:
+    """A code step's variables, in which outputs explain the values that they left out."""
+    variables = dict(zip(VARIABLES, values))  # noqa: B905
+    for holder, key in partial_outputs(variables):
+        holder[key] = _PartlyCutOff(holder[key])
+    return list(variables.values())
 
 
 @lru_cache(maxsize=1024)
