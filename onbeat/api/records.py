@@ -20,6 +20,7 @@ Outcome = Literal[
     "skipped:invalid",
     "skipped:dropped",
 ]
+Priority = Literal["high", "normal", "low"]
 RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 StepStatus = Literal["pending", "queued", "running", "succeeded", "failed", "cancelled", "skipped"]
 Scope = Literal["read", "run", "admin"]

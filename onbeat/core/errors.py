@@ -1,7 +1,10 @@
 """Errors meant for people: one or two lines with the cause and the fix."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class OnbeatError(Exception):
@@ -72,11 +75,23 @@ class Unavailable(OnbeatError):
     status = 503
 
 
-@contextmanager
-def about(field: str) -> Iterator[None]:
-    """A refusal inside is about this field of the request, unless it names its own."""
-    try:
-        yield
-    except (Invalid, NotFound, Conflict) as error:
-        error.field = error.field or field
-        raise
+class about:  # named as contextlib's are, and written out because every request passes several
+    """A refusal inside is about this field of the request, unless it names its own. Also a decorator."""
+
+    def __init__(self, field: str) -> None:
+        self._field = field
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: object, _trace: object) -> None:
+        if error and isinstance(error, (Invalid, NotFound, Conflict)):
+            error.field = error.field or self._field
+
+    def __call__(self, function: _Function) -> _Function:
+        @wraps(function)
+        def inside(*arguments: Any, **options: Any) -> Any:
+            with self:
+                return function(*arguments, **options)
+
+        return cast(_Function, inside)

@@ -45,7 +45,7 @@ def checked_json(value: Any, what: str) -> str:
         for member in level:
             if isinstance(member, dict):
                 below.extend(member.values())
-            elif isinstance(member, list | tuple):
+            elif isinstance(member, (list, tuple)):
                 below.extend(member)
             elif isinstance(member, float) and not math.isfinite(member):
                 raise Invalid(f"{what} holds {member}, which JSON cannot express")

@@ -90,7 +90,13 @@ def retry_run(tx: Tx, old: Run) -> Run:
     scratch = hand_over(old, scratch_root(tx.service(Engine).work_folder))
     had = old.context
     context = Context(
-        had.variables, had.requires, had.quiet, retry_of=old.id, scratch=scratch, left_files=had.left_files
+        variables=had.variables,
+        requires=had.requires,
+        priority=had.priority,
+        quiet=had.quiet,
+        retry_of=old.id,
+        scratch=scratch,
+        left_files=had.left_files,
     )
     launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), old.target, context)
     submission = Submission(

@@ -5,7 +5,6 @@ import os
 import secrets as random
 from base64 import urlsafe_b64encode
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,10 +59,8 @@ class Vault:
         """JSON that another process may have protected already, by the secrets that it knew."""
         if stored[0] != _SEALED:
             return self.protect(stored)
-        with suppress(Invalid):
-            again = self.protect(to_json(self.reveal(stored)))
-            return again if again[0] == _SEALED else stored
-        return stored
+        sealed, _, masked = stored.partition("\n")
+        return f"{sealed}\n{to_json(self.masker.mask_value(from_json(masked)))}"
 
     def reveal(self, stored: str | None) -> Any:
         if stored is None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import time
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
@@ -10,10 +11,12 @@ from onbeat.api.records import Key, NewKey, Scope
 from onbeat.core.clock import DAY, to_iso
 from onbeat.core.errors import Conflict, NotFound
 from onbeat.core.names import check_name
+from onbeat.storage.memory import cached
 from onbeat.storage.tables import keys, sessions
 from onbeat.storage.transaction import Tx
 
 SESSION_MS = 14 * DAY
+_RECENT_SECONDS = 1
 _RANKS = {"read": 0, "run": 1, "admin": 2}
 _BY_DIGEST = select(keys.c.name, keys.c.scope).where(keys.c.digest == bindparam("digest"))
 _SESSION = (
@@ -26,6 +29,7 @@ _SESSION = (
 class Principal(NamedTuple):
     name: str
     scope: Scope
+    key_digest: str | None = None  # if it showed a key
 
     def may(self, scope: Scope) -> bool:
         return _RANKS[self.scope] >= _RANKS[scope]
@@ -55,8 +59,33 @@ def revoke_key(tx: Tx, name: str) -> None:
 
 
 def key_holder(tx: Tx, key: str) -> Principal | None:
-    row = tx.first(_BY_DIGEST, digest=_digest(key))
-    return Principal(f"key {row.name}", row.scope) if row else None
+    return _holder_of(tx, _digest(key))
+
+
+@cached
+def _holder_of(tx: Tx, digest: str) -> Principal | None:
+    row = tx.first(_BY_DIGEST, digest=digest)
+    return Principal(f"key {row.name}", row.scope, digest) if row else None
+
+
+def is_still_valid(tx: Tx, principal: Principal) -> bool:
+    return principal.key_digest is None or _holder_of(tx, principal.key_digest) == principal
+
+
+class RecentKeys:
+    """Keys that were valid a moment ago. Only for requests whose turn checks the key again."""
+
+    def __init__(self) -> None:
+        self._holders: dict[str | None, Principal] = {}
+        self._until = 0.0
+
+    def holder_of(self, key: str) -> Principal | None:
+        if time.monotonic() > self._until:
+            self._holders, self._until = {}, time.monotonic() + _RECENT_SECONDS
+        return self._holders.get(_digest(key))
+
+    def note(self, principal: Principal) -> None:
+        self._holders[principal.key_digest] = principal
 
 
 def begin_session(tx: Tx, key: str | None) -> str:

@@ -23,6 +23,7 @@ from onbeat.secrets.vault import Secrets
 from onbeat.server.apply import forget_workflow
 from onbeat.server.config import Config
 from onbeat.server.ended_runs import EndedRuns
+from onbeat.server.keys import RecentKeys
 from onbeat.server.worker_setup import WorkerSetup
 from onbeat.storage.database import Database
 from onbeat.storage.settings import get_setting
@@ -48,6 +49,7 @@ class System:
         self.retention.graph_users.append(partial(graphs_of_handlers, self.database))
         join_engine(self.engine, self.store, self.retention)
         self.tick_observers: TickObservers = self.database.services[TickObservers]
+        self.recent_keys = RecentKeys()
         self.ended_runs = EndedRuns(self.engine)
         self.loop: Loop | None = None
         self.worker_setup: WorkerSetup | None = None

@@ -91,12 +91,19 @@ def update_first(dialect: str, table: Table, first: Select[Any]) -> Update:
     return table.update().where(*(column == chosen.c[column.name] for column in key))
 
 
-def least_of_each(dialect: str, group: Column[Any], value: Column[Any]) -> Select[Any]:
-    """Each `group` with its least `value`. It hops along their index, so the cost does not grow with the rows."""
+def least_of_each(dialect: str, group: Column[Any], value: Column[Any], *conditions: Any, most: int) -> Select[Any]:
+    """The first values of `group` above the parameter `after`, each with its least `value`.
+
+    It hops along their index, so the cost does not grow with the rows.
+    """
+    after = bindparam("after", "", type_=group.type)
     if dialect == "mysql":
-        return select(group, func.min(value)).where(group.is_not(None)).group_by(group)
-    groups = select(earliest(group).scalar_subquery().label("name")).cte("hops", recursive=True)
-    following = earliest(group).where(group > groups.c.name).scalar_subquery()
-    groups = groups.union_all(select(following).where(groups.c.name.is_not(None)))
-    least = select(value).where(group == groups.c.name).order_by(value).limit(1).scalar_subquery()
-    return select(groups.c.name, least).where(groups.c.name.is_not(None))
+        found = select(group, func.min(value)).where(*conditions, group > after)
+        return found.group_by(group).order_by(group).limit(most)
+
+    def first(column: Column[Any], condition: Any) -> Any:
+        return select(column).where(*conditions, condition).order_by(column).limit(1).scalar_subquery()
+
+    groups = select(first(group, group > after).label("name")).cte("hops", recursive=True)
+    groups = groups.union_all(select(first(group, group > groups.c.name)).where(groups.c.name.is_not(None)))
+    return select(groups.c.name, first(value, group == groups.c.name)).where(groups.c.name.is_not(None)).limit(most)

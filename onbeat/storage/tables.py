@@ -141,7 +141,7 @@ class LiveStepRow(Row, table=True):
 
     __tablename__ = "onbeat_live_steps"
     __table_args__ = (
-        sparse_index("onbeat_live_steps_ready", "lane", "run_id", "step", "item"),
+        sparse_index("onbeat_live_steps_ready", "lane", "queue", "run_id", "step", "item"),
         sparse_index("onbeat_live_steps_owner", "owner"),
         sparse_index("onbeat_live_steps_wake", "wake_at"),
         sparse_index("onbeat_live_steps_timeout", "timeout_at"),
@@ -152,6 +152,7 @@ class LiveStepRow(Row, table=True):
     item: int = _number(primary=True)
     waiting_for: str = _id()  # see `WaitingFor`
     lane: str | None = _name()  # while it waits for a slot: the capabilities it needs
+    queue: str | None = _id()  # its priority and its job, once it has been ready
     owner: str | None = _id()  # while it waits for a result: the instance that is executing it
     claims: int = _number()  # how often it has been claimed; only the latest claim may report
     attempts: int = _number()

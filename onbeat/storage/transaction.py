@@ -62,6 +62,7 @@ class Tx:
         self.written: set[Table] = set()
         self.wrote = False
         self.notified: dict[str, str] = {}
+        self.has_notified = False
         self.dialect = connection.dialect.name
         self.locals: dict[Any, Any] = {}
         self._connection = connection
@@ -161,6 +162,7 @@ class Tx:
         self._waiting.append(Command("COMMIT"))
         if self._backend.can_notify:  # inside a transaction, a notification would hold a global lock through its fsync
             self._waiting += (self._backend.notification(*each) for each in self.notified.items())
+        self.has_notified, self.notified = self.has_notified or bool(self.notified), {}
 
     def send(self) -> None:
         """One round trip."""

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from onbeat.api.records import Priority
+
 Form = Literal["script", "pipeline", "graph", "node"]
 GroupPolicy = Literal["queue", "skip", "cancel-running"]
 
@@ -69,6 +71,7 @@ class Graph(Struct, frozen=True, omit_defaults=True, dict=True):
     input_schema: dict[str, Any] | None = None
     timeout_ms: int | None = None
     requires: str | None = None
+    priority: Priority | None = None
     concurrency: Concurrency | None = None
     throttle: Throttle | None = None
     output: Any = None  # a value with expressions; None for the last step's output

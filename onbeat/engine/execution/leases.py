@@ -135,7 +135,7 @@ def retire(tx: Tx, instance_id: str, cause: str) -> None:
     tx.service(Peers).look_again()
     apply_all_of(tx, instance_id)
     runs = Runs.of(tx)
-    owned = [attempt for attempt, _ in tx.rows(OWNED, owner=instance_id)]
+    owned = [claim.attempt for claim in tx.rows(OWNED, owner=instance_id)]
     apply_report(tx, instance_id, Report(begun=[(attempt, tx.now) for attempt in owned]))
     known = runs.store.load(attempt.run_id for attempt in owned)
     for attempt in owned:

@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from heapq import nsmallest
 from itertools import count
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -17,9 +18,11 @@ from onbeat.engine.execution.claimed_runs import ClaimedRuns
 from onbeat.engine.execution.claims import Source
 from onbeat.engine.execution.executor import Executor, Inbox, Task
 from onbeat.engine.execution.reports import Report, append_report
+from onbeat.engine.execution.slots import Slots, Waiting
 from onbeat.engine.runs.logs import Written
+from onbeat.engine.runs.queues import rank_of
 from onbeat.engine.runs.results import Fault, result_of
-from onbeat.engine.runs.state import Attempt, Run
+from onbeat.engine.runs.state import Attempt, Run, StepState
 from onbeat.engine.runs.step_settings import timeout_of
 from onbeat.engine.runs.variables import Variables
 from onbeat.engine.runs.wakeups import Wakeups, ready_lanes
@@ -33,10 +36,21 @@ from onbeat.storage.turns import REVISIONS
 # A step that ends within this time is reported once, and its run is never written as running.
 _REPORT_BEGUN_SECONDS = 0.01
 log = logging.getLogger("onbeat")
+_NO_SECRETS = Vault()
 _c = live_steps.c
+
+
+class Claim(NamedTuple):
+    attempt: Attempt
+    queue: str
+    stopping: bool
+
+
 OWNED = Prepared(
-    select(_c.run_id, _c.step, _c.item, _c.attempts, _c.claims, _c.stopping).where(_c.owner == bindparam("owner")),
-    lambda run_id, step, item, attempts, claims, stopping: (Attempt(run_id, step, item, attempts, claims), stopping),
+    select(_c.queue, _c.stopping, _c.run_id, _c.step, _c.item, _c.attempts, _c.claims).where(
+        _c.owner == bindparam("owner")
+    ),
+    lambda queue, stopping, *attempt: Claim(Attempt(*attempt), queue, stopping),
 )
 
 
@@ -45,6 +59,7 @@ class Orders(Struct):
 
     tasks: list[Task] = []
     unstartable: list[tuple[Attempt, Answer | Fault]] = []
+    queues: dict[Attempt, str] = {}  # of both
     unreported: dict[Attempt, int] = {}  # the claims that the writer has yet to hear of, with their times
     stops: list[tuple[Attempt, str, bool]] = []
     owned: Collection[Attempt] | None = None  # by the database, if it was asked
@@ -63,7 +78,7 @@ class Worker:
         self.source = source
         self.executor = executor
         self.accepting = True
-        self.executing: dict[Attempt, Vault] = {}  # until the result is committed
+        self.executing: dict[Attempt, str] = {}  # each with its queue, until the result is committed
         self.ended: deque[Run] = deque()  # runs that this process has ended, filled from the writer's thread
         self.unreported: dict[Attempt, int] = {}
         self.report_due_at = 0.0  # for `unreported`, by `time.monotonic`
@@ -73,8 +88,10 @@ class Worker:
         self._logs: list[Written] = []
         self._answers: list[tuple[Attempt, Answer | Fault]] = []
         self._unconfirmed = self._in_doubt = False
-        self._unstarted = 0
-        self._lanes = dict.fromkeys(source.capabilities, "")  # where it looks first, outside a turn
+        self._slots = Slots(slots)
+        self._held: Counter[str] = Counter()  # by queue, the steps that go on executing after this pass
+        self._vaults: dict[Attempt, Vault] = {}  # the secrets that steps were given, which may since have changed
+        self._lanes = list(source.capabilities)  # where it looks first, outside a turn
         self._claimed_runs = ClaimedRuns()
         self._serials = count()
 
@@ -86,6 +103,8 @@ class Worker:
         # A commit that seemed to fail may have gone through, claims and all.
         self._in_doubt, self._unconfirmed = self._unconfirmed, True
         self._logs, self._answers = self._inbox.collect()
+        self._held = Counter(self.executing.values())
+        self._held.subtract(Counter([self.executing[attempt] for attempt, _ in self._answers]))
         waiting = self.unreported
         if (is_quiet and not self._answers) or time.monotonic() >= self.report_due_at:
             self._begun = list(waiting.items())
@@ -94,53 +113,68 @@ class Worker:
             self._begun = [(attempt, at) for attempt, at in waiting.items() if attempt in mentioned]
 
     def report(self) -> Report:
-        results = [(attempt, result_of(answer, self.executing[attempt])) for attempt, answer in self._answers]
-        return Report(self._begun, self._logs, results, self._in_doubt, self._free_slots())
+        results = [
+            (attempt, result_of(answer, self._vaults.get(attempt, _NO_SECRETS))) for attempt, answer in self._answers
+        ]
+        return Report(self._begun, self._logs, results, self._in_doubt, self._slots.free(self._held) * self.accepting)
 
     def take_in_turn(self, tx: Tx) -> Orders:
-        """Stored steps go first. With none waiting, those that this turn made ready are written as claimed."""
+        """With no stored step waiting, those that this turn made ready are written as claimed."""
         runs, wakeups, orders = Runs.of(tx), tx.kept(Wakeups), Orders()
-        self._count_unstarted(tx)
-        free, fresh = self._free_slots(), self.source.choose_fresh(runs.progress.ready)
-        has_stored = free > 0 and (self.source.lanes_among(wakeups.lanes) or self.source.has_offers())
-        if has_stored or self._in_doubt or wakeups.claims_unchecked or self.owner in runs.progress.owners_to_tell:
-            tx.flush([live_steps])
-            asked = self._claim(tx, wakeups.lanes)
-            wakeups.lanes, attempts = self._compare(tx, self._look(tx), asked, orders)
+        fresh = self.source.choose_fresh(runs.progress.ready)
+        has_stored = self.accepting and (self.source.lanes_among(wakeups.lanes) or self.source.has_offers())
+        if self._in_doubt or wakeups.claims_unchecked or self.owner in runs.progress.owners_to_tell:
             wakeups.claims_unchecked = False
             runs.progress.owners_to_tell.discard(self.owner)
-            self._prepare(tx, runs.store.load(attempt.run_id for attempt in attempts), attempts, orders)
-        elif fresh and free > 0:
-            if len(fresh) > free:
-                fresh = nsmallest(free, fresh, key=lambda each: (each[0].id, each[1].step, each[1].item))
-            for run, state in fresh:
-                if state.lane:  # and not listed twice
-                    runs.progress.claim(state, self.owner)
-                    runs.progress.begin(run, state, tx.now)
-                    attempt = Attempt(run.id, state.step, state.item, state.attempts, state.claims)
-                    self._add_task(tx, run, attempt, orders)
+            owned = tx.later(OWNED, owner=self.owner)
+        elif has_stored:
+            owned = None
+        else:
+            self._take_fresh(tx, fresh if self.accepting else [], orders)
+            return orders
+        tx.flush([live_steps])
+        waiting = self.source.look(tx, self.source.lanes_among(wakeups.lanes))
+        offered = self._share_out(waiting(), owned)
+        if self._wants_to_claim(offered):
+            self._claim(tx, offered)
+            owned = tx.later(OWNED, owner=self.owner)
+        if owned or not offered:
+            wakeups.lanes = set(tx.rows(ready_lanes(tx.dialect)))
+        attempts = self._compare(tx, owned.rows, offered, orders) if owned else []
+        self._prepare(tx, runs.store.load(attempt.run_id for attempt in attempts), attempts, orders)
         return orders
 
     def exchange(self, tx: Tx, server: str, *, tidy: bool) -> Orders:
-        """Report and claim in one round trip, without the writer's lock. `server` is told of the report."""
-        self._count_unstarted(tx)
+        """Without the writer's lock, in up to three round trips: report and look, claim, and read what was claimed.
+
+        `server` is told of the report.
+        """
         report, orders = self.report(), Orders()
-        tx.begin()
         if report:
+            tx.begin()
             append_report(tx, self.owner, report, self._report_serials(tx))
             tx.notify(server, self.owner)
-        asked = self._claim(tx, self._lanes)
-        tx.commit()
-        found, revisions = self._look(tx), tx.later(REVISIONS)
-        lanes, attempts = self._compare(tx, found, asked, orders)
-        tx.memory.catch_up(*revisions.rows[0])
-        # A lane that has just had work is the best guess for the next time.
-        self._lanes = {lane: lanes[lane] for lane in self.source.lanes_among(lanes)} or self._lanes
+            tx.commit()
+        lanes, waiting = tx.later(ready_lanes(tx.dialect)), self.source.look(tx, self._lanes)
+        owned, revisions = tx.later(OWNED, owner=self.owner), tx.later(REVISIONS)
+        offered = self._share_out(waiting(), owned)
+        if self._wants_to_claim(offered):
+            tx.begin()
+            self._claim(tx, offered)
+            tx.commit()
+            owned = tx.later(OWNED, owner=self.owner)
+        attempts = self._compare(tx, owned.rows, offered, orders)
+        served = self.source.lanes_among(lanes.rows)
+        orders.again |= not set(served).issubset(self._lanes)
+        self._lanes = served or self._lanes  # a lane that has just had work is the best guess for the next time
         if attempts:
-            self._prepare(tx, self._claimed_runs.load(tx, attempts), attempts, orders)
+            revisions = tx.later(REVISIONS)  # the secrets must be no older than the step
+            claimed = self._claimed_runs.load(tx, attempts)
+        tx.memory.catch_up(*revisions.rows[0])
+        if attempts:
+            self._prepare(tx, claimed, attempts, orders)
         if tidy:
-            busy = {attempt.run_id for attempt in orders.owned or ()}
-            orders.ended = self._claimed_runs.ended(tx, busy)
+            orders.ended = self._claimed_runs.ended(tx, {attempt.run_id for attempt in orders.owned or ()})
         return orders
 
     def carry_out(self, orders: Orders, *, was_turn: bool) -> None:
@@ -150,6 +184,8 @@ class Worker:
             del self.unreported[attempt]
         for attempt, _ in self._answers:
             del self.executing[attempt]
+            if self._vaults:
+                self._vaults.pop(attempt, None)
         if not was_turn:
             self._reported.update(attempt for attempt, _ in self._answers)
         if orders.owned is not None:
@@ -158,11 +194,11 @@ class Worker:
             self.report_due_at = time.monotonic() + _REPORT_BEGUN_SECONDS
         self.unreported |= orders.unreported
         self._begun, self._logs, self._answers = [], [], []
-        self.executing.update((task.attempt, task.vault) for task in orders.tasks)
+        self.executing |= orders.queues
         for attempt, answer in orders.unstartable:
-            self.executing[attempt] = Vault()
             self._inbox.answer(attempt, answer)
         if orders.tasks:
+            self._vaults.update((task.attempt, task.vault) for task in orders.tasks if task.vault.values)
             self.executor.start(orders.tasks)
         for attempt, reason, kill in orders.stops:
             self.executor.stop(attempt, reason, kill=kill)
@@ -173,49 +209,65 @@ class Worker:
         for attempt in list(self.executing):
             self.executor.stop(attempt, "interrupted: onbeat was shut down while this step ran", kill=kill)
 
-    def _free_slots(self) -> int:
-        busy = len(self.executing) + self._unstarted - len(self._answers)
-        return self.slots - busy if self.accepting else 0
+    def _take_fresh(self, tx: Tx, fresh: list[tuple[Run, StepState]], orders: Orders) -> None:
+        progress = Runs.of(tx).progress
+        queues: defaultdict[tuple[Any, Any], list[tuple[Run, StepState]]] = defaultdict(list)
+        for each in fresh:
+            queues[each[1].lane, each[1].queue].append(each)
+        waiting = [Waiting(*key, min(run.id for run, _ in ready), len(ready)) for key, ready in queues.items()]
+        shares = self._slots.share_out(waiting, self._held) if waiting else {}
+        for chosen, share in shares.items():
+            ready = queues[chosen.lane, chosen.queue]
+            if share < len(ready):
+                ready = nsmallest(share, ready, key=lambda each: (each[0].id, each[1].step, each[1].item))
+                orders.again = len(shares) > 1  # another queue may have left some of its share
+            for run, state in ready:
+                if state.lane:  # and not listed twice
+                    progress.claim(state, self.owner)
+                    progress.begin(run, state, tx.now)
+                    attempt = Attempt(run.id, state.step, state.item, state.attempts, state.claims)
+                    orders.queues[attempt] = chosen.queue
+                    self._add_task(tx, run, attempt, orders)
 
-    def _count_unstarted(self, tx: Tx) -> None:
-        """A commit in doubt may have claimed steps, and those need slots too."""
-        self._unstarted = len(self._new_among(dict(tx.rows(OWNED, owner=self.owner)))) if self._in_doubt else 0
+    def _share_out(self, waiting: list[Waiting], owned: Reply | None) -> dict[Waiting, int]:
+        held = self._held
+        if owned and self._in_doubt:  # that commit may have claimed steps, and those need slots too
+            held = held + Counter(claim.queue for claim in self._new_among(owned.rows))
+        return self._slots.share_out(waiting, held) if self.accepting else {}
 
-    def _new_among(self, owned: Mapping[Attempt, bool]) -> list[Attempt]:
-        return sorted(owned.keys() - self.executing.keys() - self._reported, key=astuple)
+    def _wants_to_claim(self, offered: dict[Waiting, int]) -> bool:
+        return any(offered.values()) or (self.accepting and self.source.has_offers())
 
-    def _claim(self, tx: Tx, lanes: Mapping[str, str]) -> list[str]:
-        """The lanes that it asked for."""
-        free, chosen = self._free_slots(), self.source.lanes_among(lanes)
-        if free > 0:
-            self.source.claim_stored(tx, self.owner, chosen, free)
-        return chosen[: max(0, free)]
+    def _claim(self, tx: Tx, offered: dict[Waiting, int]) -> None:
+        shares = {chosen: share for chosen, share in offered.items() if share}
+        self.source.claim(tx, self.owner, shares, self._slots.free(self._held))
 
-    def _look(self, tx: Tx) -> tuple[Reply, Reply]:
-        return tx.later(OWNED, owner=self.owner), tx.later(ready_lanes(tx.dialect))
-
-    def _compare(
-        self, tx: Tx, found: tuple[Reply, Reply], asked: list[str], orders: Orders
-    ) -> tuple[dict[str, str], list[Attempt]]:
-        """The lanes with work, and the attempts to start: all that it owns and has never started."""
-        owned, lanes = dict(found[0].rows), dict(found[1].rows)
-        answered = {attempt for attempt, _ in self._answers}
-        for attempt in self.executing.keys() - answered:
-            if attempt not in owned:
+    def _compare(self, tx: Tx, claims: Sequence[Claim], offered: dict[Waiting, int], orders: Orders) -> list[Attempt]:
+        """The attempts to start: all that it owns, and has never started."""
+        orders.owned = stopping = {claim.attempt: claim.stopping for claim in claims}
+        for attempt in self.executing.keys() - {attempt for attempt, _ in self._answers}:
+            if attempt not in stopping:
                 orders.stops.append((attempt, "interrupted: another process took this step over", True))
-            elif owned[attempt]:
+            elif stopping[attempt]:
                 orders.stops.append((attempt, "stopped", False))
-        new = self._new_among(owned)
-        orders.owned, orders.unreported = owned, dict.fromkeys(new, tx.now)
-        orders.unstartable += ((attempt, Failed("stopped")) for attempt in new if owned[attempt])
-        left = self.source.lanes_among(lanes) if len(new) < self._free_slots() else []
-        orders.again = any(new or lane not in asked for lane in left)
-        return lanes, [attempt for attempt in new if not owned[attempt]]
+        new = self._new_among(claims)
+        orders.queues = {claim.attempt: claim.queue for claim in new}
+        orders.unreported = dict.fromkeys(orders.queues, tx.now)
+        orders.unstartable += ((claim.attempt, Failed("stopped")) for claim in new if claim.stopping)
+        # A queue's length is not known, so what a short one left of its share goes to the others next time.
+        orders.again = len(offered) > 1 and len(new) < sum(offered.values())
+        return [claim.attempt for claim in new if not claim.stopping]
+
+    def _new_among(self, claims: Sequence[Claim]) -> list[Claim]:
+        new = [claim for claim in claims if claim.attempt not in self.executing and claim.attempt not in self._reported]
+        return sorted(new, key=lambda claim: (rank_of(claim.queue), astuple(claim.attempt)))
 
     def _prepare(self, tx: Tx, runs: Mapping[str, Run], attempts: list[Attempt], orders: Orders) -> None:
         for attempt in attempts:
             if run := runs.get(attempt.run_id):
                 self._add_task(tx, run, attempt, orders)
+            else:  # it was taken back, and has been pruned
+                orders.unstartable.append((attempt, Failed("stopped")))
 
     def _add_task(self, tx: Tx, run: Run, attempt: Attempt, orders: Orders) -> None:
         vault = vault_of(tx)

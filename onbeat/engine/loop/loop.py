@@ -196,10 +196,10 @@ class Loop:
         orders = self.worker.exchange(tx, server or self.instance.id, tidy=renews)
         for follow in self.followers:
             follow(tx)
-        if tx.notified or orders.tasks:
+        if tx.has_notified or orders.tasks:
             self._database.watcher.expect_news()
         # With results waiting for a turn, it looks again whether any server is left to take one.
-        self.due_at = tx.now + SECOND if tx.notified or self.worker.awaits_turn else NEVER
+        self.due_at = tx.now + SECOND if tx.has_notified or self.worker.awaits_turn else NEVER
         return orders
 
     def _server(self, tx: Tx) -> str | None:

@@ -15,6 +15,7 @@ from onbeat.core.values import checked_json
 from onbeat.engine.runs import step_settings
 from onbeat.engine.runs.outcome import set_run_output, verdict
 from onbeat.engine.runs.outputs import Outputs
+from onbeat.engine.runs.queues import queue_of
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.state import WHOLE, Run, StepState, Stop, WaitingFor
 from onbeat.engine.runs.variables import Variables, with_secrets
@@ -166,7 +167,7 @@ class Progress:
         if state.waiting_for != "slot":
             state.wait_for("slot")
             state.child_id = None
-        state.lane = step_settings.lane_of(run, step)
+        state.lane, state.queue = step_settings.lane_of(run, step), queue_of(self._tx, run, step)
         self.ready.append((run, state))
 
     def end(self, run: Run, status: RunStatus, error: str | None) -> None:

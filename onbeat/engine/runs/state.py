@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from onbeat.api.records import RunStatus, StepStatus
+from onbeat.api.records import Priority, RunStatus, StepStatus
 from onbeat.core.values import to_json
 from onbeat.storage.changes import Tracked
 from onbeat.workflows.graph import Graph
@@ -38,7 +38,8 @@ class LeftFiles(Struct, frozen=True):
 class Context(Struct, frozen=True, omit_defaults=True):
     variables: dict[str, str] = {}  # `schedule` and `event`, as stored JSON
     requires: str | None = None
-    quiet: bool = False  # raises no events
+    priority: Priority | None = None  # instead of its graph's
+    quiet: bool = False  # it is a handler's run, or below one, and raises no events
     ticket: str | None = None  # for whoever submitted the run; the engine never reads it
     lineage: tuple[str, ...] = ()  # the runs above it, outermost first
     parent_step: tuple[str, int] | None = None
@@ -66,6 +67,7 @@ class StepState(Tracked):
     item: int = WHOLE
     waiting_for: WaitingFor | None = "slot"  # None once it has ended
     lane: str | None = None
+    queue: str | None = None
     owner: str | None = None
     claims: int = 0
     attempts: int = 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from onbeat.engine.runs.state import Run, StepState
 from onbeat.storage.sql import earliest, least_of_each
@@ -12,6 +12,7 @@ from onbeat.storage.tables import live_steps, runs
 from onbeat.storage.transaction import Reply, Tx
 
 NEVER = 2**62
+QUEUES_PER_PAGE = 128
 NEXT_TIMERS = Prepared(
     select(
         *(
@@ -24,8 +25,15 @@ NEXT_TIMERS = Prepared(
 
 @cache
 def ready_lanes(dialect: str) -> Prepared:
-    """Each lane in which a step waits for a slot, with the oldest run there."""
-    return Prepared(least_of_each(dialect, live_steps.c.lane, live_steps.c.run_id))
+    """The lanes in which a step waits for a slot."""
+    return Prepared(least_of_each(dialect, live_steps.c.lane, live_steps.c.queue, most=NEVER), lambda lane, _: lane)
+
+
+@cache
+def ready_queues(dialect: str) -> Prepared:
+    """A page of the queues in the lane `in_lane` whose names come `after` another, each with its oldest run."""
+    in_lane = live_steps.c.lane == bindparam("in_lane")
+    return Prepared(least_of_each(dialect, live_steps.c.queue, live_steps.c.run_id, in_lane, most=QUEUES_PER_PAGE))
 
 
 def first_timer(next_timers: Reply) -> int:
@@ -37,7 +45,7 @@ class Wakeups:
 
     def __init__(self, tx: Tx) -> None:
         lanes, timers = tx.later(ready_lanes(tx.dialect)), tx.later(NEXT_TIMERS)
-        self.lanes: dict[str, str] = dict(lanes.rows)
+        self.lanes: set[str] = set(lanes.rows)
         self.timer_at = first_timer(timers)
         self.claims_unchecked = True  # whether this process's worker may have steps to stop
 
@@ -49,7 +57,6 @@ class Wakeups:
     def note_steps(self, written: Iterable[StepState]) -> None:
         for state in written:
             if state.lane:
-                if state.run_id < self.lanes.get(state.lane, "~"):
-                    self.lanes[state.lane] = state.run_id
+                self.lanes.add(state.lane)
             elif state.wake_at is not None or state.timeout_at is not None:
                 self.timer_at = min(at for at in (self.timer_at, state.wake_at, state.timeout_at) if at is not None)

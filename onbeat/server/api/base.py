@@ -16,7 +16,7 @@ from onbeat.api.records import Error, RunDetail, Scope
 from onbeat.core.errors import Forbidden, OnbeatError, Unauthorized, Unavailable
 from onbeat.server.api.arguments import Arguments
 from onbeat.server.api.reading import LARGEST_REQUEST, read_body
-from onbeat.server.keys import Principal, key_holder, session_holder
+from onbeat.server.keys import Principal, RecentKeys, is_still_valid, key_holder, session_holder
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx
 
@@ -28,6 +28,7 @@ LOCAL_PRINCIPAL = "onbeat.principal"  # in the ASGI scope of requests that came 
 SESSION_COOKIE = "onbeat_session"
 # Browsers let no other site set this header, so a request that has it came from the console's own pages.
 CONSOLE_HEADER = "x-onbeat-console"
+_NEEDS_KEY = "send a valid key as `Authorization: Bearer KEY`; `onbeat key create` makes one"
 
 
 def system_of(request: Request) -> System:
@@ -42,7 +43,14 @@ def caller(request: Request) -> Principal:
 
 async def write(request: Request, work: Callable[[Tx], T]) -> T:
     """Run `work` in the writer's next turn, as the caller."""
-    return await system_of(request).write(work, caller(request).name)
+    principal = caller(request)
+
+    def as_caller(tx: Tx) -> T:
+        if not is_still_valid(tx, principal):
+            raise Unauthorized(_NEEDS_KEY)
+        return work(tx)
+
+    return await system_of(request).write(as_caller, principal.name)
 
 
 def require(principal: Principal, scope: Scope, what: str = "this") -> None:
@@ -50,7 +58,7 @@ def require(principal: Principal, scope: Scope, what: str = "this") -> None:
         raise Forbidden(f"{what} needs a key with the scope {scope}, but {principal.name} has {principal.scope}")
 
 
-async def authenticate(request: Request) -> Principal:
+async def authenticate(request: Request, recent: RecentKeys | None = None) -> Principal:
     local: Principal | None = request.scope.get(LOCAL_PRINCIPAL)
     if local:
         return local
@@ -58,7 +66,9 @@ async def authenticate(request: Request) -> Principal:
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
     try:
         if scheme.lower() == "bearer":
-            found = await database.read(lambda tx: key_holder(tx, key.strip()))
+            found = recent.holder_of(key.strip()) if recent else None
+            if found is None and (found := await database.read(lambda tx: key_holder(tx, key.strip()))) and recent:
+                recent.note(found)
         elif token := request.cookies.get(SESSION_COOKIE):
             if request.method not in ("GET", "HEAD") and CONSOLE_HEADER not in request.headers:
                 raise Forbidden("this request did not come from the console's own pages")
@@ -67,7 +77,7 @@ async def authenticate(request: Request) -> Principal:
         # The cause names the database, and this caller has proved nothing yet.
         raise Unavailable("the store does not answer; try again, and see the server's log") from None
     if found is None:
-        raise Unauthorized("send a valid key as `Authorization: Bearer KEY`; `onbeat key create` makes one")
+        raise Unauthorized(_NEEDS_KEY)
     return found
 
 
@@ -82,11 +92,13 @@ class Operation:
     endpoint: Callable[..., Any]
     scope: Scope
     largest: int
+    always_writes: bool  # through `write`, which checks the key at no cost, so that it need not be read first
     description: dict[str, Any]  # what only the OpenAPI document needs
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
         request = Request(scope, receive)
-        principal = request.state.principal = await authenticate(request)
+        recent = system_of(request).recent_keys if self.always_writes else None
+        principal = request.state.principal = await authenticate(request, recent)
         require(principal, self.scope)
         body = await read_body(request, self.largest)
         response = await self.endpoint(request, **self._arguments.of(request, body))
@@ -126,6 +138,7 @@ class Routes(list[Route]):
         status: int = 200,
         *,
         largest: int = LARGEST_REQUEST,
+        always_writes: bool = False,
         responses: dict[int | str, Any] | None = None,
     ) -> Callable[[Endpoint], Endpoint]:
         description = {
@@ -137,7 +150,7 @@ class Routes(list[Route]):
         }
 
         def register(endpoint: Endpoint) -> Endpoint:
-            operation = Operation(self._prefix + path, endpoint, scope, largest, description)
+            operation = Operation(self._prefix + path, endpoint, scope, largest, always_writes, description)
             self.append(Route(operation.path, operation, methods=[method], name=endpoint.__name__))
             return endpoint
 

@@ -42,7 +42,7 @@ def _check_may_start(principal: Principal, fields: requests.RunRequest) -> None:
             require(principal, "admin", f"setting `{min(beyond)}`")
 
 
-@routes.add("POST", "/runs", "run", records.RunDetail, 201)
+@routes.add("POST", "/runs", "run", records.RunDetail, 201, always_writes=True)
 async def start_run(request: Request, fields: requests.RunRequest, idempotency_key: _IdempotencyKey = None) -> Response:
     """A repeat with the same `Idempotency-Key` answers with the first run."""
     _check_may_start(caller(request), fields)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from sqlalchemy import bindparam, select
 from onbeat.core.errors import Unavailable
 from onbeat.engine.execution.celery.broker import Broker
 from onbeat.engine.execution.celery.offers import Offer
-from onbeat.engine.runs.wakeups import ready_lanes
+from onbeat.engine.runs.wakeups import ready_lanes, ready_queues
 from onbeat.storage.database import Database
 from onbeat.storage.tables import live_steps
 from onbeat.storage.transaction import Tx
@@ -25,9 +26,9 @@ _REST_SECONDS = 0.02
 
 _READY = (
     select(live_steps.c.run_id, live_steps.c.step, live_steps.c.item, live_steps.c.claims)
-    .where(live_steps.c.lane == bindparam("lane"))
+    .where(live_steps.c.lane == bindparam("lane"), live_steps.c.queue == bindparam("queue"))
     .order_by(live_steps.c.run_id, live_steps.c.step, live_steps.c.item)
-    .limit(WINDOW)
+    .limit(bindparam("most"))
 )
 
 Ready = tuple[Offer, int]  # with the claims made so far, so that a retry is offered afresh
@@ -111,5 +112,12 @@ class Dispatcher:
 
 
 def _ready_steps(tx: Tx) -> dict[str, list[Ready]]:
-    lanes = tx.scalars(ready_lanes(tx.dialect))
-    return {lane: [(Offer(*row[:3]), row[3]) for row in tx.rows(_READY, lane=lane)] for lane in lanes}
+    return {lane: list(_ready_in(tx, lane)) for lane in tx.rows(ready_lanes(tx.dialect))}
+
+
+def _ready_in(tx: Tx, lane: str) -> Iterator[Ready]:
+    """Jobs share the window, so that a backlog of one leaves room for offers of the others."""
+    queues = tx.scalars(ready_queues(tx.dialect), in_lane=lane, after="")
+    for queue in queues:
+        for *offer, claims in tx.rows(_READY, lane=lane, queue=queue, most=WINDOW // len(queues)):
+            yield Offer(*offer), claims

@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from onbeat.engine.execution.claims import Source, claim
+from onbeat.engine.execution.slots import Waiting
 from onbeat.engine.runs.signals import CAPABILITY_PREFIX
-from onbeat.engine.runs.state import Attempt, Run, StepState
+from onbeat.engine.runs.state import Attempt
 from onbeat.storage.transaction import Tx
 
 
@@ -40,15 +41,15 @@ class Offers(Source):
             self._event_loop.call_soon_threadsafe(self._wake)
         done.wait()
 
-    def lanes_among(self, lanes: Mapping[str, str]) -> list[str]:
+    def lanes_among(self, lanes: Iterable[str]) -> list[str]:
         return []
 
     def has_offers(self) -> bool:
         return bool(self._waiting)
 
-    def claim_stored(self, tx: Tx, owner: str, lanes: list[str], most: int) -> None:
+    def claim(self, tx: Tx, owner: str, shares: Mapping[Waiting, int], free: int) -> None:
         with self._lock:
-            self._looked_at = list(self._waiting)[:most]
+            self._looked_at = list(self._waiting)[: max(0, free)]
         signals = [name for name in self.capabilities if name.startswith(CAPABILITY_PREFIX)]
         served = [
             *self.capabilities,
@@ -56,9 +57,6 @@ class Offers(Source):
         ]
         for run_id, step, item in self._looked_at:
             claim(tx, owner, "step", 1, of_run=run_id, of_step=step, of_item=item, lanes=served)
-
-    def choose_fresh(self, ready: list[tuple[Run, StepState]]) -> list[tuple[Run, StepState]]:
-        return []
 
     def settle(self, begun: list[Attempt], executing: Collection[Attempt]) -> None:
         """After a commit: let go of the threads whose offers are spent."""

@@ -29,12 +29,12 @@ def upgrade() -> None:
     create_table(
         "live_steps",
         "run_id:id step:name item:number",
-        "waiting_for:id lane:name? owner:id? claims:number attempts:number stopping:flag tainted:flag "
+        "waiting_for:id lane:name? queue:id? owner:id? claims:number attempts:number stopping:flag tainted:flag "
         "wake_at:number? timeout_at:number? timed_out:flag child_id:id? started_at:number? error:text? item_list:text?",
         **CLUSTERED,
     )
     for name, columns in (
-        ("ready", "lane run_id step item"),
+        ("ready", "lane queue run_id step item"),
         ("owner", "owner"),
         ("wake", "wake_at"),
         ("timeout", "timeout_at"),
@@ -68,9 +68,9 @@ def upgrade() -> None:
 
 
 _LIVE = """
-INSERT INTO onbeat_live_steps (run_id, step, item, waiting_for, lane, owner, claims, attempts, stopping, tainted,
+INSERT INTO onbeat_live_steps (run_id, step, item, waiting_for, lane, queue, owner, claims, attempts, stopping, tainted,
     wake_at, timeout_at, timed_out, child_id, started_at, error, item_list)
-SELECT run_id, step, item, waiting_for, lane, owner, attempts, attempts, stopping, tainted,
+SELECT run_id, step, item, waiting_for, lane, '3-0001', owner, attempts, attempts, stopping, tainted,
     CASE WHEN waiting_for = 'time' AND error IS NOT NULL THEN wake_at + 1
         WHEN waiting_for IN ('time', 'retry') THEN wake_at END,
     CASE WHEN waiting_for IN ('result', 'child') OR (waiting_for = 'time' AND error IS NOT NULL) THEN wake_at END,
