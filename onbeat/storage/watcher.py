@@ -12,7 +12,6 @@ from onbeat.storage.tables import reports, writer
 
 _POLL = f"SELECT revision, EXISTS (SELECT 1 FROM {reports.name}) FROM {writer.name}"
 _QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.002, 0.1
-_BESIDE_MESSAGES_SECONDS = 0.25  # a message may be lost, or go to a process that has stopped
 
 
 class Listener(Protocol):
@@ -30,6 +29,7 @@ class Watcher:
         self._backend = backend
         self._engine = engine
         self._own_revision = own_revision
+        self.seconds_beside_messages = 1.0  # between polls, as a message may be lost or go to a frozen process
         self._closed = False
         self._interrupted = threading.Event()
         self._expecting_since = 0.0
@@ -73,7 +73,7 @@ class Watcher:
                 if not hears_messages:
                     self._rest()
                     continue
-                until = time.monotonic() + _BESIDE_MESSAGES_SECONDS
+                until = time.monotonic() + self.seconds_beside_messages
                 while (left := until - time.monotonic()) > 0:
                     for message in set(self._backend.wait_for_messages(connection.driver_connection, left)):
                         call(listener.on_message, message)

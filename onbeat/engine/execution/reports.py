@@ -33,7 +33,7 @@ class Report(Struct, array_like=True):
     logs: list[Written] = []
     results: list[tuple[Attempt, Result]] = []
     may_repeat: bool = False  # a commit that seemed to fail may have gone through
-    free_slots: int = 0
+    free_slots: int = 0  # not counting steps that have only just begun
 
     def __bool__(self) -> bool:
         return bool(self.begun or self.logs or self.results)

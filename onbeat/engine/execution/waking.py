@@ -48,7 +48,7 @@ class Waker:
             self._free_slots, self._unanswered = {}, {}
 
     def _choose(self, workers: list[Peer], count: int) -> Iterator[str]:
-        """The least busy first, so that quick steps stay with few workers and slow ones spread."""
+        """The least busy first, by steps that last. So quick steps share one worker's batches, and slow ones spread."""
         now = time.monotonic()
 
         def rank(worker: Peer) -> tuple[bool, float]:
@@ -61,8 +61,6 @@ class Waker:
 
         for worker in sorted((worker for worker in workers if worker.slots), key=rank):
             yield worker.id
-            free = self._free_slots.get(worker.id, worker.slots)
-            self._free_slots[worker.id] = max(0, free - count)
             self._unanswered.setdefault(worker.id, _Asked(now, worker.seen_at))
-            if (count := count - free) <= 0:
+            if (count := count - self._free_slots.get(worker.id, worker.slots)) <= 0:
                 return

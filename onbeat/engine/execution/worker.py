@@ -64,6 +64,7 @@ class Orders(Struct):
     stops: list[tuple[Attempt, str, bool]] = []
     owned: Collection[Attempt] | None = None  # by the database, if it was asked
     ended: Sequence[Run] = ()
+    left_work: bool = False  # in the queues, as far as it can tell
     again: bool = False  # there is work for another pass
 
 
@@ -78,6 +79,8 @@ class Worker:
         self.source = source
         self.executor = executor
         self.accepting = True
+        self.has_heard_of_work = True
+        self._looks = True
         self.executing: dict[Attempt, str] = {}  # each with its queue, until the result is committed
         self.ended: deque[Run] = deque()  # runs that this process has ended, filled from the writer's thread
         self.unreported: dict[Attempt, int] = {}
@@ -99,14 +102,18 @@ class Worker:
     def awaits_turn(self) -> bool:
         return bool(self._reported)
 
-    def collect(self, *, is_quiet: bool) -> None:
+    def collect(self, *, is_by_hand: bool) -> None:
         # A commit that seemed to fail may have gone through, claims and all.
         self._in_doubt, self._unconfirmed = self._unconfirmed, True
         self._logs, self._answers = self._inbox.collect()
         self._held = Counter(self.executing.values())
         self._held.subtract(Counter([self.executing[attempt] for attempt, _ in self._answers]))
         waiting = self.unreported
-        if (is_quiet and not self._answers) or time.monotonic() >= self.report_due_at:
+        # After quick steps, every worker that has had some would race the one that is told of the next.
+        only_quick = all(attempt in waiting for attempt, _ in self._answers) and not self.source.has_offers()
+        self._looks = self.has_heard_of_work or is_by_hand or self._in_doubt or not only_quick
+        self.has_heard_of_work = False
+        if (is_by_hand and not self._answers) or time.monotonic() >= self.report_due_at:
             self._begun = list(waiting.items())
         else:
             mentioned = {*(attempt for attempt, _ in self._answers), *(log.attempt for log in self._logs)}
@@ -116,7 +123,9 @@ class Worker:
         results = [
             (attempt, result_of(answer, self._vaults.get(attempt, _NO_SECRETS))) for attempt, answer in self._answers
         ]
-        return Report(self._begun, self._logs, results, self._in_doubt, self._slots.free(self._held) * self.accepting)
+        just_begun = len(self.unreported) - len(self._begun)
+        free = min(self.slots, self._slots.free(self._held) + just_begun) if self.accepting else 0
+        return Report(self._begun, self._logs, results, self._in_doubt, free)
 
     def take_in_turn(self, tx: Tx) -> Orders:
         """With no stored step waiting, those that this turn made ready are written as claimed."""
@@ -144,7 +153,7 @@ class Worker:
         self._prepare(tx, runs.store.load(attempt.run_id for attempt in attempts), attempts, orders)
         return orders
 
-    def exchange(self, tx: Tx, server: str, *, tidy: bool) -> Orders:
+    def exchange(self, tx: Tx, server: str, *, is_periodic: bool) -> Orders:
         """Without the writer's lock, in up to three round trips: report and look, claim, and read what was claimed.
 
         `server` is told of the report.
@@ -155,9 +164,12 @@ class Worker:
             append_report(tx, self.owner, report, self._report_serials(tx))
             tx.notify(server, self.owner)
             tx.commit()
+        if not (self._looks or is_periodic):
+            tx.send()
+            return orders
         lanes, waiting = tx.later(ready_lanes(tx.dialect)), self.source.look(tx, self._lanes)
         owned, revisions = tx.later(OWNED, owner=self.owner), tx.later(REVISIONS)
-        offered = self._share_out(waiting(), owned)
+        offered = self._share_out(found := waiting(), owned)
         if self._wants_to_claim(offered):
             tx.begin()
             self._claim(tx, offered)
@@ -166,6 +178,8 @@ class Worker:
         attempts = self._compare(tx, owned.rows, offered, orders)
         served = self.source.lanes_among(lanes.rows)
         orders.again |= not set(served).issubset(self._lanes)
+        taken = Counter(orders.queues.values())
+        orders.left_work = orders.again or any(taken[each.queue] >= offered.get(each, 0) for each in found)
         self._lanes = served or self._lanes  # a lane that has just had work is the best guess for the next time
         if attempts:
             revisions = tx.later(REVISIONS)  # the secrets must be no older than the step
@@ -173,12 +187,13 @@ class Worker:
         tx.memory.catch_up(*revisions.rows[0])
         if attempts:
             self._prepare(tx, claimed, attempts, orders)
-        if tidy:
+        if is_periodic:
             orders.ended = self._claimed_runs.ended(tx, {attempt.run_id for attempt in orders.owned or ()})
         return orders
 
     def carry_out(self, orders: Orders, *, was_turn: bool) -> None:
         self._unconfirmed = False
+        self.has_heard_of_work |= orders.left_work
         self._inbox.stored(len(self._answers))
         for attempt, _ in self._begun:
             del self.unreported[attempt]

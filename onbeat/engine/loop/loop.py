@@ -32,6 +32,7 @@ log = logging.getLogger("onbeat")
 
 _LONGEST_SLEEP_MS = 900  # so that a suspend or a clock jump is noticed within a second
 _RETRY_SECONDS = 0.5
+_LOOK_FOR_DEADLINES_SECONDS = 0.25
 _RENEWALS_PER_LEASE = 5
 _STAND_IN_GRACE_MS = 2 * SECOND  # the servers that a worker stands in for may be only just back from an outage
 
@@ -69,6 +70,8 @@ class Loop:
         self._timeouts = RunTimeouts(self._clock)
         engine.hooks.on_timeout_begun.append(self._timeouts.note)
         engine.hooks.on_ended += (self._note_ended, self._timeouts.forget_ended)
+        if always_decides:  # no message tells of an earlier deadline
+            engine.database.watcher.seconds_beside_messages = _LOOK_FOR_DEADLINES_SECONDS
         engine.waker.own_id = instance.id
 
     def wake(self) -> None:
@@ -76,7 +79,7 @@ class Loop:
 
     def on_commit(self) -> None:
         self._database.note_foreign_change()
-        self.wake()
+        self._look_for_work()
 
     def on_reports(self) -> None:
         if self._decides:
@@ -87,7 +90,7 @@ class Loop:
             self._database.note_foreign_change()
         else:
             self._woken_by = message
-            self.wake()
+            self._look_for_work()
 
     def announce(self, provides: Collection[str]) -> None:
         """Tell operators what this process provides, from the next pass on."""
@@ -112,15 +115,15 @@ class Loop:
         self._stopping = True
         self.wake()
 
-    async def step(self) -> None:
-        """One pass."""
+    async def step(self, *, is_by_hand: bool = True) -> None:
+        """One pass. One that is made by hand puts nothing off, and relies on no message."""
         async with self.between_passes:
             self._woken.clear()
             if renews := self._clock.monotonic() >= self._renew_at:
                 await self._engine.recover()
             worker, is_turn = self.worker, self._decides
             if worker:
-                worker.collect(is_quiet=not self._database.waiting)
+                worker.collect(is_by_hand=is_by_hand)
             if is_turn:
                 await self._database.take_turn(turn := Request(self._turn, ask_first=self._before_lock))
                 orders = turn.outcome()
@@ -137,6 +140,11 @@ class Loop:
 
     async def retire(self) -> None:
         await self._database.write(lambda tx: retire(tx, self.instance.id, "onbeat was shut down"))
+
+    def _look_for_work(self) -> None:
+        if self.worker:
+            self.worker.has_heard_of_work = True
+        self.wake()
 
     def _take_requests(self, takes: bool) -> None:
         self._database.on_request = self.wake if takes else None
@@ -193,7 +201,7 @@ class Loop:
         server = self._server(tx)
         if server is None:
             self._decides, self._deciding_since = True, self._clock.monotonic()
-        orders = self.worker.exchange(tx, server or self.instance.id, tidy=renews)
+        orders = self.worker.exchange(tx, server or self.instance.id, is_periodic=renews)
         for follow in self.followers:
             follow(tx)
         if tx.has_notified or orders.tasks:
@@ -236,7 +244,7 @@ class Loop:
 
     async def _try_step(self) -> None:
         try:
-            await self.step()
+            await self.step(is_by_hand=False)
         except Exception as error:
             if self.failure is None:
                 trace = None if isinstance(error, Unavailable) else error

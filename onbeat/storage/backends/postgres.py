@@ -1,9 +1,12 @@
 """PostgreSQL, through psycopg."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import count
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import Boolean, Column, Connection, Engine, LargeBinary, String, create_engine
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
@@ -22,6 +25,7 @@ _DRIVER_OPTIONS = {
     "tcp_user_timeout": 15_000,
     "application_name": "onbeat",
 }
+_MOST_PREPARED = 500
 _LARGEST_ARRAY = 16 << 20  # characters in one statement
 
 
@@ -34,6 +38,8 @@ class Postgres(Server):
         super().__init__(address)
         self._driver_url = self.url.set(drivername="postgresql+psycopg")
         self._options = self.unless_in_url(_DRIVER_OPTIONS)
+        self._executions: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()  # by connection, then by SQL
+        self._numbers = count()
         self._bulk_sql = lru_cache(maxsize=1024)(self._compile_bulk)
 
     def writing_engine(self) -> Engine:
@@ -45,7 +51,7 @@ class Postgres(Server):
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
             # Tables grow faster than their statistics, and every statement here has an index.
             "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off",
-            "SET enable_mergejoin = off; SET jit = off",
+            "SET enable_mergejoin = off; SET jit = off; SET plan_cache_mode = force_generic_plan",
         )
         return engine
 
@@ -71,6 +77,23 @@ class Postgres(Server):
     def notification(self, instance_id: str, message: str) -> Command:
         return Command("SELECT pg_notify(%s, %s)", (instance_id, message))
 
+    def execute(self, driver_connection: Any, commands: list[Command]) -> None:
+        """Planning a statement costs more than a few rows do, so each is prepared once for the connection."""
+        known = self._executions.setdefault(driver_connection, {})
+        new: dict[str, str] = {}
+        preparations: list[Command] = []
+        for command in commands:
+            if not isinstance(command.parameters, dict):
+                continue
+            sql = command.sql
+            if sql not in known and sql not in new and len(known) < _MOST_PREPARED:
+                preparation, new[sql] = _prepare(f"onbeat_{next(self._numbers)}", sql)
+                preparations.append(preparation)
+            command.sql = known.get(sql) or new.get(sql, sql)
+        first = commands[0].sql == self.begin  # it sets the isolation level, which must precede any other statement
+        super().execute(driver_connection, [*commands[:first], *preparations, *commands[first:]])
+        known |= new
+
     def cursor(self, driver_connection: Any) -> Any:
         from psycopg import ClientCursor
 
@@ -84,12 +107,12 @@ class Postgres(Server):
 
     def bulk_commands(self, shape: Shape, columns: list[Sequence[Any]]) -> list[Command]:
         """Each column travels as one JSON array, or as one value if that is all it holds."""
-        count = len(columns[0])
-        varies = tuple([column.count(column[0]) < count for column in columns[:-1]] + [True])
+        length = len(columns[0])
+        varies = tuple([column.count(column[0]) < length for column in columns[:-1]] + [True])
         cells = [to_json(column) if vary else column[0] for column, vary in zip(columns, varies, strict=True)]
-        if count > 1 and sum(len(cell) for cell in cells if type(cell) is str) > _LARGEST_ARRAY:
+        if length > 1 and sum(len(cell) for cell in cells if type(cell) is str) > _LARGEST_ARRAY:
             del cells
-            halves = (slice(count // 2), slice(count // 2, None))
+            halves = (slice(length // 2), slice(length // 2, None))
             return [each for half in halves for each in self.bulk_commands(shape, [column[half] for column in columns])]
         return [Command(self._bulk_sql(shape, varies), {f"c{at}": cell for at, cell in enumerate(cells)})]
 
@@ -108,6 +131,14 @@ class Postgres(Server):
             return f"DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT {place} FROM {rows}))"
         found = f"(SELECT given.*, {place} AS row_at FROM {rows} OFFSET 0) AS found"
         return f"UPDATE {table} SET {changes} FROM {found} WHERE {table}.ctid = row_at"
+
+
+def _prepare(name: str, sql: str) -> tuple[Command, str]:
+    """The command that prepares `sql`, and the SQL that then stands for it."""
+    parameters = list(dict.fromkeys(re.findall(r"%\((\w+)\)s", sql)))
+    numbered = sql % {parameter: f"${number}" for number, parameter in enumerate(parameters, 1)}
+    arguments = ", ".join(f"%({parameter})s" for parameter in parameters)
+    return Command(f"PREPARE {name} AS {numbered}"), f"EXECUTE {name}" + (arguments and f"({arguments})")
 
 
 def _cell(name: str, column: Column[Any], is_in_array: bool) -> str:
