@@ -24,15 +24,17 @@ from onbeat.schedules.ticking.firing import plan_runs
 from onbeat.schedules.ticking.skips import drop_held, stop_firing
 from onbeat.schedules.ticking.ticker import downtime, in_maintenance
 from onbeat.schedules.ticking.ticks import Ticks, close_arrivals
+from onbeat.storage.settings import set_setting
 from onbeat.storage.transaction import Tx
 
 _BODY_FIELDS = RunRequest.__annotations__.keys()
+LAST_INPUT_EDIT = "last_input_edit"  # a setting, by which an apply knows that the inputs it checked still stand
 _RETIMED = "the schedule's timing was changed"
 
 
-def create(tx: Tx, request: ScheduleRequest, *, literal: bool = False) -> Schedule:
+def create(tx: Tx, request: ScheduleRequest) -> Schedule:
     name, cadence = read_name(request.get("name")), read_cadence(request, tx.now)
-    settings = read_settings(request, compile_body(tx, request, literal=literal), cadence)
+    settings = read_settings(request, compile_body(tx, request), cadence)
     return add(tx, name, settings, enabled=request.get("enabled") is not False)
 
 
@@ -90,6 +92,7 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
             request = edited_request(tx, body, patch)
             literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
             body = compile_body(tx, request, literal=literal)
+            set_setting(tx, LAST_INPUT_EDIT, tx.serial())
         merged: Any = {**policy_fields(old), **patch}
         settings = read_settings(merged, body, edited_cadence(old.cadence, patch, tx.now))
         reconfigure(tx, schedule, read_name(patch.get("name", schedule.name)), settings)

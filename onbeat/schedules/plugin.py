@@ -1,5 +1,6 @@
 """Joins schedules to the engine, which knows nothing of them."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from onbeat.engine.runs.state import Run
 from onbeat.schedules.commands import pause
 from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
 from onbeat.schedules.history.records import runs_of_ticks
+from onbeat.schedules.model import Schedule
 from onbeat.schedules.sources.file_entries import check_entries
 from onbeat.schedules.store import Filter, ScheduleStore
 from onbeat.schedules.stores.repository import Schedules
@@ -49,20 +51,27 @@ def _describe(tx: Tx, ids: set[str]) -> dict[str, dict[str, Any]]:
 
 
 def _check_floating_inputs(tx: Tx, program: Program, force: bool) -> None:
-    if force or program.graph.input_schema is None:
+    if not force and program.workflow:
+        users = Schedules.of(tx).scan(Filter(target=program.workflow))
+        refuse_rejected_inputs(program.workflow, program.graph.input_schema, users)
+
+
+def refuse_rejected_inputs(workflow: str, schema: dict[str, Any] | None, users: Iterable[Schedule]) -> None:
+    """The schedules that follow the published version must suit the one that is about to be."""
+    if schema is None:
         return
     faults = []
-    for schedule in Schedules.of(tx).scan(Filter(target=program.workflow)):
+    for schedule in users:
         body = schedule.settings.body
-        if body.kind in WORKFLOW_KINDS and body.version is None and body.target == program.workflow:
+        if body.kind in WORKFLOW_KINDS and body.version is None and body.target == workflow:
             try:
-                check_input(program.graph.input_schema, from_json(body.input))
+                check_input(schema, from_json(body.input))
             except Invalid as error:
                 faults.append((f"{schedule.name} ({schedule.id})" if schedule.name else schedule.id, error.message))
     if faults:
         names = first_few([name for name, _ in faults], 20)
         raise Conflict(
-            f"this version of {program.workflow} would reject the input of schedule {names}: {faults[0][1]}\n"
+            f"this version of {workflow} would reject the input of schedule {names}: {faults[0][1]}\n"
             "Update the input first, or publish anyway with --force.",
             code="breaks_schedules",
         )

@@ -31,7 +31,7 @@ async def apply_paths(system: System, paths: Sequence[str], python: str | None, 
         request["files"] = [
             file for file in request["files"] if "body" in file or file["signals"] or file["broadcasts"]
         ]
-    applied = await system.write(lambda tx: apply(tx, request), "apply")
+    applied = await apply(system, request, "apply")
     changes = [change for change in applied["changes"] if change["action"] != "unchanged"]
     for change in changes[:_MOST_LINES]:
         log.info("%s %s %s", change["action"], change["subject"], change["name"])

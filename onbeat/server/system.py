@@ -20,7 +20,7 @@ from onbeat.schedules.stores.upgrade import PENDING, upgrade_schedules
 from onbeat.schedules.tick_log import TickObservers
 from onbeat.schedules.ticking.ticker import Ticker
 from onbeat.secrets.vault import Secrets
-from onbeat.server.apply import forget_workflow
+from onbeat.server.apply.writing import forget_workflow
 from onbeat.server.config import Config
 from onbeat.server.ended_runs import EndedRuns
 from onbeat.server.keys import RecentKeys

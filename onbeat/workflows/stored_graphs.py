@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
+from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import bindparam, select
 
 from onbeat.storage.sql import among
-from onbeat.storage.statements import Prepared
+from onbeat.storage.statements import Insert, Prepared, Update
 from onbeat.storage.tables import graphs
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
@@ -19,6 +20,8 @@ _INSERT = Prepared(
     graphs.insert().values(id=bindparam("graph_id"), stored_at=bindparam("now"), document=bindparam("text"))
 )
 _RENEW = Prepared(graphs.update().where(graphs.c.id == bindparam("graph_id")).values(stored_at=bindparam("now")))
+_STORED = Prepared(select(graphs.c.id).where(among(graphs.c.id, "ids")))
+_INSERT_MANY, _RENEW_MANY = Insert(graphs), Update(graphs, ["stored_at"])
 _decode = msgspec.json.Decoder(Graph).decode
 
 
@@ -30,6 +33,8 @@ class _Cache:
         self._size = 0
 
     def add(self, graph_id: str, graph: Graph, size: int) -> None:
+        if graph_id in self.graphs:
+            return
         if self._size + size > _CACHE_BYTES:
             self.graphs, self._size = {}, 0
         self.graphs[graph_id] = graph
@@ -39,16 +44,37 @@ class _Cache:
 _cache = _Cache()
 
 
-def store_graph(tx: Tx, graph: Graph) -> str:
+class EncodedGraph(NamedTuple):
+    id: str
+    document: str
+    graph: Graph
+
+
+def encode_graph(graph: Graph) -> EncodedGraph:
     document = msgspec.json.encode(graph)
-    graph_id = blake2b(document, digest_size=16).hexdigest()
+    return EncodedGraph(blake2b(document, digest_size=16).hexdigest(), document.decode(), graph)
+
+
+def store_graphs(tx: Tx, encoded: Iterable[EncodedGraph]) -> None:
+    """In one round trip however many they are. Unlike `store_graph`, it outdates what processes have cached."""
+    if by_id := {each.id: each for each in encoded}:
+        stored = set(tx.scalars(_STORED, ids=list(by_id)))
+        tx.write_many(_RENEW_MANY, [(tx.now, graph_id) for graph_id in stored])
+        tx.write_many(
+            _INSERT_MANY, [(each.id, tx.now, each.document) for each in by_id.values() if each.id not in stored]
+        )
+        for graph_id, document, graph in by_id.values():
+            _cache.add(graph_id, graph, len(document))
+
+
+def store_graph(tx: Tx, graph: Graph) -> str:
+    graph_id, document, _ = encode_graph(graph)
     if tx.first(_EXISTS, graph_id=graph_id):
         keep_graph(tx, graph_id)
     else:
-        tx.later(_INSERT, incidental=True, graph_id=graph_id, now=tx.now, text=document.decode())
+        tx.later(_INSERT, incidental=True, graph_id=graph_id, now=tx.now, text=document)
         tx.local(_renewed).add(graph_id)
-    if graph_id not in _cache.graphs:
-        _cache.add(graph_id, graph, len(document))
+    _cache.add(graph_id, graph, len(document))
     return graph_id
 
 

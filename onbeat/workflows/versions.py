@@ -1,19 +1,21 @@
 """Stored workflows: immutable versions, and a pointer to the published one."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import false, select
+from sqlalchemy import bindparam, false, select
 
 from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.storage.memory import cached
+from onbeat.storage.sql import among
+from onbeat.storage.statements import Insert, Prepared, Update
 from onbeat.storage.tables import applied, versions, workflows
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.loading.compile import ExtensionCheck
-from onbeat.workflows.stored_graphs import load_graph, store_graph
+from onbeat.workflows.stored_graphs import EncodedGraph, encode_graph, load_graph, load_graphs, store_graphs
 
 _EXISTING = workflows.select().where(workflows.c.deleted == false())
 _SUMMARIES = (
@@ -22,6 +24,27 @@ _SUMMARIES = (
     .outerjoin(applied, (applied.c.subject == "workflow") & (applied.c.name == workflows.c.name))
     .order_by(workflows.c.updated_at.desc(), workflows.c.name)
 )
+
+
+class _Latest(NamedTuple):
+    name: str
+    latest: int
+    published: int | None
+    graph_id: str | None  # None once the workflow is deleted
+
+
+_LATEST = Prepared(
+    select(workflows.c.name, workflows.c.latest, workflows.c.published, versions.c.graph_id)
+    .outerjoin(versions, (versions.c.name == workflows.c.name) & (versions.c.version == workflows.c.latest))
+    .where(among(workflows.c.name, "names")),
+    _Latest,
+)
+_PUBLISHED = Prepared(
+    select(versions.c.graph_id, versions.c.version)
+    .join(workflows, (versions.c.name == workflows.c.name) & (versions.c.version == workflows.c.published))
+    .where(workflows.c.name == bindparam("workflow"))
+)
+_ADD, _CHANGE, _ADD_VERSION = Insert(workflows), Update(workflows), Insert(versions)
 
 
 class Program(Struct, frozen=True):
@@ -42,14 +65,16 @@ def split_reference(reference: str) -> tuple[str, int | None]:
 
 @cached
 def _resolved(tx: Tx, name: str, number: int | None) -> tuple[str, int]:
+    if number is None and (published := tx.first(_PUBLISHED, workflow=check_name(name, "workflow name"))):
+        return published[0], published[1]
     stored = tx.service(Workflows)
     workflow = stored.get(tx, name)
-    if number is None and workflow.published is None:
+    if number is None:
         raise Conflict(
             f"workflow {name!r} has no published version. Store it with --publish, "
             f"or run `onbeat workflow publish {name}@{workflow.latest}`."
         )
-    row = stored.version(tx, name, workflow.published if number is None else number)
+    row = stored.version(tx, name, number)
     return row.graph_id, row.version
 
 
@@ -87,33 +112,46 @@ class Workflows:
 
     def store(self, tx: Tx, name: str, graph: Graph) -> tuple[int, bool]:
         """The version that holds `graph`, and whether it is new."""
-        check_name(name, "workflow name")
-        before = tx.first(select(workflows).where(workflows.c.name == name))
-        if before and not before.deleted:
-            newest = self.resolve(tx, name, before.latest).graph
-            if (newest.source, newest.folder, newest.steps) == (graph.source, graph.folder, graph.steps):
-                return before.latest, False
-        number = before.latest + 1 if before else 1
-        tx.put(workflows, name=name, latest=number, deleted=False, updated_at=tx.now)
-        tx.write(
-            versions.insert(),
-            name=name,
-            version=number,
-            graph_id=store_graph(tx, graph),
-            description=None if graph.description is None else graph.description.replace("\0", ""),
-            folder=graph.folder,
-            created_at=tx.now,
-            created_by=tx.actor,
-        )
-        return number, True
+        return self.store_many(tx, {check_name(name, "workflow name"): encode_graph(graph)})[name]
+
+    def store_many(
+        self, tx: Tx, wanted: Mapping[str, EncodedGraph], *, publish: bool = False
+    ) -> dict[str, tuple[int, bool]]:
+        """With `publish`, the caller has checked that the workflows' schedules suit them."""
+        if not wanted:
+            return {}
+        store_graphs(tx, wanted.values())
+        before = {row.name: row for row in tx.rows(_LATEST, names=list(wanted))}
+        newest = load_graphs(tx, [row.graph_id for row in before.values() if row.graph_id])
+        stored: dict[str, tuple[int, bool]] = {}
+        added, changed, new_versions = [], [], []
+        for name, (graph_id, _, graph) in wanted.items():
+            row = before.get(name, _Latest(name, 0, None, None))
+            old = newest.get(row.graph_id or "")
+            is_new = old is None or (old.source, old.folder, old.steps) != (graph.source, graph.folder, graph.steps)
+            number = row.latest + is_new
+            stored[name] = number, is_new
+            if is_new:
+                description = graph.description and graph.description.replace("\0", "")
+                new_versions.append((name, number, graph_id, description, graph.folder, tx.now, tx.actor))
+            cells = (number, number if publish else row.published, False, tx.now)
+            if name not in before:
+                added.append((name, *cells))
+            elif is_new or publish:
+                changed.append((*cells, name))
+        tx.write_many(_ADD, added)
+        tx.write_many(_CHANGE, changed)
+        tx.write_many(_ADD_VERSION, new_versions)
+        return stored
+
+    def existing(self, tx: Tx, names: list[str]) -> list[str]:
+        return [row.name for row in tx.rows(_LATEST, names=names) if row.graph_id] if names else []
 
     def publish(self, tx: Tx, name: str, number: int, *, force: bool = False) -> None:
-        self.check_publishing(tx, self.resolve(tx, name, number), force=force)
-        tx.put(workflows, name=name, published=number, updated_at=tx.now)
-
-    def check_publishing(self, tx: Tx, program: Program, *, force: bool) -> None:
+        program = self.resolve(tx, name, number)
         for hook in self.on_publish:
             hook(tx, program, force)
+        tx.put(workflows, name=name, published=number, updated_at=tx.now)
 
     def delete(self, tx: Tx, name: str) -> None:
         self.get(tx, name)

@@ -1,7 +1,9 @@
 """Costs that must not grow with history or with the number of schedules, counted and never timed."""
 
+import asyncio
 import sqlite3
 import sys
+import threading
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import count
@@ -100,11 +102,25 @@ def lines_executed(work):
         return trace
 
     sys.settrace(trace)
+    threading.settrace(trace)
     try:
         work()
     finally:
         sys.settrace(outer)
+        threading.settrace(outer)
     return next(lines)
+
+
+class OnThisThread:
+    """Where lines can be counted."""
+
+    def __init__(self, database):
+        self._database = database
+
+    async def write(self, work, actor="test"):
+        return self._database.transact(work, actor)
+
+    read = write
 
 
 def test_each_further_schedule_costs_apply_the_same(sqlite_rig):
@@ -113,7 +129,7 @@ def test_each_further_schedule_costs_apply_the_same(sqlite_rig):
     def apply_entries(number, every):
         entry = "{name: s%d, every: %s, input: {nap: 1h}, overlap_scope: schedule}"
         path.write_text(f"schedules: [{', '.join(entry % (n, every) for n in range(number))}]{NAP}")
-        rig.system.database.transact(lambda tx: apply(tx, collect([path])))
+        asyncio.run(apply(OnThisThread(rig.system.database), collect([path]), "test"))
 
     def add_retime_and_remove(number):
         apply_entries(number, "1m")

@@ -69,11 +69,7 @@ def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal:
         if request.get(field) not in (None, {}) and field not in FIELDS_OF_KIND[kind]:
             fix = "set it in the file" if field in STEP_OPTIONS else "leave it out"
             raise Invalid(f"`{field}` does not apply to a {kind}; {fix}", field=field)
-    common: dict[str, Any] = {
-        "input": checked_json(request.get("input") or {}, "the input"),
-        "tags": check_tags(request.get("tags") or ()),
-        "requires": _capability(request.get("requires")),
-    }
+    common = common_fields(request)
     if kind in WORKFLOW_KINDS:
         body = Body(kind, *_workflow(tx, kind, request), **common)
     else:
@@ -91,6 +87,15 @@ def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal:
     if schema := _input_schema(tx, body, graph):
         check_input(schema, request.get("input") or {})
     return body
+
+
+def common_fields(request: RunRequest) -> dict[str, Any]:
+    """What a body of any kind has."""
+    return {
+        "input": checked_json(request.get("input") or {}, "the input"),
+        "tags": check_tags(request.get("tags") or ()),
+        "requires": _capability(request.get("requires")),
+    }
 
 
 def launch_of(tx: Tx, body: Body) -> Launch:
@@ -239,8 +244,8 @@ def _refuse_hidden_input(config: dict[str, Any], run_input: dict[str, Any]) -> N
 def _input_schema(tx: Tx, body: Body, graph: Graph) -> dict[str, Any] | None:
     if body.kind != "signal":
         return graph.input_schema
-    schema = known_signals(tx)[body.target].declaration["inputSchema"]
-    return {
-        **schema,
-        "required": [key for key in schema.get("required", ()) if key not in (body.config or {})],
-    }
+    return signal_input_schema(known_signals(tx)[body.target].declaration["inputSchema"], body.config)
+
+
+def signal_input_schema(schema: dict[str, Any], config: dict[str, Any] | None) -> dict[str, Any]:
+    return {**schema, "required": [key for key in schema.get("required", ()) if key not in (config or {})]}

@@ -25,7 +25,11 @@ def known_signals(tx: Tx) -> dict[str, Signal]:
 
 @cached
 def known_kinds(tx: Tx) -> dict[str, Kind]:
+    return kinds_with(known_signals(tx))
+
+
+def kinds_with(signals: dict[str, Signal]) -> dict[str, Kind]:
     return installed_kinds() | {
         name: Kind(name, signal.declaration["inputSchema"], CAPABILITY_PREFIX + name)
-        for name, signal in known_signals(tx).items()
+        for name, signal in signals.items()
     }

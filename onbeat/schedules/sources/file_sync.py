@@ -1,116 +1,155 @@
 """Keeps file-defined schedules in step with their files. Ids, deadlines and pauses survive."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Final, NamedTuple
+
+from msgspec import Struct
 
 from onbeat.api.records import Change, Definition
 from onbeat.api.requests import RunRequest, ScheduleRequest
 from onbeat.core.digests import digest
+from onbeat.core.ids import random_id
 from onbeat.core.values import from_json, to_json
-from onbeat.engine.runs.body import compile_body
+from onbeat.engine.runs.body import Body, common_fields
 from onbeat.schedules import commands
 from onbeat.schedules.cadence import read_cadence
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.settings import read_settings
+from onbeat.schedules.sources.bodies import with_graph
+from onbeat.schedules.sources.plans import rows_for
 from onbeat.schedules.state import ScheduleStates
-from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.inputs import check_input
+from onbeat.workflows.kinds.base import Kind
+from onbeat.workflows.stored_graphs import EncodedGraph, store_graphs
 
-_WORKFLOW = "broadcast-static"
+WORKFLOW: Final = "broadcast-static"
 
 
 class _Entry(NamedTuple):
-    path: str
     key: str
     names: tuple[str, ...]  # it takes the first that is free: two workflows may each call an entry `nightly`
     settings: Settings
+    graph: EncodedGraph | None  # of a signal
+
+
+class ScheduleEdit(Struct):
+    path: str  # the file that it is written with
+    before: Schedule | None  # None to add
+    entry: _Entry | None  # None to remove
+    change: Change
+    name: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return rows_for(self.entry.settings.body.input) if self.entry else 1
 
 
 class FileSchedules:
     """A schedule's `source_key` is its identity (kind, target and entry name), and a hash of its entry."""
 
-    def __init__(self, tx: Tx, changes: list[Change]) -> None:
-        self._tx = tx
-        self._changes = changes
-        self._targets: set[tuple[Any, ...]] = set()
+    def __init__(self, stored: Iterable[Schedule], kinds: Mapping[str, Kind]) -> None:
+        self.edits: list[ScheduleEdit] = []
+        self.changes: list[Change] = []
+        self._kinds = kinds
+        self._paths: dict[tuple[Any, ...], str] = {}  # of each target
         self._renamed: dict[str, str] = {}
-        self._new: list[_Entry] = []
-        self._edited: list[tuple[Schedule, _Entry]] = []
-        self._unclaimed: dict[tuple[Any, ...], Schedule] = {
-            tuple(from_json(schedule.source_key or "")[:-1]): schedule
-            for schedule in Schedules.of(tx).scan(Filter(source="/"))
-        }
+        self._unclaimed = {tuple(from_json(schedule.source_key or "")[:-1]): schedule for schedule in stored}
 
-    def rename_workflow(self, old: str, new: str) -> None:
+    def rename_workflow(self, old: str, new: str, path: str) -> None:
         """Before `plan`: the entries of `new` take over the schedules of `old`."""
         self._renamed[new] = old
-        self._targets.add((_WORKFLOW, old))
+        self._paths[WORKFLOW, old] = path
 
-    def undefined(self) -> list[Definition]:
-        """After `commit`: the schedules that stay, though no entry of this apply is theirs."""
-        return [
-            {"subject": "schedule", "name": schedule.label, "source": schedule.source or ""}
-            for schedule in Schedules.of(self._tx).get(schedule.id for schedule in self._unclaimed.values()).values()
-        ]
-
-    def plan(self, path: str, body: RunRequest, entries: list[ScheduleRequest]) -> None:
-        """Check the entries that a file has for one workflow or signal."""
-        tx, target = self._tx, body["target"] or ""
-        self._targets.add((body["kind"], target))
+    def plan(self, path: str, body: RunRequest, entries: list[ScheduleRequest], schema: dict[str, Any] | None) -> None:
+        """Check the entries that a file has for one signal, or for one workflow whose input has this `schema`."""
+        kind, target = body["kind"], body["target"] or ""
+        self._paths[kind, target] = path
         for fields in entries:
             request: Any = {**fields, **body}
             name = fields.get("name")
-            identity = (body["kind"], target, name)
+            identity = (kind, target, name)
             key = to_json([*identity, digest(request, size=12)])
             schedule = self._unclaimed.pop(identity, None)
-            if schedule is None and body["kind"] == _WORKFLOW and target in self._renamed:
-                schedule = self._unclaimed.pop((_WORKFLOW, self._renamed[target], name), None)
+            if schedule is None and kind == WORKFLOW and target in self._renamed:
+                schedule = self._unclaimed.pop((WORKFLOW, self._renamed[target], name), None)
             if schedule and (schedule.source, schedule.source_key) == (path, key):
-                self._note(schedule, "unchanged")
+                self.changes.append(_change(schedule.label, "unchanged", path))
                 continue
             # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
             cadence = read_cadence(request, 0, schedule.settings.cadence if schedule else None)
-            settings = read_settings(request, compile_body(tx, request), cadence)
-            entry = _Entry(path, key, (name, f"{target}.{name}") if name else (target,), settings)
-            if schedule:
-                self._edited.append((schedule, entry))
-            else:
-                self._new.append(entry)
+            own, graph = Body(request["kind"], target, folder=body.get("folder"), **common_fields(request)), None
+            if kind != WORKFLOW:
+                own, graph = with_graph(own, self._kinds)
+            elif schema:
+                check_input(schema, request.get("input") or {})
+            names = (name, f"{target}.{name}") if name else (target,)
+            entry = _Entry(key, names, read_settings(request, own, cadence), graph)
+            self.edits.append(
+                ScheduleEdit(path, schedule, entry, _change("", "updated" if schedule else "added", path))
+            )
 
-    def commit(self, is_covered: Callable[[str], bool]) -> None:
-        """Removals come first, because they free names."""
-        tx = self._tx
-        gone = [
-            schedule
-            for identity, schedule in self._unclaimed.items()
-            if identity[:2] in self._targets or is_covered(schedule.source or "")
+    def plan_removals(self, is_covered: Callable[[str], bool]) -> None:
+        for identity, schedule in list(self._unclaimed.items()):
+            source = schedule.source or ""
+            if identity[:2] in self._paths or is_covered(source):
+                del self._unclaimed[identity]
+                change = _change(schedule.label, "removed", source)
+                self.edits.append(ScheduleEdit(self._paths.get(identity[:2], source), schedule, None, change))
+        self.edits.sort(key=lambda edit: (edit.entry is not None, edit.before is None))  # first those that free names
+        self.changes += (edit.change for edit in self.edits)
+
+    def undefined(self) -> list[Definition]:
+        """After `plan_removals`: the schedules that stay, though no entry of this apply is theirs."""
+        return [
+            {"subject": "schedule", "name": schedule.label, "source": schedule.source or ""}
+            for schedule in self._unclaimed.values()
         ]
-        edited = [schedule for schedule, _ in self._edited]
-        ScheduleStates.of(tx).load([schedule.id for schedule in (*gone, *edited)])
-        Schedules.of(tx).look_up_names([name for entry in self._new for name in entry.names])
-        Schedules.of(tx).look_up_names([schedule.name for schedule in edited if schedule.name])
-        for schedule in gone:
+
+    def wanted_names(self) -> set[str]:
+        return {name for edit in self.edits if edit.entry for name in edit.entry.names}
+
+    def choose_names(self, taken: set[str]) -> None:
+        for edit in self.edits:
+            before, entry = edit.before, edit.entry
+            old = before.name if before else None
+            if entry:
+                edit.name = old
+                if before is None or (before.target != entry.settings.body.target and old not in entry.names):
+                    edit.name = next((name for name in entry.names if name not in taken), old)
+                edit.change["name"] = edit.name or (before.id if before else random_id("sch"))
+            taken.discard(old or "")
+            taken.add(edit.name or "")
+
+
+def write_schedules(tx: Tx, edits: list[ScheduleEdit], leaving: Collection[str]) -> None:
+    """`leaving` has the ids of all that the apply removes. One that holds a wanted name goes now, whatever its file."""
+    schedules = Schedules.of(tx)
+    names = [edit.name for edit in edits if edit.name]
+    schedules.look_up_names(names)
+    in_the_way = [owner for owner in map(schedules.named, names) if owner and owner in leaving]
+    stored = schedules.get([*in_the_way, *(edit.before.id for edit in edits if edit.before)])
+    ScheduleStates.of(tx).load(stored)
+    store_graphs(tx, [edit.entry.graph for edit in edits if edit.entry and edit.entry.graph])
+    for schedule in stored.values():
+        if schedule.id in leaving:
             commands.delete(tx, schedule)
-            self._note(schedule, "removed")
-        retimed = [schedule for schedule, entry in self._edited if schedule.settings.cadence != entry.settings.cadence]
-        commands.decide_before_edit(tx, retimed)
-        for schedule, entry in self._edited:
-            name = schedule.name
-            if schedule.target != entry.settings.body.target and name not in entry.names:
-                name = self._free_name(entry) or name
-            commands.reconfigure(tx, schedule, name, entry.settings)
-            schedule.source, schedule.source_key = entry.path, entry.key
-            self._note(schedule, "updated")
-        for entry in self._new:
-            schedule = commands.add(tx, self._free_name(entry), entry.settings)
-            schedule.source, schedule.source_key = entry.path, entry.key
-            self._note(schedule, "added")
+    wanted = [(edit, edit.entry, stored.get(edit.before.id) if edit.before else None) for edit in edits if edit.entry]
+    commands.decide_before_edit(
+        tx, [old for _, entry, old in wanted if old and old.settings.cadence != entry.settings.cadence]
+    )
+    for edit, entry, old in wanted:
+        # Someone may have taken the planned name since.
+        choices = (edit.name, *entry.names) if edit.name else ()
+        own_id, own_name = (old.id, old.name) if old else (None, None)
+        name = next((name for name in choices if schedules.named(name) in (None, own_id)), own_name)
+        if old:
+            commands.reconfigure(tx, old, name, entry.settings)
+        schedule = old or commands.add(tx, name, entry.settings)
+        schedule.source, schedule.source_key = edit.path, entry.key
+        edit.change["name"] = schedule.label
 
-    def _free_name(self, entry: _Entry) -> str | None:
-        return next((name for name in entry.names if Schedules.of(self._tx).named(name) is None), None)
 
-    def _note(self, schedule: Schedule, action: Any) -> None:
-        self._changes.append(
-            {"subject": "schedule", "name": schedule.label, "action": action, "source": schedule.source or ""}
-        )
+def _change(name: str, action: Any, source: str) -> Change:
+    return {"subject": "schedule", "name": name, "action": action, "source": source}

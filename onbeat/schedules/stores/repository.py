@@ -14,7 +14,7 @@ from onbeat.storage.changes import Changes
 from onbeat.storage.tables import schedules
 from onbeat.storage.transaction import Part, Tx
 
-_PAGE = 5_000
+_PAGE = 2_000  # readers run on the event loop, which turns to other work between pages
 _SHORTEST_BARE_PREFIX = 4
 
 
@@ -61,6 +61,12 @@ class Schedules(Part):
     def look_up_names(self, names: Collection[str]) -> None:
         if missing := [name for name in names if name not in self._names and name.isprintable()]:
             self._names |= dict.fromkeys(missing) | self._store.ids_by_name(self.tx, missing)
+
+    def taken(self, names: Collection[str]) -> set[str]:
+        wanted, found = list(names), set[str]()
+        for start in range(0, len(wanted), _PAGE):
+            found.update(self._current().ids_by_name(self.tx, wanted[start : start + _PAGE]))
+        return found
 
     def named(self, name: str) -> str | None:
         self.look_up_names([name])

@@ -21,7 +21,7 @@ from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, start_backfill
 from onbeat.schedules.ticking.skips import stop_firing
-from onbeat.server.api.base import Routes, reply, system_of, write
+from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results
 from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.paging import Cursor, Label, Limit, page
@@ -123,7 +123,7 @@ async def resume_schedules(request: Request, fields: requests.PauseRequest) -> R
 
 @routes.add("POST", "/schedules/import", "admin", records.CrontabImport)
 async def import_schedules(request: Request, fields: requests.ImportRequest) -> Response:
-    return reply(await write(request, lambda tx: import_crontab(tx, fields)))
+    return reply(await import_crontab(system_of(request), fields, caller(request).name))
 
 
 def _preview(

@@ -10,9 +10,7 @@ from sqlalchemy import select
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, InvalidFile
-from onbeat.core.schemas import check_value
-from onbeat.core.values import checked_json
-from onbeat.server.api.base import Routes, reply, system_of, write
+from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.compiling import compile_file
 from onbeat.server.api.paging import Cursor, Limit, NameCursor, page, page_by_name
 from onbeat.server.api.reading import LARGEST_BATCH
@@ -24,10 +22,6 @@ from onbeat.workflows.stored_graphs import load_graph
 from onbeat.workflows.versions import Workflows, split_reference
 
 routes = Routes("workflows")
-_SIGNAL_SCHEMA = {
-    "$ref": "https://json-schema.org/draft/2020-12/schema",  # jsonschema holds a copy; nothing is fetched
-    "properties": {"$schema": False, "properties": {"additionalProperties": {"type": "object"}}},
-}
 _HIGHEST = 10**9
 _Number = Annotated[int | None, Query(ge=1, le=_HIGHEST)]
 
@@ -175,8 +169,4 @@ async def validate_file(request: Request, fields: requests.ValidateRequest) -> R
 
 @routes.add("POST", "/apply", "admin", records.Applied, largest=LARGEST_BATCH)
 async def apply_files(request: Request, fields: requests.ApplyRequest) -> Response:
-    for signal in (signal for file in fields["files"] for signal in file.get("signals", ())):
-        what = f"the inputSchema of {signal['name'][:200]!r}"
-        checked_json(signal["inputSchema"], what)
-        check_value(_SIGNAL_SCHEMA, signal["inputSchema"], what)
-    return reply(await write(request, lambda tx: apply(tx, fields)))
+    return reply(await apply(system_of(request), fields, caller(request).name))

@@ -1,26 +1,26 @@
 """Turns a Python app's broadcast into a workflow file."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from onbeat.api.requests import BroadcastDeclaration
 from onbeat.core.errors import Invalid
-from onbeat.engine.runs.signals import known_signals
-from onbeat.storage.transaction import Tx
+from onbeat.engine.runs.signals import Signal
 from onbeat.workflows.graph import with_upstream
 
 
-def broadcast_text(tx: Tx, broadcast: BroadcastDeclaration) -> str:
+def broadcast_text(signals: Mapping[str, Signal], broadcast: BroadcastDeclaration) -> str:
     """The graph as YAML, so that it is stored, shown and compared like any other workflow."""
     import yaml
 
     nodes: dict[str, Any] = {}
     schema: dict[str, Any] = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
     for name, needs in broadcast["needs"].items():
-        if name not in known_signals(tx):
+        if name not in signals:
             raise Invalid(
                 f"the broadcast {broadcast['name']!r} uses {name!r}, which no applied file declares as a signal"
             )
-        declaration = known_signals(tx)[name].declaration
+        declaration = signals[name].declaration
         upstream = with_upstream(needs, broadcast["needs"])
         given = {key: f"${{{{ steps['{key}'].output }}}}" for key in declaration["parameters"] if key in upstream}
         nodes[name] = {"uses": name} | ({"needs": needs} if needs else {}) | ({"with": given} if given else {})
