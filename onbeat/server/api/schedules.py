@@ -1,5 +1,7 @@
 """Routes for schedules. A name may hold a slash, so routes with a suffix come before those without."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -16,6 +18,7 @@ from onbeat.schedules.cadence import Cadence, preview, read_cadence
 from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.sources.crontab_import import import_crontab
+from onbeat.schedules.sources.plans import ROWS_PER_TURN
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
@@ -79,46 +82,57 @@ async def list_schedules(
     return await system_of(request).read(read)
 
 
-def _chosen(tx: Tx, fields: requests.PauseRequest) -> list[Schedule]:
+async def _change_chosen(
+    request: Request, fields: requests.PauseRequest, change: Callable[[Tx, Schedule], None]
+) -> Response:
+    """A tag may have any number of schedules, so they take several turns."""
     reference, tag = fields.get("schedule"), fields.get("tag")
     if (reference is None) == (tag is None):
         raise Invalid("give either one schedule or a tag")
-    if reference is not None:
-        return [Schedules.of(tx).find(reference)]
-    if not (found := list(Schedules.of(tx).scan(Filter(tag=tag))) if tag and tag.isprintable() else []):
+
+    def in_turn(ids: list[str], tx: Tx) -> list[records.Schedule]:
+        stored = Schedules.of(tx)
+        chosen = list(stored.get(ids).values()) if reference is None else [stored.find(reference)]
+        ScheduleStates.of(tx).load([schedule.id for schedule in chosen])
+        for schedule in chosen:
+            change(tx, schedule)
+        return schedule_records(tx, chosen)
+
+    def tagged(tx: Tx) -> list[str]:
+        return [schedule.id for schedule in Schedules.of(tx).scan(Filter(tag=tag))]
+
+    if tag is None:
+        return reply(await write(request, partial(in_turn, [])))
+    if not (tag and tag.isprintable() and (ids := await system_of(request).read(tagged))):
         raise NotFound(f"no schedule has the tag {tag!r:.200}")
-    ScheduleStates.of(tx).load([schedule.id for schedule in found])
-    return found
+    changed = []
+    for start in range(0, len(ids), ROWS_PER_TURN):
+        changed += await write(request, partial(in_turn, ids[start : start + ROWS_PER_TURN]))
+    return reply(changed)
 
 
 @routes.add("POST", "/schedules/pause", "admin", list[records.Schedule])
 async def pause_schedules(request: Request, fields: requests.PauseRequest) -> Response:
-    def pause(tx: Tx) -> list[records.Schedule]:
-        chosen = _chosen(tx, fields)
-        for schedule in chosen:
-            by_whom = f"paused by {tx.actor}" if schedule.enabled else None
-            commands.pause(tx, schedule, fields.get("reason") or by_whom)
-        return schedule_records(tx, chosen)
+    def pause(tx: Tx, schedule: Schedule) -> None:
+        by_whom = f"paused by {tx.actor}" if schedule.enabled else None
+        commands.pause(tx, schedule, fields.get("reason") or by_whom)
 
-    return reply(await write(request, pause))
+    return await _change_chosen(request, fields, pause)
 
 
 @routes.add("POST", "/schedules/resume", "admin", list[records.Schedule])
 async def resume_schedules(request: Request, fields: requests.PauseRequest) -> Response:
     """By tag, a schedule that cannot resume stays paused, and its record says why."""
 
-    def resume(tx: Tx) -> list[records.Schedule]:
-        chosen = _chosen(tx, fields)
-        for schedule in chosen:
-            try:
-                commands.resume(tx, schedule)
-            except Conflict as error:
-                if fields.get("tag") is None:
-                    raise
-                stop_firing(tx, schedule, "unusable", error.message)
-        return schedule_records(tx, chosen)
+    def resume(tx: Tx, schedule: Schedule) -> None:
+        try:
+            commands.resume(tx, schedule)
+        except Conflict as error:
+            if fields.get("tag") is None:
+                raise
+            stop_firing(tx, schedule, "unusable", error.message)
 
-    return reply(await write(request, resume))
+    return await _change_chosen(request, fields, resume)
 
 
 @routes.add("POST", "/schedules/import", "admin", records.CrontabImport)

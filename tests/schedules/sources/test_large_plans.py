@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from onbeat.core.errors import Conflict, InvalidFile, Unavailable
+from onbeat.core.errors import Conflict, Invalid, Unavailable
 from onbeat.schedules.sources import plans
 from onbeat.schedules.sources.crontab_import import import_crontab
 from onbeat.sdk.collect import collect
@@ -74,15 +74,18 @@ def test_a_large_apply_takes_short_turns_of_whole_files(rig):
 
 def test_a_large_import_takes_short_turns_and_one_bad_line_refuses_it_all(sqlite_rig):
     rig, request = sqlite_rig, crontab(300)
-    with pytest.raises(InvalidFile, match="301"):
+    with pytest.raises(Invalid, match="301"):
         rig.client.schedules.import_crontab(**request | {"text": request["text"] + "0 25 * * * never\n"})
     assert not schedules_by_target(rig)
 
-    turns = Turns(rig, {2: lambda: rig.client.schedules.create(**rig.node("shell", run="true"), name="report-300", interval="1h")})
+    turns = Turns(
+        rig, {2: lambda: rig.client.schedules.create(**rig.node("shell", run="true"), name="report-300", interval="1h")}
+    )
     jobs = turns.import_crontab(request)["jobs"]
     assert len(turns.round_trips) == 3
     assert max(turns.round_trips) <= 8
-    assert rig.client.schedules.get(jobs[-1]["id"])["name"] == jobs[-1]["name"] == "report-301"
+    assert rig.client.schedules.get(jobs[-1]["id"])["name"] == jobs[-1]["name"] == "report-300-2"
+    assert [each["enabled"] for each in rig.client.schedules.resume(tag="crontab")] == [True] * 300
 
 
 def test_a_refusal_of_the_last_file_stores_nothing_and_a_dry_run_takes_no_turn(sqlite_rig):
