@@ -12,10 +12,10 @@ from collections import abc
 from contextlib import suppress
 from datetime import date, timedelta, tzinfo
 from enum import Enum
+from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
-import onbeat
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
@@ -82,7 +82,7 @@ def describe_file(path: str, *, python: str | None = None, timeout: float = 60) 
 def _start(python: str, file: str, answer: int) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
-            [python, "-B", "-c", _START, file, str(answer), onbeat.__file__],
+            [python, "-B", "-c", _START, file, str(answer), str(Path(__file__).parents[1] / "__init__.py")],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
