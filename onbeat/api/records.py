@@ -58,6 +58,7 @@ class Body(TypedDict):
     input: dict[str, Any]
     tags: list[str]
     requires: str
+    priority: Priority | None  # None leaves it to the file
     env: dict[str, str] | None
     cwd: str | None
     python: str | None
@@ -183,6 +184,7 @@ class Run(TypedDict):
 
 
 class RunDetail(Run):
+    priority: Priority
     waitingFor: str | None  # a group, a throttle or a capability
     steps: list[Step]
 

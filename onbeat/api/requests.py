@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
 
-from onbeat.api.records import EventType, Kind, Scope
+from onbeat.api.records import EventType, Kind, Priority, Scope
 from onbeat.api.setting_types import CadenceFields, PolicyFields
 
 
@@ -26,6 +26,7 @@ class RunRequest(Strict, total=False):
     input: dict[str, Any] | None
     tags: list[str] | None
     requires: str | None
+    priority: Priority | None  # instead of the file's
     env: dict[str, str] | None
     cwd: str | None
     python: str | None

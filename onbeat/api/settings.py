@@ -191,7 +191,7 @@ POLICIES = (
 )
 SETTINGS = (NAME, *CADENCE, *POLICIES)
 # An entry of a file's `schedules:` may also say these things about what it runs.
-ENTRY_KEYS = (*(setting.key for setting in SETTINGS), "input", "tags", "requires")
+ENTRY_KEYS = (*(setting.key for setting in SETTINGS), "input", "tags", "requires", "priority")
 # What the command line and files send, because the API's own default is another.
 SENT_DEFAULTS: Mapping[str, Any] = {
     setting.field: setting.default for setting in POLICIES if setting.api_default is not None

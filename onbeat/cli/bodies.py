@@ -5,12 +5,12 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
 
-from onbeat.api.records import Body
+from onbeat.api.records import Body, Priority
 from onbeat.cli.completion import workflow_names
 from onbeat.cli.parameters import PATH, STDIN, JsonObject, given, read_file, together
 from onbeat.core.errors import Invalid, InvalidFile, OnbeatError
@@ -50,6 +50,7 @@ body_options = together(
     click.option("--input", type=JsonObject(), help="The input of each run. A file may be JSON or YAML."),
     click.option("--tag", "tags", metavar="TAG", multiple=True, help="A tag for each run. Repeatable."),
     click.option("--requires", metavar="CAP", help="Use only workers that provide this."),
+    click.option("--priority", type=click.Choice(get_args(Priority)), help="Whose waiting steps start first."),
     click.option(
         "--env", metavar="K=V", multiple=True, callback=_variables, help="Script or node: a variable. Repeatable."
     ),

@@ -76,6 +76,7 @@ class JsonObject(click.ParamType[Any]):
 
 
 def _read_object(path: str) -> Any:
+    from onbeat.core.places import exact_value
     from onbeat.core.yaml import checked_text, read_places
 
     root = read_places(checked_text(read_file(path), path), path)
@@ -88,4 +89,4 @@ def _read_object(path: str) -> Any:
             places += place.content.values() if isinstance(place.content, dict) else place.content
         elif place.bare and isinstance(place.value(), str):
             raise place.error(f"{place.content[:40]} is not a JSON value; write null or a number, or quote it")
-    return root.value()
+    return exact_value(root) if path.lower().endswith((".yaml", ".yml")) else root.value()

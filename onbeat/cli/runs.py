@@ -212,6 +212,7 @@ def _print_run(found: RunDetail) -> None:
             "Waiting for": found["waitingFor"],
             "Error": found["error"],
             "Runs": versioned(found["workflow"], found["version"]) or found["title"],
+            "Priority": None if found["priority"] == "normal" else found["priority"],
             "Schedule": found["scheduleId"],
             "Scheduled": relative(found["scheduledAt"]),
             "Parent": found["parentId"],

@@ -13,7 +13,8 @@ from onbeat.core.durations import format_duration, parse_duration
 
 _CLEARABLE = {
     **{setting.flag.removeprefix("--"): setting.field for setting in SETTINGS if setting not in TIMINGS},
-    **{name: name for name in ("input", "config", "requires", "env", "cwd", "python", "timeout", "retries")},
+    **{name: name for name in ("input", "config", "requires", "priority")},
+    **{name: name for name in ("env", "cwd", "python", "timeout", "retries")},
     "tag": "tags",
 }
 

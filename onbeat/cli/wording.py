@@ -86,5 +86,6 @@ def body_fields(body: records.Body) -> dict[str, object]:
         "Timeout": body["timeout"],
         "Retries": body["retries"],
         "Requires": body["requires"],
+        "Priority": body["priority"],
         "Tags": ", ".join(body["tags"]),
     }

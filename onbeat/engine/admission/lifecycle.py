@@ -212,7 +212,7 @@ class Runs(Part):
             raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
         program = self._workflows.resolve(self.tx, *split_reference(name))
         document = checked_json(check_input(program.graph.input_schema, given), "the child's input")
-        launch = make_launch(program, document, parent.context.requires)
+        launch = make_launch(program, document, parent.context.requires, parent.priority)
         context = replace(
             launch.context, lineage=lineage, parent_step=(state.step, state.item), quiet=parent.context.quiet
         )

@@ -45,6 +45,7 @@ def body_records(tx: Tx, bodies: list[Body], *, check_files: bool = True) -> lis
             "input": from_json(body.input),
             "tags": list(body.tags),
             "requires": body.requires or DEFAULT_CAPABILITY,
+            "priority": body.priority,
             "env": body.options.env,
             "cwd": body.options.cwd,
             "python": body.options.python,

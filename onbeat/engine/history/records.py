@@ -46,7 +46,7 @@ def run_detail(tx: Tx, run: Run) -> records.RunDetail:
     missing = _missing_capabilities(tx, run)
     waiting = _gate(tx, run) or (_capability_wait(missing) if missing else None)
     steps = [_step_record(run, step, stored_outputs(tx, run, step), missing) for step in run.graph.steps]
-    return {**run_record(run, output_of(tx, run)), "waitingFor": waiting, "steps": steps}
+    return _detail(run, output_of(tx, run), waiting, steps)
 
 
 def is_all_in_memory(run: Run) -> bool:
@@ -57,7 +57,11 @@ def is_all_in_memory(run: Run) -> bool:
 def ended_run_detail(run: Run) -> records.RunDetail:
     outputs = {step_id: state.output for step_id, state in run.steps.items()}
     steps = [_step_record(run, step, outputs.get(step.id), set()) for step in run.graph.steps]
-    return {**run_record(run, run.output), "waitingFor": None, "steps": steps}
+    return _detail(run, run.output, None, steps)
+
+
+def _detail(run: Run, output: str | None, waiting: str | None, steps: list[records.Step]) -> records.RunDetail:
+    return {**run_record(run, output), "priority": run.priority or "normal", "waitingFor": waiting, "steps": steps}
 
 
 def _step_record(run: Run, step: Step, stored: list[str | None] | str | None, missing: set[str]) -> records.Step:

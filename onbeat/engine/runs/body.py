@@ -51,6 +51,7 @@ class Body(Struct, frozen=True, omit_defaults=True):
     input: str = "{}"
     tags: tuple[str, ...] = ()
     requires: str | None = None
+    priority: records.Priority | None = None
 
 
 def precompiled(_tx: Tx) -> dict[tuple[str, str, str | None], Graph | Invalid]:
@@ -95,31 +96,45 @@ def common_fields(request: RunRequest) -> dict[str, Any]:
         "input": checked_json(request.get("input") or {}, "the input"),
         "tags": check_tags(request.get("tags") or ()),
         "requires": _capability(request.get("requires")),
+        "priority": request.get("priority"),
     }
 
 
 def launch_of(tx: Tx, body: Body) -> Launch:
     """What the body runs at this moment."""
     if body.kind == "signal":
-        return _launch_of_signal(tx, body.graph_id, body.target, body.input, body.requires, to_json(body.config or {}))
-    return _launch(tx, body.graph_id, body.target, body.version, body.input, body.requires)
+        config = to_json(body.config or {})
+        return _launch_of_signal(tx, body.graph_id, body.target, body.input, body.requires, body.priority, config)
+    return _launch(tx, body.graph_id, body.target, body.version, body.input, body.requires, body.priority)
 
 
 @cached
 def _launch(
-    tx: Tx, graph_id: str | None, target: str, version: int | None, document: str, requires: str | None
+    tx: Tx,
+    graph_id: str | None,
+    target: str,
+    version: int | None,
+    document: str,
+    requires: str | None,
+    priority: records.Priority | None,
 ) -> Launch:
-    return make_launch(_program(tx, graph_id, target, version), document, requires)
+    return make_launch(_program(tx, graph_id, target, version), document, requires, priority)
 
 
 @cached
 def _launch_of_signal(
-    tx: Tx, graph_id: str | None, name: str, document: str, requires: str | None, config: str
+    tx: Tx,
+    graph_id: str | None,
+    name: str,
+    document: str,
+    requires: str | None,
+    priority: records.Priority | None,
+    config: str,
 ) -> Launch:
     _check_signal(tx, name)
     defaults = defaults_of(known_signals(tx)[name].declaration["inputSchema"])
     arguments = defaults | from_json(document) | from_json(config)
-    return make_launch(_program(tx, graph_id, name, None), document, requires, (name, arguments))
+    return make_launch(_program(tx, graph_id, name, None), document, requires, priority, (name, arguments))
 
 
 def _program(tx: Tx, graph_id: str | None, target: str, version: int | None) -> Program:

@@ -18,7 +18,7 @@ def queue_of(tx: Tx, run: Run, step: Step) -> str:
     """A job is a workflow, an inline body, or the file of a signal."""
     signal = known_signals(tx).get(step.kind) if step.requires else None
     context, job = run.context, signal.source if signal else run.workflow or run.graph_id
-    rank = HANDLER if context.quiet else _RANKS[context.priority or run.graph.priority or "normal"]
+    rank = HANDLER if context.quiet else _RANKS[run.priority or "normal"]
     return _queue(job, rank, step.kind, step.cleanup)
 
 

@@ -163,6 +163,10 @@ class Run(Tracked):
         return None if self.context is NO_CONTEXT else to_json(self.context)
 
     @property
+    def priority(self) -> Priority | None:
+        return self.context.priority or self.graph.priority
+
+    @property
     def fanouts(self) -> dict[str, Fanout]:
         return self.derived.fanouts
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from onbeat.api.records import Priority
 from onbeat.core.digests import digest
 from onbeat.core.values import from_json, to_json
 from onbeat.engine.runs.state import NO_CONTEXT, Context, StepState
@@ -38,7 +39,11 @@ class Submission(Struct):
 
 
 def make_launch(
-    program: Program, document: str, requires: str | None = None, signal: tuple[str, dict[str, Any]] | None = None
+    program: Program,
+    document: str,
+    requires: str | None = None,
+    priority: Priority | None = None,
+    signal: tuple[str, dict[str, Any]] | None = None,
 ) -> Launch:
     """`signal` is the name of the one that the program calls, and the arguments that it will get."""
     graph = program.graph
@@ -54,7 +59,7 @@ def make_launch(
         title=name or graph.name or graph.filename or graph.steps[0].kind,
         input=document,
         target=target,
-        context=Context(requires=requires) if requires else NO_CONTEXT,
+        context=Context(requires=requires, priority=priority) if requires or priority else NO_CONTEXT,
     )
 
 

@@ -6,32 +6,40 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from time import monotonic
+from typing import Generic, Protocol, Self, TypeVar
 
 from onbeat.nodes.output import READ_SIZE, LogDecoder
+from onbeat.nodes.protocol import Call
 from onbeat.nodes.python.fork_server import ForkServer
-from onbeat.nodes.python.job import Job, Request
 from onbeat.nodes.python.worker import wire
 
 _NOT_AN_ANSWER = wire.READY | wire.MORE | wire.ASKS_RUN_DIR | wire.LOADING
 
-Report = tuple[Request, int, bytes]  # a request, and the flags and payload of its answer
+
+class Sendable(Protocol):
+    call: Call
+    line: bytes
+    over: bool
+
+    def run_dir_reply(self) -> bytes: ...
 
 
-class Channel:
-    def __init__(
-        self, number: int, slot: int, fork_server: ForkServer, on_readable: Callable[["Channel"], object]
-    ) -> None:
+R = TypeVar("R", bound=Sendable)
+Report = tuple[R, int, bytes]  # a request, and the flags and payload of its answer
+
+
+class Channel(Generic[R]):
+    def __init__(self, number: int, slot: int, fork_server: ForkServer, on_readable: Callable[[Self], object]) -> None:
         self.number = number
         self.pid = 0  # until the worker is ready
         self.slot = slot  # in the registry
-        self.job: Job | None = None  # the only one that it will ever serve
         self.megabytes = 0  # that it has grown by
         self.since = 0.0  # when it last got requests or became idle
         self.answered_at = self.loaded_at = 0.0
         self.is_loading = False
-        self.requests: deque[Request] = deque()  # unanswered, in the order that they run
+        self.requests: deque[R] = deque()  # unanswered, in the order that they run
         self.ending = False
-        self.last_report: Report | None = None  # kept back until the worker's processes are gone
+        self.last_report: Report[R] | None = None  # kept back until the worker's processes are gone
         self._mark = fork_server.mark
         self._lines_sent = 0
         self._unsent = bytearray()
@@ -49,32 +57,22 @@ class Channel:
             self._descriptors = ours.pop_all()
         self._loop.add_reader(self._output, on_readable, self)
 
-    def dedicate(self, job: Job) -> None:
-        self.job = job
-        job.workers += 1
-        self._send(job.description + b"\n")
-
-    def give(self, requests: list[Request]) -> None:
-        for request in requests:
-            request.channel = self
+    def give(self, requests: list[R]) -> None:
         self.requests.extend(requests)
         first = self._lines_sent + 1
         self._lines_sent += len(requests)
         self._send(b"\n".join([request.line for request in requests]) + b"\n")
         os.write(self._tokens, b"".join(map(wire.TOKEN.pack, range(first, self._lines_sent + 1))))
 
-    def take_back(self) -> list[Request]:
+    def take_back(self) -> list[R]:
         """The requests that the worker has not begun, and now never will."""
         try:
             count = len(os.read(self._spare_tokens, READ_SIZE)) // wire.TOKEN.size
         except BlockingIOError:
             return []
-        requests = [self.requests.pop() for _ in range(count)][::-1]
-        for request in requests:
-            request.channel = None
-        return requests
+        return [self.requests.pop() for _ in range(count)][::-1]
 
-    def read(self) -> list[Report]:
+    def read(self) -> list[Report[R]]:
         """Pass output to the requests' logs, and return the answers that came with it."""
         try:
             data = os.read(self._output, READ_SIZE)
@@ -84,7 +82,7 @@ class Channel:
             self._loop.remove_reader(self._output)
             return []
         data = self._unread + data
-        reports: list[Report] = []
+        reports: list[Report[R]] = []
         done = 0
         while (at := data.find(self._mark, done)) >= 0:
             if at > done:
@@ -113,7 +111,7 @@ class Channel:
         self._loop.remove_writer(self._lines)
         self._descriptors.close()
 
-    def _on_frame(self, flags: int, payload: bytes, reports: list[Report]) -> None:
+    def _on_frame(self, flags: int, payload: bytes, reports: list[Report[R]]) -> None:
         if flags & _NOT_AN_ANSWER:
             if flags & wire.READY:
                 self.pid = int(payload)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
-from onbeat.nodes.python.channel import Channel
-from onbeat.nodes.python.job import Job
+from onbeat.nodes.python.job import Job, JobChannel
 
 # So many jobs keep one worker for longer, and with it their imports.
 WARM_JOBS = 32
@@ -29,7 +28,7 @@ def _megabytes_of_memory() -> int:
 
 class IdleWorkers:
     def __init__(self) -> None:
-        self._sizes: OrderedDict[Channel, int] = OrderedDict()  # the latest used is last
+        self._sizes: OrderedDict[JobChannel, int] = OrderedDict()  # the latest used is last
         self._free_megabytes = int(_megabytes_of_memory() * _SHARE_OF_MEMORY)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = _MOST_WORKERS if descriptors < 0 else min(_MOST_WORKERS, descriptors // _DESCRIPTORS_EACH)
@@ -37,22 +36,22 @@ class IdleWorkers:
     def __len__(self) -> int:
         return len(self._sizes)
 
-    def all(self) -> list[Channel]:
+    def all(self) -> list[JobChannel]:
         return list(self._sizes)
 
-    def add(self, channel: Channel) -> None:
+    def add(self, channel: JobChannel) -> None:
         assert channel.job
         channel.since = monotonic()
         channel.job.idle.append(channel)
         size = self._sizes[channel] = _FORK_MEGABYTES + channel.megabytes
         self._free_megabytes -= size
 
-    def take(self, job: Job) -> Channel:
+    def take(self, job: Job) -> JobChannel:
         channel = job.idle.pop()
         self._free_megabytes += self._sizes.pop(channel)
         return channel
 
-    def discard(self, channel: Channel) -> None:
+    def discard(self, channel: JobChannel) -> None:
         if channel.job and channel in self._sizes:
             channel.job.idle.remove(channel)
             self._free_megabytes += self._sizes.pop(channel)
@@ -71,13 +70,13 @@ class IdleWorkers:
                 held.add(job.key.name)
         return held
 
-    def one_too_many(self) -> Channel | None:
+    def one_too_many(self) -> JobChannel | None:
         """One worker may stay whatever its size: it was running a moment ago."""
         if len(self._sizes) > self._most or (self._free_megabytes < 0 and len(self._sizes) > 1):
             return next(iter(self._sizes))
         return None
 
-    def expired(self, seconds: float) -> list[Channel]:
+    def expired(self, seconds: float) -> list[JobChannel]:
         now = monotonic()
         latest = [each for each in reversed(self._sizes) if each.job and each is each.job.idle[-1]]
         latest = [each for each in latest if now - each.since < WARM_SECONDS]

@@ -2,15 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from onbeat.nodes.output import failure
 from onbeat.nodes.protocol import Call
-
-if TYPE_CHECKING:
-    from onbeat.nodes.python.channel import Channel
+from onbeat.nodes.python.channel import Channel
 
 _MOST_HABITS = 1024
 
@@ -44,7 +41,7 @@ class Request:
         self.habits = habits
         self.line = line
         self.on_stop = on_stop
-        self.channel: Channel | None = None
+        self.channel: JobChannel | None = None
         self.setbacks = 0  # how often it was taken back from behind a slow function
         self.is_stopping = False
         self.over = False
@@ -70,6 +67,26 @@ def run_dir_of(call: Call) -> str | dict[str, str]:
     return call.run_files() if call.is_alone else call.run_dir()
 
 
+class JobChannel(Channel[Request]):
+    job: "Job | None" = None  # the only one that its worker will ever serve
+
+    def dedicate(self, job: "Job") -> None:
+        self.job = job
+        job.workers += 1
+        self._send(job.description + b"\n")
+
+    def give(self, requests: list[Request]) -> None:
+        for request in requests:
+            request.channel = self
+        super().give(requests)
+
+    def take_back(self) -> list[Request]:
+        requests = super().take_back()
+        for request in requests:
+            request.channel = None
+        return requests
+
+
 class Job:
     def __init__(self, key: JobKey) -> None:
         self.key = key
@@ -77,8 +94,8 @@ class Job:
         self.quick: deque[Request] = deque()
         self.solo: deque[Request] = deque()
         self.workers = 0
-        self.idle: list[Channel] = []  # the latest used is last
-        self.batching: set[Channel] = set()  # busy with a batch that has not stalled
+        self.idle: list[JobChannel] = []  # the latest used is last
+        self.batching: set[JobChannel] = set()  # busy with a batch that has not stalled
         self._habits: dict[str, Habits] = {}
 
     def habits_of(self, source_or_name: str) -> Habits:

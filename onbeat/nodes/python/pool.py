@@ -21,10 +21,10 @@ from onbeat.nodes.output import STOPPED, brief, failure
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit
 from onbeat.nodes.protocol import Answer, Call, Failed, Succeeded
-from onbeat.nodes.python.channel import Channel, Report
+from onbeat.nodes.python.channel import Report
 from onbeat.nodes.python.fork_server import ForkServer
 from onbeat.nodes.python.idle_workers import IdleWorkers
-from onbeat.nodes.python.job import Habits, Job, JobKey, Request
+from onbeat.nodes.python.job import Habits, Job, JobChannel, JobKey, Request
 from onbeat.nodes.python.worker import wire
 
 IDLE_SECONDS = 10.0
@@ -50,9 +50,9 @@ class Pool:
         self._fork_server: ForkServer | None = None
         self._fork_server_works = False
         self._numbers = count(1)
-        self._channels: dict[int, Channel] = {}
-        self._starting: set[Channel] = set()
-        self._spares: list[Channel] = []
+        self._channels: dict[int, JobChannel] = {}
+        self._starting: set[JobChannel] = set()
+        self._spares: list[JobChannel] = []
         self._spares_wanted = 0
         self._expected_at = 0.0
         self._idle = IdleWorkers()
@@ -185,7 +185,7 @@ class Pool:
         self._stall_timer = None
         self.dispatch()
 
-    def _relieve(self, job: Job, channel: Channel) -> None:
+    def _relieve(self, job: Job, channel: JobChannel) -> None:
         job.batching.remove(channel)
         self._changed[job] = None
         requests = channel.take_back()
@@ -196,12 +196,12 @@ class Pool:
             job.quick.extendleft(reversed(requests))
             self._rest(job, channel)
 
-    def _take_back(self, channel: Channel) -> None:
+    def _take_back(self, channel: JobChannel) -> None:
         if job := channel.job:
             job.quick.extendleft(reversed(channel.take_back()))
             self._changed[job] = None
 
-    def _rest(self, job: Job, channel: Channel) -> None:
+    def _rest(self, job: Job, channel: JobChannel) -> None:
         job.batching.discard(channel)
         self._idle.add(channel)
         self._changed[job] = None
@@ -216,7 +216,7 @@ class Pool:
                 self._discard(channel)
         self.dispatch()
 
-    def _retire(self, channel: Channel) -> None:
+    def _retire(self, channel: JobChannel) -> None:
         """Let an idle worker go. Only an application's may have threads and processes, which must be ended too."""
         if channel.job and channel.job.key.file:
             self._end(channel, "")
@@ -230,7 +230,7 @@ class Pool:
             if self._fork_server is None:
                 self._fork_server = ForkServer(self._python, self._registry, self._on_exit, self._on_fork_server_lost)
                 self._fork_server_works = False
-            channel = Channel(next(self._numbers), slot, self._fork_server, self._on_readable)
+            channel = JobChannel(next(self._numbers), slot, self._fork_server, self._on_readable)
         except (Invalid, OSError) as error:
             if slot is not None:
                 self._registry.release(slot)
@@ -263,7 +263,7 @@ class Pool:
             request.over = True
             self._loop.call_soon(_finish, request, answer)
 
-    def _on_readable(self, channel: Channel) -> None:
+    def _on_readable(self, channel: JobChannel) -> None:
         if channel.number not in self._channels:
             return
         reports = channel.read()
@@ -315,7 +315,7 @@ class Pool:
             self._cannot_fork(Failed(reason))
         self.dispatch()
 
-    def _lose(self, channel: Channel, reason: str) -> None:
+    def _lose(self, channel: JobChannel, reason: str) -> None:
         if channel.requests:
             self._end(channel, reason)
             return
@@ -323,7 +323,7 @@ class Pool:
         if not channel.pid and self._fork_server:
             self._cannot_fork(Failed(reason))
 
-    def _end(self, channel: Channel, reason: str, *, kill: bool = False) -> None:
+    def _end(self, channel: JobChannel, reason: str, *, kill: bool = False) -> None:
         """End a worker. The request that it began last is answered when its processes are gone."""
         self._take_back(channel)
         self._set_aside(channel)
@@ -332,7 +332,7 @@ class Pool:
         channel.ending = True
         self._loop.call_soon(self.dispatch)
 
-    def _on_gone(self, channel: Channel, reason: str) -> None:
+    def _on_gone(self, channel: JobChannel, reason: str) -> None:
         if channel.number not in self._channels:
             return
         self._on_readable(channel)
@@ -347,7 +347,7 @@ class Pool:
                 _finish(request, _answer(report) if report and not request.is_stopping else Failed(reason or STOPPED))
         self.dispatch()
 
-    def _set_aside(self, channel: Channel) -> None:
+    def _set_aside(self, channel: JobChannel) -> None:
         if job := channel.job:
             job.batching.discard(channel)
             self._idle.discard(channel)
@@ -357,7 +357,7 @@ class Pool:
         else:
             self._spares.remove(channel)
 
-    def _discard(self, channel: Channel) -> None:
+    def _discard(self, channel: JobChannel) -> None:
         del self._channels[channel.number]
         self._set_aside(channel)
         if channel.job:
@@ -366,7 +366,7 @@ class Pool:
         channel.close()
 
 
-def _stalls_at(channel: Channel, patience: float) -> float:
+def _stalls_at(channel: JobChannel, patience: float) -> float:
     """A batch that is importing, or keeps answering, gets longer than one that is stuck on a request."""
     if channel.is_loading:
         return channel.since + _LOADING_SECONDS
@@ -379,7 +379,7 @@ def _finish(request: Request, answer: Answer) -> None:
     request.call.finish(answer)
 
 
-def _answer(report: Report) -> Answer:
+def _answer(report: Report[Request]) -> Answer:
     _, flags, payload = report
     if flags & wire.ERROR:
         return Failed(brief(payload.decode()))

@@ -5,7 +5,7 @@ from typing import Any
 from onbeat.api.requests import ScheduleRequest
 from onbeat.api.settings import ENTRY_KEYS, SENT_DEFAULTS, SETTINGS, Setting
 from onbeat.core.names import did_you_mean
-from onbeat.core.places import Place
+from onbeat.core.places import Place, exact_value
 from onbeat.engine.runs.body import check_tags
 from onbeat.schedules.cadence import check_cadence
 from onbeat.schedules.settings import read_name
@@ -44,10 +44,12 @@ def _read_entry(entry: Place) -> ScheduleRequest:
             request[setting.field] = place.check(setting.read, _read_value(setting, place))
         elif key == "input":
             fields.entries(place, key, "region: eu")
-            request[key] = place.value()
+            request[key] = exact_value(place)
         elif key == "tags":
             members = place.content if isinstance(place.content, list) else [place]
             request[key] = list(place.check(check_tags, [fields.fixed(member, "a tag") for member in members]))
+        elif key == "priority":
+            request[key] = fields.priority(place)
         else:
             request[key] = fields.capability(place)
     if "name" in request:

@@ -29,7 +29,7 @@ from onbeat.storage.transaction import Tx
 routes = Routes("runs")
 _Tag = Annotated[str, StringConstraints(max_length=320, pattern=r"^[^\x00]*$")]
 _IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
-_CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags"}
+_CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority"}
 
 
 def _check_may_start(principal: Principal, fields: requests.RunRequest) -> None:

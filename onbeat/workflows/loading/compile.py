@@ -31,7 +31,7 @@ _INHERITED = ("env", "cwd", "python")
 _MAX_INHERITED_BYTES = 16 * MAX_BYTES
 _TOP_KEYS = (
     *("steps", "nodes", "name", "description", "input_schema", "output"),
-    *(*_INHERITED, "timeout", "requires", "concurrency", "throttle"),
+    *(*_INHERITED, "timeout", "requires", "priority", "concurrency", "throttle"),
 )
 _SCRIPT_HINT = "; if this is a script, call it from a `run` step (or use --as script, in commands that take scripts)"
 _TOP_HINTS = {
@@ -172,6 +172,8 @@ def _read_settings(found: dict[str, Place], usage: Usage) -> dict[str, Any]:
             settings["timeout_ms"] = fields.duration(place, key)
         elif key == "requires":
             settings[key] = fields.capability(place)
+        elif key == "priority":
+            settings[key] = fields.priority(place)
         elif key in ("concurrency", "throttle"):
             settings[key] = fields.concurrency(place) if key == "concurrency" else fields.throttle(place)
             usage.scan(place, ("input",))

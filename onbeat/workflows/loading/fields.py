@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import get_args
 
+from onbeat.api.records import Priority
 from onbeat.core.durations import parse_duration, parse_wait
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place
@@ -53,6 +54,13 @@ def capability(place: Place) -> str:
     if isinstance(place.content, list):
         raise place.error("requires takes one capability, such as requires: gpu")
     return place.check(check_name, fixed(place, "requires"), "capability")
+
+
+def priority(place: Place) -> str:
+    written = fixed(place, "priority")
+    if written not in get_args(Priority):
+        raise place.error(f"priority must be high, normal or low.{did_you_mean(written[:100], get_args(Priority))}")
+    return written
 
 
 def duration(place: Place, what: str) -> int:

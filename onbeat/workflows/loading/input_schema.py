@@ -8,7 +8,7 @@ from jsonschema.validators import validator_for
 from referencing.exceptions import Unresolvable
 
 from onbeat.core.limits import MAX_NESTING, MAX_STEPS
-from onbeat.core.places import Place
+from onbeat.core.places import Place, exact_value
 from onbeat.core.schemas import describe, dialect_of, faults
 from onbeat.workflows.inputs import defaults_of, resolver_of, specification_of
 
@@ -24,6 +24,7 @@ def read_input_schema(place: Place) -> dict[str, Any]:
         _check_dialect(schema, place)
         _check_shape(schema, schema, place)
         _check_references(schema, place)
+        _check_spelling_of_defaults(place)
     except RecursionError:
         raise place.error("input_schema is nested too deeply to check; flatten it") from None
     if schema.keys() - _ANNOTATIONS and not schema.keys() & dialect_of(schema).VALIDATORS.keys():
@@ -39,6 +40,20 @@ def read_input_schema(place: Place) -> dict[str, Any]:
 def _in_default(fault: Any) -> bool:
     """Other rules may depend on the rest of the input."""
     return bool(fault.absolute_path) and fault.absolute_schema_path[0] == "properties"
+
+
+def _check_spelling_of_defaults(place: Place, *, holds_names: bool = False) -> None:
+    """`3.10` is plainly the number 3.1 only where the type says so."""
+    content = place.content
+    if isinstance(content, list):
+        for member in content:
+            _check_spelling_of_defaults(member)
+    elif isinstance(content, dict):
+        for key, member in content.items():
+            if holds_names or key != "default":
+                _check_spelling_of_defaults(member, holds_names=not holds_names and key == "properties")
+            elif place.at("type").content not in ("number", "integer"):
+                exact_value(member)
 
 
 def _check_dialect(schema: dict[str, Any], place: Place) -> None:

@@ -55,6 +55,7 @@ const readForm = () => ({
   ...readBody(),
   input: input.read(),
   requires: typed("requires"),
+  priority: typed("priority"),
   ...cadence.read(),
   ...readSettings($("#policies")),
 });
