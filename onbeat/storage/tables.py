@@ -256,6 +256,7 @@ class InstanceRow(Row, table=True):
     provides: str = _text()
     started_at: int = _number()
     seen_at: int = _number()
+    short_of: str | None = _id()  # the resource for want of which its worker leaves steps queued
 
 
 class SecretRow(Row, table=True):

@@ -56,6 +56,7 @@ def upgrade() -> None:
         "step:name item:number attempt:number start:number written_at:number compressed:bytes",
     )
     add_column("runs", "output_id:id?")
+    add_column("instances", "short_of:id?")
     _copy_steps()
     _copy_logs()
     op.drop_table("onbeat_steps")
