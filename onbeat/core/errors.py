@@ -40,6 +40,9 @@ class InvalidFile(Invalid):
         self.line = line
         self.cause = cause
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.file, self.line, self.cause), self.__dict__
+
 
 class TooLarge(Invalid):
     code = "too_large"

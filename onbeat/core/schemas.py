@@ -1,9 +1,11 @@
 """Checks values against JSON Schemas, and words the faults. No reference is ever fetched."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from onbeat.core.allowance import TooSlow, check_allowance, is_on_trial
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.core.values import from_json, to_json
@@ -12,7 +14,8 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
-_PATTERN_SECONDS = 0.25
+_PATTERN_SECONDS, _PATTERN_SECONDS_ON_TRIAL = 0.25, 0.01
+_LARGE_REPEAT = re.compile(r'\{\d{4}|\)\{\d{2}|(\)\{\d[^"]{0,200}?){4}')  # in a pattern, it is slow to compile
 _TYPES: dict[type, str] = {
     bool: "boolean",
     int: "integer",
@@ -57,8 +60,36 @@ def _validator(schema_json: str) -> "Validator":
     dialect = dialect_of(schema)
     schema.pop("$schema", None)  # a $ref to a schema that names its dialect would go back to the stock keywords
     timed = {"pattern": _pattern, "patternProperties": _pattern_properties, "additionalProperties": _other_properties}
-    validator: type[Validator] = extend(dialect, {**timed, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+    keywords = {**dialect.VALIDATORS, **timed, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
+    stoppable = {name: _stoppable(keyword) for name, keyword in keywords.items()}
+    validator: type[Validator] = extend(dialect, stoppable)  # type: ignore[no-untyped-call]
     return validator(schema, registry=Registry())
+
+
+def _stoppable(keyword: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*arguments: Any) -> Any:
+        check_allowance()
+        return keyword(*arguments)
+
+    return checked
+
+
+def _unique_items(_validator: "Validator", wanted: bool, value: Any, _schema: Any) -> "Iterator[ValidationError]":
+    """The stock keyword compares every pair of maps."""
+    from jsonschema import ValidationError
+
+    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError("uniqueItems")
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal as JSON Schema has it: 1 is 1.0, and is not true."""
+    check_allowance()
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(member)) for key, member in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def _multiple_of(validator: "Validator", step: float, value: Any, _schema: Any) -> "Iterator[ValidationError]":
@@ -72,12 +103,15 @@ def _multiple_of(validator: "Validator", step: float, value: Any, _schema: Any) 
 
 
 def _matches(pattern: str, text: str) -> bool:
-    """Input is checked inside the engine, which a pattern that backtracks for ever must not stall."""
     import regex
 
+    check_allowance()
     try:
-        return bool(regex.search(pattern, text, timeout=_PATTERN_SECONDS))
+        seconds = _PATTERN_SECONDS_ON_TRIAL if is_on_trial() else _PATTERN_SECONDS
+        return bool(regex.search(pattern, text, timeout=seconds))
     except TimeoutError:
+        if is_on_trial():
+            raise TooSlow from None
         raise Invalid("a pattern of the schema took too long on this value; simplify the pattern") from None
 
 
@@ -113,12 +147,24 @@ def _other_keys(value: Any, schema: Any) -> Iterator[str]:
 def faults(schema: dict[str, Any], value: Any) -> "list[ValidationError]":
     from referencing.exceptions import Unresolvable
 
+    text = to_json(schema)
+    if is_on_trial():
+        _check_stoppable(schema, text, len(to_json(value)))
     try:
-        return list(_validator(to_json(schema)).iter_errors(value))
+        return list(_validator(text).iter_errors(value))
     except Unresolvable as error:
         raise Invalid(f"the schema's $ref {error.ref!r} points outside it, and nothing is fetched") from None
     except (RecursionError, OverflowError):
         raise Invalid("the value is too deep or too large for its schema to check") from None
+
+
+def _check_stoppable(schema: dict[str, Any], text: str, size: int) -> None:
+    """A part that names its own dialect gets the stock keywords, and `unevaluated…` does its own matching."""
+    is_quadratic = '"unevaluated' in text
+    names_dialect = text.count('"$schema"') > ("$schema" in schema)
+    if names_dialect or (is_quadratic and '"patternProperties"' in text) or _LARGE_REPEAT.search(text):
+        raise TooSlow
+    check_allowance((128 if is_quadratic else 8) * (len(text) + size))
 
 
 def check_value(schema: dict[str, Any], value: Any, what: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from onbeat.core.allowance import check_allowance
 from onbeat.core.errors import Invalid, TooLarge
 from onbeat.core.limits import MAX_BYTES, MAX_NESTING
 
@@ -53,6 +54,7 @@ def checked_json(value: Any, what: str) -> str:
             break
         if len(below) > MAX_BYTES:
             raise TooLarge(f"{what} is larger than the limit of 1 MiB")
+        check_allowance(8 * len(below))
         level = below
     else:
         raise Invalid(f"{what} is nested deeper than the limit of {MAX_NESTING} levels")

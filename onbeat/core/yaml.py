@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from onbeat.core.allowance import SOURCE_WEIGHT, check_allowance
 from onbeat.core.errors import InvalidFile, TooLarge
 from onbeat.core.limits import MAX_BYTES, MAX_NESTING
 from onbeat.core.places import Place
@@ -179,6 +180,7 @@ def _build(events: Iterator[_Event], file: str) -> Place:
             size += added
             if size > MAX_BYTES:
                 raise place.error("aliases expand this file past the size limit of 1 MiB; repeat less")
+            check_allowance(SOURCE_WEIGHT * size)
             _check_depth(place, len(stack) + height)
             place, anchor = (
                 Place(file, target.line, target.content, target.bare, target.block, place.line),

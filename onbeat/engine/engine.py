@@ -11,6 +11,7 @@ from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours,
 from onbeat.engine.execution.waking import Waker
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.slow_work import SlowWork
 from onbeat.engine.runs.state import Run
 from onbeat.secrets.vault import Secrets
 from onbeat.storage.database import Database
@@ -29,7 +30,8 @@ class Engine:
         self.workflows = Workflows()
         self.secrets = secrets
         self.waker = Waker(database.watcher)
-        self.hooks.on_ended.append(_raise_run_events)
+        self.slow_work = database.services[SlowWork] = SlowWork(database)
+        self.hooks.on_ended += (_raise_run_events, self._forget_slow_work)
         self.hooks.on_work.append(self.waker.on_work)
         database.services.update({Waker: self.waker, Peers: Peers(database.clock, lease_ms)})
         database.services.update({Engine: self, Hooks: self.hooks, Workflows: self.workflows, Secrets: secrets})
@@ -44,6 +46,9 @@ class Engine:
 
         if has_dead_neighbours(self.work_folder):
             await asyncio.to_thread(retire_dead)
+
+    def _forget_slow_work(self, tx: Tx, ended: list[Run]) -> None:
+        tx.after_commit.append(partial(self.slow_work.forget, (run.id for run in ended)))
 
     def _retire(self, instance_id: str, tx: Tx) -> None:
         retire(tx, instance_id, "onbeat crashed or was killed")

@@ -1,4 +1,4 @@
-"""Expressions run inside the engine, so each rendering has a limit on memory and time."""
+"""Each rendering has a limit on memory and time."""
 
 import time
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from onbeat.core.allowance import check_allowance
 from onbeat.core.errors import Invalid
 
 MAX_DATA = 32 * 1024 * 1024
@@ -33,6 +34,7 @@ class Budget:
 
     def spend(self, size: int) -> None:
         self.bytes_left -= max(size, 0)
+        check_allowance(size)
         if self.bytes_left < 0:
             raise Invalid("it handles too much data (the limit is 32 MiB); use a code step")
 
@@ -44,5 +46,6 @@ class Budget:
         self.seconds_left = self.deadline - time.thread_time()
 
     def check_time(self) -> None:
+        check_allowance()
         if time.thread_time() > self.deadline:
             raise Invalid("it takes too long (the limit is 1 s); use a code step")

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from onbeat.core.allowance import check_allowance
 from onbeat.core.errors import Invalid
 from onbeat.core.values import as_text
-from onbeat.expressions.budget import Budget, weight
+from onbeat.expressions.budget import ITEM, Budget, weight
 from onbeat.expressions.expression import OPEN, BadExpression, Expression
 from onbeat.expressions.syntax import parse, sole_expression, split
 
@@ -77,6 +78,8 @@ class Rendering:
         return "".join([part if isinstance(part, str) else as_text(self.value(part)) for part in parts])
 
     def deep(self, value: Any) -> Any:
+        if isinstance(value, dict | list):
+            check_allowance(ITEM * len(value))
         if isinstance(value, dict):
             return {key: self.deep(member) for key, member in value.items()}
         if isinstance(value, list):

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from onbeat.core.allowance import check_allowance
 from onbeat.expressions.expression import OPEN, STRING, VARIABLES, BadExpression, Expression
 
 MAX_EXPRESSION = 10_000
@@ -33,6 +34,7 @@ def split(text: str) -> list[str | Expression]:
     parts: list[str | Expression] = []
     done = 0
     while (start := text.find(OPEN, done)) >= 0:
+        check_allowance()
         if start > done:
             parts.append(text[done:start])
         try:

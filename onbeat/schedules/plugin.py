@@ -1,15 +1,14 @@
 """Joins schedules to the engine, which knows nothing of them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from onbeat.core.errors import Conflict, Invalid
-from onbeat.core.values import from_json
 from onbeat.core.wording import first_few
 from onbeat.engine.engine import Engine
 from onbeat.engine.history.retention import Retention
-from onbeat.engine.runs.body import WORKFLOW_KINDS
+from onbeat.engine.runs.body import WORKFLOW_KINDS, check_document, check_run_input
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.commands import pause
 from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
@@ -22,7 +21,6 @@ from onbeat.schedules.tick_log import TickObservers
 from onbeat.schedules.ticking.run_results import note_ended_runs
 from onbeat.schedules.ticking.watermark import give_watermarks
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.inputs import check_input
 from onbeat.workflows.versions import Program
 
 
@@ -53,10 +51,15 @@ def _describe(tx: Tx, ids: set[str]) -> dict[str, dict[str, Any]]:
 def _check_floating_inputs(tx: Tx, program: Program, force: bool) -> None:
     if not force and program.workflow:
         users = Schedules.of(tx).scan(Filter(target=program.workflow))
-        refuse_rejected_inputs(program.workflow, program.graph.input_schema, users)
+        refuse_rejected_inputs(program.workflow, program.graph.input_schema, users, partial(check_run_input, tx))
 
 
-def refuse_rejected_inputs(workflow: str, schema: dict[str, Any] | None, users: Iterable[Schedule]) -> None:
+def refuse_rejected_inputs(
+    workflow: str,
+    schema: dict[str, Any] | None,
+    users: Iterable[Schedule],
+    check: Callable[[dict[str, Any], str], None] = check_document,
+) -> None:
     """The schedules that follow the published version must suit the one that is about to be."""
     if schema is None:
         return
@@ -65,7 +68,7 @@ def refuse_rejected_inputs(workflow: str, schema: dict[str, Any] | None, users: 
         body = schedule.settings.body
         if body.kind in WORKFLOW_KINDS and body.version is None and body.target == workflow:
             try:
-                check_input(schema, from_json(body.input))
+                check(schema, body.input)
             except Invalid as error:
                 faults.append((f"{schedule.name} ({schedule.id})" if schedule.name else schedule.id, error.message))
     if faults:

@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from onbeat.core.allowance import check_allowance
 from onbeat.core.values import to_json
 from onbeat.secrets.parts import is_plain_address, parts_of
 
@@ -67,6 +68,7 @@ class Masker:
         return any(self._in_json[spelling] in document for spelling in self._suspects(document))
 
     def mask_value(self, value: Any) -> Any:
+        check_allowance()
         if isinstance(value, dict):
             return {self.mask(key): self.mask_value(member) for key, member in value.items()}
         if isinstance(value, list):

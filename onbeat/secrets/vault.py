@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 
+from onbeat.core.allowance import check_allowance
+from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError, TooLarge
 from onbeat.core.limits import MAX_ENV_VALUE
 from onbeat.core.names import check_name
@@ -41,19 +43,25 @@ def shown(stored: str | None) -> Any:
 class Vault:
     """The secrets at one moment. Without the right key it is empty, and `problem` says why."""
 
-    def __init__(self, cipher: "Fernet | None" = None, rows: Sequence[Any] = (), problem: str | None = None) -> None:
-        self._cipher = cipher
+    def __init__(self, key: bytes | None = None, rows: Sequence[Any] = (), problem: str | None = None) -> None:
+        self._key = key  # and not its cipher, which could not be sent to another process
         self.problem = problem
+        self.revision = digest(rows, size=8)  # equal in two processes that know the same secrets
         self.values = {name: self._unseal(sealed) for name, sealed, _, _ in rows}
         previous = [self._unseal(sealed) for _, _, sealed, _ in rows if sealed]
         self.masker = Masker([*self.values.values(), *previous])
 
     def protect(self, document: str) -> str:
         """JSON in the form that is stored."""
-        if self._cipher is None or not self.masker.occurs_in_json(document):
+        if (sealed := self.seal(document)) is document:
             return document
-        masked = to_json(self.masker.mask_value(from_json(document)))
-        return f"{_SEALED}{self._cipher.encrypt(document.encode()).decode()}\n{masked}"
+        return sealed + to_json(self.masker.mask_value(from_json(document)))
+
+    def seal(self, document: str) -> str:
+        """For JSON that is stored and never shown, which saves masking it."""
+        if self._key is None or not self.masker.occurs_in_json(document):
+            return document
+        return f"{_SEALED}{_cipher(self._key).encrypt(document.encode()).decode()}\n"
 
     def protect_again(self, stored: str) -> str:
         """JSON that another process may have protected already, by the secrets that it knew."""
@@ -63,16 +71,20 @@ class Vault:
         return f"{sealed}\n{to_json(self.masker.mask_value(from_json(masked)))}"
 
     def reveal(self, stored: str | None) -> Any:
-        if stored is None:
-            return None
-        return from_json(self._unseal(stored[1:].partition("\n")[0]) if stored[0] == _SEALED else stored)
+        return None if stored is None else from_json(self.unsealed(stored))
+
+    def unsealed(self, stored: str) -> str:
+        if stored[0] != _SEALED:
+            return stored
+        check_allowance()
+        return self._unseal(stored[1:].partition("\n")[0])
 
     def _unseal(self, sealed: str) -> str:
         from cryptography.fernet import InvalidToken
 
         try:
-            if self._cipher:
-                return self._cipher.decrypt(sealed).decode()
+            if self._key:
+                return _cipher(self._key).decrypt(sealed).decode()
         except InvalidToken:
             pass
         raise Invalid(self.problem or "a value was encrypted with a secret key that is no longer in use")
@@ -90,7 +102,7 @@ class Secrets:
         rows = [tuple(row) for row in tx.rows(_ALL)]
         if rows != self._latest[0]:
             try:
-                self._latest = rows, Vault(self._cipher(tx), rows)
+                self._latest = rows, Vault(self._derived_key(tx), rows)
             except OnbeatError as error:
                 return Vault(problem=error.message if rows else None)
         return self._latest[1]
@@ -107,7 +119,7 @@ class Secrets:
             raise TooLarge(f"the value for secret {name} is larger than the limit of 64 KiB")
         if tx.first(_ALL.limit(1)) is None:
             set_setting(tx, _FINGERPRINT, _derive(self._read_key() or self._create_key())[1])
-        sealed = self._cipher(tx).encrypt(value.encode()).decode()
+        sealed = _cipher(self._derived_key(tx)).encrypt(value.encode()).decode()
         # Storing the same value again must not push out the one before it, which live runs may still carry.
         before = secrets.c.previous if vault_of(tx).values.get(name) == value else secrets.c.sealed
         previous = tx.scalar(select(before).where(secrets.c.name == name))
@@ -117,7 +129,7 @@ class Secrets:
         if not tx.write(secrets.delete().where(secrets.c.name == check_name(name, "secret name"))):
             raise NotFound(f"there is no secret {name!r}; see `onbeat secret list`")
 
-    def _cipher(self, tx: Tx) -> "Fernet":
+    def _derived_key(self, tx: Tx) -> bytes:
         wanted = get_setting(tx, _FINGERPRINT)
         key = self._read_key()
         if key and _derive(key)[1] == wanted:
@@ -153,9 +165,14 @@ def write_key(path: Path, key: str) -> None:
 
 
 @lru_cache(maxsize=4)
-def _derive(key: str) -> tuple["Fernet", str]:
-    """The cipher and its fingerprint. The key may be a passphrase, so deriving is slow on purpose."""
+def _derive(key: str) -> tuple[bytes, str]:
+    """The cipher's key and its fingerprint. `key` may be a passphrase, so deriving is slow on purpose."""
+    material = hashlib.scrypt(key.strip().encode(), salt=b"onbeat secrets", n=2**14, r=8, p=1, dklen=38)
+    return urlsafe_b64encode(material[:32]), material[32:].hex()
+
+
+@lru_cache(maxsize=4)
+def _cipher(key: bytes) -> "Fernet":
     from cryptography.fernet import Fernet
 
-    material = hashlib.scrypt(key.strip().encode(), salt=b"onbeat secrets", n=2**14, r=8, p=1, dklen=38)
-    return Fernet(urlsafe_b64encode(material[:32])), material[32:].hex()
+    return Fernet(key)

@@ -63,7 +63,7 @@ class System:
 
     async def write(self, work: Callable[[Tx], T], actor: str = ONBEAT) -> T:
         was_in_pass = self.database.on_request is not None
-        result = await self.database.write(work, actor)
+        result = await self.engine.slow_work.write(work, actor)
         if self.loop and not was_in_pass:
             self.loop.wake()
         return result
@@ -71,6 +71,7 @@ class System:
     async def open(self, signal_files: Mapping[str, str] | None = None) -> None:
         """Get ready to run. `signal_files` says where this machine has each signal that it was given."""
         config = self.config
+        self.engine.slow_work.open()
         await self.database.read(self._check_stores)
         await self.finish_migration()
         await self.engine.recover()
@@ -139,6 +140,7 @@ class System:
                 await loop.retire()
                 retired = True
             loop.instance.close(retired=retired)
+        self.engine.slow_work.close()
         self.store.close()
         await self.database.close()
 

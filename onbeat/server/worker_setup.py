@@ -46,7 +46,7 @@ class WorkerSetup:
         self._upcoming_jobs = UpcomingJobs(engine.database, self._nodes)
         if config.work != "none":
             inbox = Inbox(loop.wake)
-            executor = LocalExecutor(inbox, self._nodes, self._scratch)
+            executor = LocalExecutor(inbox, self._nodes, self._scratch, engine.slow_work)
             if config.executor == "celery":
                 self._join_fleet(executor, inbox)
             else:

@@ -7,10 +7,13 @@ from onbeat.storage.memory import cached
 from onbeat.storage.tables import settings
 from onbeat.storage.transaction import Tx
 
+WAITING_EVENT = "event:"  # rows whose names start so are no settings; see `raise_event`
+_ALL = settings.select().where(~settings.c.name.startswith(WAITING_EVENT))
+
 
 @cached
 def _all_settings(tx: Tx) -> dict[str, Any]:
-    return {name: from_json(value) for name, value in tx.rows(settings.select())}
+    return {name: from_json(value) for name, value in tx.rows(_ALL)}
 
 
 def get_setting(tx: Tx, name: str) -> Any:

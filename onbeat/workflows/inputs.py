@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from onbeat.core.allowance import check_allowance
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_NESTING
 from onbeat.core.schemas import describe, dialect_of, faults
@@ -58,18 +59,23 @@ def _defaults_json(schema_json: str) -> str:
     return to_json(defaults)
 
 
-def _parts(schema: Any, resolver: Any, depth: int = 0) -> Iterator[tuple[dict[str, Any], Any]]:
-    """The schema, and those that it includes through `$ref` and `allOf`."""
+def _parts(
+    schema: Any, resolver: Any, depth: int = 0, seen: set[int] | None = None
+) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The schema, and those that it includes through `$ref` and `allOf`, each once."""
     from referencing.exceptions import Unresolvable
 
-    if not isinstance(schema, dict) or depth > MAX_NESTING:
+    seen = set() if seen is None else seen
+    if not isinstance(schema, dict) or depth > MAX_NESTING or id(schema) in seen:
         return
+    check_allowance()
+    seen.add(id(schema))
     yield schema, resolver
     if "$ref" in schema:
         try:
             target = resolver.lookup(schema["$ref"])
         except Unresolvable:
             return  # validation reports it
-        yield from _parts(target.contents, target.resolver, depth + 1)
+        yield from _parts(target.contents, target.resolver, depth + 1, seen)
     for member in schema.get("allOf", ()):
-        yield from _parts(member, resolver, depth + 1)
+        yield from _parts(member, resolver, depth + 1, seen)

@@ -55,6 +55,10 @@ class Program(Struct, frozen=True):
     workflow: str | None = None
     version: int | None = None
 
+    @property
+    def job(self) -> str:
+        return self.workflow or self.graph_id
+
 
 def split_reference(reference: str) -> tuple[str, int | None]:
     name, pinned, number = reference.partition("@")

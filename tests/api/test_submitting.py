@@ -5,11 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onbeat.engine.runs import body
-from onbeat.server.api import compiling
 from tests.api.served import HELLO, SHELL, refusal
 
-LARGE = "steps:\n" + "  - run: echo hello\n" * 300
+LARGE = "steps:\n" + "  - run: echo hello\n" * 1000
 
 
 def outcomes(results):
@@ -89,14 +87,7 @@ def test_a_batch_repeated_under_one_key_starts_nothing_twice(api):
 @pytest.mark.parametrize("text", [LARGE, LARGE + "  - colour: red\n"], ids=["good", "bad"])
 def test_a_large_pipeline_is_never_compiled_while_ticks_wait(api, monkeypatch, text):
     api.client.schedules.create(name="job", interval="1h", kind="pipeline", body=HELLO, target="job.yaml")
-    threads, load = [], body.load_workflow
-
-    def watched(*arguments):
-        threads.append(threading.current_thread().name)
-        return load(*arguments)
-
-    for module in (body, compiling):
-        monkeypatch.setattr(module, "load_workflow", watched)
+    monkeypatch.delattr("onbeat.workflows.loading.compile.read_places")  # so only another process can compile
     fields = {"kind": "pipeline", "body": text, "target": "in/big.yaml", "folder": "/app"}
     requests = [
         ("POST", "/runs", {"kind": "graph", "body": text}),
@@ -104,11 +95,10 @@ def test_a_large_pipeline_is_never_compiled_while_ticks_wait(api, monkeypatch, t
         ("POST", "/schedules", {**fields, "interval": "1h"}),
         ("POST", "/schedules/batch", [{**fields, "interval": "1h"}]),
         ("PATCH", "/schedules/job", {"body": text}),
+        ("PUT", "/workflows/big", {"body": text}),
         ("PUT", "/handlers/big", {**fields, "on": "run.failed"}),
     ]
     for method, path, sent in requests:
         answer = api.http.request(method, path, json=sent).json()
         result = answer[0] if isinstance(answer, list) else answer
-        assert "message" not in result if text == LARGE else ":302: " in result["message"], (path, result)
-    assert len(threads) == len(requests)
-    assert not [name for name in threads if "writer" in name]
+        assert "message" not in result if text == LARGE else ":1002: " in result["message"], (path, result)

@@ -76,9 +76,9 @@ class Rig:
         return found
 
     def settle(self):
-        """Make passes until no step is executing either."""
-        worker = self.system.loop.worker
-        self.until(lambda: not (worker and worker.executing))
+        """Make passes until no step is executing either, and nothing waits for slow work."""
+        loop, slow_work = self.system.loop, self.system.engine.slow_work
+        self.until(lambda: not (slow_work.awaited or (loop.worker and loop.worker.executing) or loop.has_work()))
 
     def advance(self, duration, *, settle=True):
         """Let time pass, stopping at each deadline. Pass `settle=False` while a step is blocked."""

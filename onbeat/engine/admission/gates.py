@@ -12,10 +12,12 @@ from onbeat.core.errors import OnbeatError
 from onbeat.core.names import check_label
 from onbeat.core.values import from_json
 from onbeat.engine.admission.decisions import Group, Refusal, enter_group, room_at
+from onbeat.engine.runs.slow_work import Pending, Results
 from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Run
 from onbeat.engine.runs.submission import Submission
 from onbeat.expressions.rendering import render_text
 from onbeat.secrets.masking import Masker
+from onbeat.secrets.vault import Vault
 from onbeat.storage.changes import Changes
 from onbeat.storage.statements import Insert, Prepared
 from onbeat.storage.tables import admissions, runs
@@ -66,9 +68,9 @@ def _throttles(_tx: Tx) -> dict[str, list[int]]:
 class Gates:
     """Holders are counted from their rows under the writer's lock, so there is no counter to drift."""
 
-    def __init__(self, tx: Tx, masker: Masker) -> None:
+    def __init__(self, tx: Tx, vault: Vault) -> None:
         self._tx = tx
-        self._masker = masker
+        self._vault = vault
         self._groups = tx.kept(_groups)
         self._throttles = tx.kept(_throttles)
         self._spent = Changes[_Admission]()
@@ -81,12 +83,9 @@ class Gates:
         graph = submission.launch.program.graph
         concurrency, throttle = graph.concurrency, graph.throttle
         granted = Pass()
-        try:
-            if concurrency:
-                granted.group_name = self._key(submission, concurrency.group, "concurrency group")
-            key = self._key(submission, throttle.key, "throttle key") if throttle else None
-        except OnbeatError as error:
-            return Refusal("invalid", error.message)
+        if isinstance(keys := self.keys_of(submission), Refusal):
+            return keys
+        granted.group_name, key = keys
         if concurrency and granted.group_name:
             entry = enter_group(self.group(granted.group_name), concurrency, submission.patience, context.lineage)
             if isinstance(entry, Refusal):
@@ -106,6 +105,19 @@ class Gates:
             insort(admitted, at)
             self._spent.add(_Admission(key, self._tx.serial(), at, at + throttle.period_ms))
         return granted
+
+    def keys_of(self, submission: Submission) -> tuple[str | None, str | None] | Refusal:
+        """Those of its group and its throttle. Raises `Pending`."""
+        graph = submission.launch.program.graph
+        try:
+            return (
+                self._key(submission, graph.concurrency.group, "concurrency group") if graph.concurrency else None,
+                self._key(submission, graph.throttle.key, "throttle key") if graph.throttle else None,
+            )
+        except Pending:
+            raise
+        except OnbeatError as error:
+            return Refusal("invalid", error.message)
 
     def group(self, name: str) -> Group:
         if name not in self._groups:
@@ -137,8 +149,12 @@ class Gates:
             graph = launch.program.graph
             file = f"{graph.folder or ''}/{graph.filename}"[-300:] if graph.filename else launch.program.graph_id
             return launch.program.workflow or submission.schedule_id or file
-        try:
-            name = render_text(template, {"input": from_json(launch.input)}).strip()
-            return check_label(self._masker.mask(name), "name")
-        except OnbeatError as error:
-            raise OnbeatError(self._masker.mask(f"{what}: {error.message}")) from None
+        given, masker = (template, launch.input, what), self._vault.masker
+        return Results.of(self._tx).shared(launch.program.job, [given, self._vault.revision], _key, *given, masker)
+
+
+def _key(template: str, document: str, what: str, masker: Masker) -> str:
+    try:
+        return check_label(masker.mask(render_text(template, {"input": from_json(document)}).strip()), "name")
+    except OnbeatError as error:
+        raise OnbeatError(masker.mask(f"{what}: {error.message}")) from None

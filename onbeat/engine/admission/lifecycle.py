@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from onbeat.core.errors import Invalid, OnbeatError
 from onbeat.core.ids import new_run_id
 from onbeat.core.limits import MAX_CHILD_DEPTH
-from onbeat.core.values import checked_json, to_json
+from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.gates import OPEN, Gates
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_keys
@@ -20,7 +20,8 @@ from onbeat.engine.runs.outputs import Outputs, output_of
 from onbeat.engine.runs.progress import Progress
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.results import Failure, Fault, Result, Sleep, StartChild, Success
-from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, LeftFiles, Run, StepState, Stop
+from onbeat.engine.runs.slow_work import Pending, Results, protected
+from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, WHOLE, Attempt, LeftFiles, Run, StepState, Stop
 from onbeat.engine.runs.submission import Submission, make_launch
 from onbeat.engine.runs.wakeups import Wakeups
 from onbeat.secrets.vault import vault_of
@@ -41,7 +42,7 @@ class Runs(Part):
         super().__init__(tx)
         self.vault = vault_of(tx)
         self.store = RunRepository.of(tx)
-        self.progress = Progress(tx)
+        self.progress = Progress(tx, _resume)
         self._hooks = tx.service(Hooks)
         self._workflows = tx.service(Workflows)
         self._admitted: list[Run] = []
@@ -50,15 +51,23 @@ class Runs(Part):
 
     @cached_property
     def gates(self) -> Gates:
-        return Gates(self.tx, self.vault.masker)
+        return Gates(self.tx, self.vault)
 
     def submit(self, submissions: Iterable[Submission]) -> list[Run | Refusal]:
+        """Raises `Pending`, with nothing done for the submission that needs slow work."""
         return [self._submit(submission) for submission in submissions]
+
+    def prepare(self, submissions: Iterable[Submission]) -> None:
+        """Raises `Pending` if submitting any of these would."""
+        for submission in submissions:
+            protected(self.tx, self.vault, submission.launch.program.job, submission.launch.input)
+            self.gates.keys_of(submission)
 
     def _submit(self, submission: Submission) -> Run | Refusal:
         launch, now = submission.launch, self.tx.now
         program, context = launch.program, submission.context or launch.context
         graph = program.graph
+        stored_input = protected(self.tx, self.vault, program.job, launch.input)
         granted = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
         if isinstance(granted, Refusal):
             return granted
@@ -72,7 +81,7 @@ class Runs(Part):
             version=program.version,
             origin=submission.origin,
             tags=to_json(submission.tags),
-            input=self.vault.protect(launch.input),
+            input=stored_input,
             schedule_id=submission.schedule_id,
             scheduled_at=submission.scheduled_at,
             target=launch.target,
@@ -129,10 +138,9 @@ class Runs(Part):
         if isinstance(result, Success | Failure) and result.files_at and not run.context.left_files:
             run.context = replace(run.context, left_files=LeftFiles(state.step, result.files_at))
         if isinstance(result, Success):
-            progress.succeed(run, state, result.output and self.vault.protect_again(result.output))
+            progress.succeed(run, state, self._output_of(result))
         elif isinstance(result, Failure):
-            output = result.output and self.vault.protect_again(result.output)
-            progress.fail(run, state, result.error, output, result.least_wait_ms)
+            progress.fail(run, state, result.error, self._output_of(result), result.least_wait_ms)
         elif isinstance(result, Fault):
             progress.abort(run, result.error)
         elif state.stopping:
@@ -142,10 +150,18 @@ class Runs(Part):
         else:
             try:
                 child = self._start_child(run, state, result)
+            except Pending as pending:
+                attempt = Attempt(run.id, state.step, state.item, state.attempts, state.claims)
+                progress.await_work(state, "check", pending, partial(_ask_again, attempt, result))
             except OnbeatError as error:
                 progress.fail(run, state, error.message)
             else:
                 progress.await_child(run, state, child.id)
+
+    def _output_of(self, result: Success | Failure) -> str | None:
+        if result.output is None or result.secrets == self.vault.revision:
+            return result.output
+        return self.vault.protect_again(result.output)
 
     def guarded(self, run: Run, action: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -206,12 +222,13 @@ class Runs(Part):
             hook(self.tx, ended)
 
     def _start_child(self, parent: Run, state: StepState, request: StartChild) -> Run:
-        name, given = self.vault.reveal(request.workflow), self.vault.reveal(request.input)
+        name, given = self.vault.reveal(request.workflow), self.vault.unsealed(request.input)
         lineage = (*parent.context.lineage, parent.id)
         if len(lineage) > MAX_CHILD_DEPTH:
             raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
         program = self._workflows.resolve(self.tx, *split_reference(name))
-        document = checked_json(check_input(program.graph.input_schema, given), "the child's input")
+        schema = program.graph.input_schema
+        document = Results.of(self.tx).shared(parent.job, [program.graph_id, given], _child_input, schema, given)
         launch = make_launch(program, document, parent.context.requires, parent.priority)
         context = replace(
             launch.context, lineage=lineage, parent_step=(state.step, state.item), quiet=parent.context.quiet
@@ -235,3 +252,27 @@ class Runs(Part):
             raise error
         log.error("run %s hit an internal error", run.id, exc_info=error)
         self.progress.abort(run, repr(error))
+
+
+def _child_input(schema: dict[str, Any] | None, given: str) -> str:
+    return checked_json(check_input(schema, from_json(given)), "the child's input")
+
+
+def _resume(run_id: str, step: str | None, tx: Tx) -> None:
+    runs = Runs.of(tx)
+    if (run := runs.store.get(run_id)) is None or run.finished_at is not None:
+        return
+    if step is None:
+        runs.guarded(run, runs.progress.conclude, run)
+    elif (state := run.state(step, WHOLE)) and state.waiting_for == "expression":
+        runs.guarded(run, runs.progress.wake, run, state)
+    runs.settle()
+
+
+def _ask_again(attempt: Attempt, request: StartChild, tx: Tx) -> None:
+    runs = Runs.of(tx)
+    run = runs.store.get(attempt.run_id)
+    state = run.state(attempt.step, attempt.item) if run else None
+    if run and state and state.waiting_for == "check" and state.claims == attempt.claim:
+        runs.answer(run, state, request)
+        runs.settle()

@@ -1,29 +1,36 @@
 """Handlers: bodies that run when an event happens."""
 
+import logging
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from sqlalchemy import select
 
 from onbeat.api.records import EventType
-from onbeat.core.errors import NotFound, OnbeatError
+from onbeat.core.errors import Invalid, NotFound, OnbeatError
 from onbeat.core.names import check_name
 from onbeat.core.values import to_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.body import Body, launch_of
+from onbeat.engine.runs.slow_work import Pending, Results, SlowWork, protected
 from onbeat.engine.runs.state import EMPTY_GRAPH, Context, Run, Stop
 from onbeat.engine.runs.submission import Launch, Submission
 from onbeat.expressions.rendering import holds
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.database import Database
 from onbeat.storage.memory import cached
-from onbeat.storage.tables import handlers
+from onbeat.storage.settings import WAITING_EVENT
+from onbeat.storage.tables import handlers, settings
 from onbeat.storage.transaction import Tx, is_database_error
 from onbeat.workflows.stored_graphs import store_graph
 from onbeat.workflows.versions import Program
 
 Event = dict[str, Any]
+log = logging.getLogger("onbeat")
+_EVENTS_PER_TURN = 32
 
 
 class Handler(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -43,11 +50,17 @@ class Handler(msgspec.Struct, frozen=True, omit_defaults=True):
             return bool(self.schedule_id == schedule["id"])
         return self.schedule_tag is None or self.schedule_tag in schedule["tags"]
 
-    def wants(self, event: Event) -> bool:
-        try:
-            return self.condition is None or holds(self.condition, {"event": event}, failed=False)
-        except OnbeatError as error:
-            raise OnbeatError(f"the condition of handler {self.name} failed: {error.message}") from None
+    def wants(self, tx: Tx, event: Event) -> bool:
+        """Raises `Pending`."""
+        given = self.name, self.condition, event
+        return self.condition is None or Results.of(tx).shared(f"handler {self.name}", given, _holds, *given)
+
+
+def _holds(name: str, condition: str, event: Event) -> bool:
+    try:
+        return holds(condition, {"event": event}, failed=False)
+    except OnbeatError as error:
+        raise OnbeatError(f"the condition of handler {name} failed: {error.message}") from None
 
 
 def all_handlers(tx: Tx) -> list[Handler]:
@@ -87,17 +100,55 @@ def delete_handler(tx: Tx, name: str) -> None:
 
 
 def raise_event(tx: Tx, event: Event) -> None:
-    """Its handlers' runs are created in the transaction that caused it, so each starts exactly once."""
+    """Its handlers' runs are created in the transaction that caused it, so each starts exactly once.
+
+    If that takes slow work, the event is stored instead, until the transaction that does create the run.
+    """
     for handler in handlers_on(tx, event["type"]):
         if handler.takes(event["schedule"]):
-            start_handler(tx, handler, event)
+            try:
+                start_handler(tx, handler, event)
+            except Pending as pending:
+                name = f"{WAITING_EVENT}{tx.serial():016x}"
+                tx.write(settings.insert(), name=name, value=vault_of(tx).seal(to_json([handler.name, event])))
+                Results.of(tx).resume_after(pending, name, partial(_retry_event, name))
+
+
+def retry_waiting_events(tx: Tx) -> None:
+    """The process that stored them may have died."""
+    awaited = tx.service(SlowWork).awaited
+    for name in [name for name in _waiting_events(tx) if name not in awaited][:_EVENTS_PER_TURN]:
+        _retry_event(name, tx)
+
+
+@cached
+def _waiting_events(tx: Tx) -> list[str]:
+    return sorted(tx.scalars(select(settings.c.name).where(settings.c.name.startswith(WAITING_EVENT))))
+
+
+def _retry_event(name: str, tx: Tx) -> None:
+    stored = tx.scalar(select(settings.c.value).where(settings.c.name == name))
+    if stored is None:
+        return
+    try:
+        handler_name, event = vault_of(tx).reveal(stored)
+        for handler in handlers_on(tx, event["type"]):
+            if handler.name == handler_name:
+                start_handler(tx, handler, event)
+    except Pending as pending:
+        Results.of(tx).resume_after(pending, name, partial(_retry_event, name))
+        return
+    except Invalid as error:
+        log.error("an event that waited for its handler cannot be read: %s", error.message)
+    tx.write(settings.delete().where(settings.c.name == name))
+    Runs.of(tx).settle()
 
 
 def start_handler(tx: Tx, handler: Handler, event: Event, *, test: bool = False) -> Run | None:
     """A handler that cannot start leaves a failed run, so that its fault is seen but fails nothing else."""
     tags = (f"handler:{handler.name}", *handler.body.tags)
     try:
-        if not (test or handler.wants(event)):
+        if not (test or handler.wants(tx, event)):
             return None
         launch = launch_of(tx, handler.body)
         context = event_context(tx, launch.context, event, quiet=True)
@@ -105,14 +156,15 @@ def start_handler(tx: Tx, handler: Handler, event: Event, *, test: bool = False)
         if isinstance(run, Refusal):
             raise OnbeatError(run.reason)
     except Exception as error:
-        if is_database_error(error):
+        if isinstance(error, Pending) or is_database_error(error):
             raise
         run = _failed_run(tx, handler, tags, str(error))
     return run
 
 
 def event_context(tx: Tx, context: Context, event: Event, *, quiet: bool) -> Context:
-    return replace(context, variables={**context.variables, "event": vault_of(tx).protect(to_json(event))}, quiet=quiet)
+    stored = protected(tx, vault_of(tx), "events", to_json(event))
+    return replace(context, variables={**context.variables, "event": stored}, quiet=quiet)
 
 
 def _failed_run(tx: Tx, handler: Handler, tags: tuple[str, ...], reason: str) -> Run:

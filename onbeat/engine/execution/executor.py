@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from onbeat.engine.runs.logs import LogBuffer, Written
-from onbeat.engine.runs.results import Fault
+from onbeat.engine.runs.results import Result
 from onbeat.engine.runs.state import Attempt, Run
 from onbeat.nodes.protocol import Answer
 from onbeat.secrets.vault import Vault
@@ -30,10 +30,10 @@ class Inbox:
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._buffers: dict[LogBuffer, None] = {}
-        self.answers: list[tuple[Attempt, Answer | Fault]] = []
+        self.answers: list[tuple[Attempt, Answer | Result]] = []
         self.logs: list[Written] = []
 
-    def answer(self, attempt: Attempt, answer: Answer | Fault) -> None:
+    def answer(self, attempt: Attempt, answer: Answer | Result) -> None:
         self.answers.append((attempt, answer))
         self._wake()
 
@@ -41,7 +41,7 @@ class Inbox:
         self._buffers[buffer] = None
         self._wake()
 
-    def collect(self) -> tuple[list[Written], list[tuple[Attempt, Answer | Fault]]]:
+    def collect(self) -> tuple[list[Written], list[tuple[Attempt, Answer | Result]]]:
         """What to store next. It is offered again until `stored` says that it was committed."""
         if self.logs:
             # The database is away. Leaving newer text in its capped buffers bounds memory, and answers

@@ -2,20 +2,34 @@
 
 import asyncio
 import os
+import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
+import msgspec
+
+from onbeat.core.allowance import TooSlow
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.execution.executor import Inbox, Task
 from onbeat.engine.execution.scratch import Scratch, run_files
 from onbeat.engine.runs.logs import LogBuffer
+from onbeat.engine.runs.results import Failure, Result, result_of
+from onbeat.engine.runs.slow_work import SlowWork
 from onbeat.engine.runs.state import Attempt, Run
 from onbeat.engine.runs.step_settings import timed_out
-from onbeat.engine.runs.variables import with_secrets
-from onbeat.nodes.protocol import Answer, Call, Failed, Succeeded
+from onbeat.engine.runs.variables import for_expressions, require_outputs
+from onbeat.nodes.protocol import Answer, Call, Failed, RunChild, Succeeded
 from onbeat.nodes.registry import Nodes
+from onbeat.secrets.vault import Vault
+from onbeat.workflows.graph import Step
 from onbeat.workflows.kinds.registry import kind_of
 from onbeat.workflows.rendering import render_step
+
+_Rendered = tuple[dict[str, Any], dict[str, str], str | None, bytes | None]  # config, env, cwd, and `steps` as JSON
+_BULKY_INPUT = 16_384  # characters
+_SECONDS_FOR_BULKY_CALLS = 0.005
 
 
 def job_name(workflow: str | None, graph_id: str) -> str:
@@ -24,25 +38,41 @@ def job_name(workflow: str | None, graph_id: str) -> str:
 
 
 class LocalExecutor:
-    def __init__(self, inbox: Inbox, nodes: Nodes, scratch: Scratch) -> None:
+    def __init__(self, inbox: Inbox, nodes: Nodes, scratch: Scratch, slow_work: SlowWork) -> None:
         self.inbox = inbox
         self.scratch = scratch
+        self.slow_work = slow_work
         self.calls: dict[Attempt, LocalCall] = {}
         self._nodes = nodes
+        self._bulky: dict[str, deque[LocalCall]] = {}  # by job
 
     def start(self, tasks: list[Task]) -> None:
         ready: list[Call] = []
         for task in tasks:
             call = self.calls[task.attempt] = LocalCall(self, task)
-            try:
-                call.prepare()
-            except (OnbeatError, OSError) as error:
-                call.finish(Failed(str(error)))
-            except Exception as error:
-                call.finish(Failed(f"internal error: {error!r}"))
-            else:
+            if task.variables and _is_bulky(task):
+                if not self._bulky:
+                    asyncio.get_running_loop().call_soon(self._start_bulky)
+                self._bulky.setdefault(call.job, deque()).append(call)
+            elif call.prepare():
                 ready.append(call)
         self._nodes.start(ready)
+
+    def start_prepared(self, call: Call) -> None:
+        self._nodes.start([call])
+
+    def _start_bulky(self) -> None:
+        """A node encodes each call's variables, so these start a few at a time, and jobs take turns."""
+        until = time.monotonic() + _SECONDS_FOR_BULKY_CALLS
+        while self._bulky and time.monotonic() < until:
+            waiting = self._bulky.pop(job := next(iter(self._bulky)))
+            call = waiting.popleft()
+            if waiting:
+                self._bulky[job] = waiting
+            if call.prepare():
+                self.start_prepared(call)
+        if self._bulky:
+            asyncio.get_running_loop().call_later(_SECONDS_FOR_BULKY_CALLS, self._start_bulky)
 
     def stop(self, attempt: Attempt, reason: str, *, kill: bool = False) -> None:
         if call := self.calls.get(attempt):
@@ -80,11 +110,48 @@ class LocalCall:
         self.is_root = not step.needs
         self.variables = task.variables
 
-    def prepare(self) -> None:
+    def prepare(self, rendering: "asyncio.Future[_Rendered] | None" = None) -> bool:
+        """True if a node may start it now. If not, it has ended, or is started once its rendering is done."""
+        try:
+            if self._stopped_for is not None:
+                raise OnbeatError(self._stopped_for)
+            self._prepare(rendering.result() if rendering else self._render())
+        except TooSlow:
+            task, slow_work = self._task, self._executor.slow_work
+            later = slow_work.hand_over(task.run.job, _render_apart, *self._to_render())
+            later.add_done_callback(self._rendered)
+            self.on_stop = partial(_give_up, later)
+        except (OnbeatError, OSError) as error:
+            self.finish(Failed(str(error)))
+        except Exception as error:
+            self.finish(Failed(f"internal error: {error!r}"))
+        else:
+            return True
+        return False
+
+    def _to_render(self) -> tuple[Step, dict[str, Any], tuple[str, ...], Vault]:
+        return self._task.step, self.variables, self._task.run.graph.uses, self._task.vault
+
+    def _render(self) -> _Rendered | None:
+        if self._task.step.templated:
+            return self._executor.slow_work.attempt(self._task.run.job, _render, *self._to_render())
+        require_outputs(self.variables)
+        return None
+
+    def _rendered(self, rendering: "asyncio.Future[_Rendered]") -> None:
+        self.on_stop = None
+        if rendering.cancelled():
+            self.finish(Failed("interrupted: onbeat was shut down while this step began"))
+        elif self.prepare(rendering):
+            self._executor.start_prepared(self)
+
+    def _prepare(self, rendered: _Rendered | None) -> None:
         task = self._task
         step, graph, cwd = task.step, task.run.graph, task.step.cwd
-        if step.templated:
-            self.config, self.env, cwd = render_step(step, with_secrets(task.run, self.variables, task.vault))
+        if rendered:
+            self.config, self.env, cwd, steps = rendered
+            if steps:
+                self.variables = {**self.variables, "steps": msgspec.Raw(steps)}
         kind = kind_of(step.kind)
         self.config = kind.in_folder(self.config, graph.folder)
         if kind.needs_folder:
@@ -134,10 +201,49 @@ class LocalCall:
         # A retry skips these.
         if isinstance(answer, Succeeded) or (isinstance(answer, Failed) and task.step.continue_on_error):
             answer.files_at = None if task.step.cleanup else executor.scratch.place_of_files(task.run)
-        executor.inbox.answer(task.attempt, answer)
+        if isinstance(answer, RunChild) or isinstance(getattr(answer, "output", None), dict | list):
+            self._answer_with_data(answer)
+        else:
+            executor.inbox.answer(task.attempt, answer)
+
+    def _answer_with_data(self, answer: Answer) -> None:
+        """Checking and masking it takes time for each of its members."""
+        executor, task = self._executor, self._task
+
+        def report(done: "asyncio.Future[Result]") -> None:
+            if not done.cancelled():
+                error = done.exception()
+                executor.inbox.answer(task.attempt, Failure(str(error)) if error else done.result())
+
+        try:
+            executor.inbox.answer(task.attempt, executor.slow_work.attempt(task.run.job, result_of, answer, task.vault))
+        except TooSlow:
+            executor.slow_work.hand_over(task.run.job, result_of, answer, task.vault).add_done_callback(report)
 
     def run_dir(self) -> str:
         return self._executor.scratch.run_dir(self._task.run, self._task.vault)
 
     def run_files(self) -> dict[str, str]:
         return run_files(self._task.run, self._task.vault)
+
+
+def _is_bulky(task: Task) -> bool:
+    run = task.run
+    if len(run.input) + sum(map(len, run.context.variables.values())) > _BULKY_INPUT:
+        return True
+    read = [run.steps[step_id] for step_id in task.variables.get("steps", ())]
+    return any(state.output_id or state.item_list for state in read)
+
+
+def _render(step: Step, variables: dict[str, Any], uses: tuple[str, ...], vault: Vault) -> _Rendered:
+    return *render_step(step, for_expressions(variables, uses, vault)), None
+
+
+def _render_apart(step: Step, variables: dict[str, Any], uses: tuple[str, ...], vault: Vault) -> _Rendered:
+    """In another process, where the outputs that the step reads have been decoded. Code gets them as they are."""
+    rendered = _render(step, variables, uses, vault)[:3] if step.templated else (step.config, step.env, step.cwd)
+    return *rendered, msgspec.json.encode(variables["steps"]) if step.kind == "code" and "steps" in variables else None
+
+
+def _give_up(rendering: "asyncio.Future[_Rendered]", _kill: bool) -> None:
+    rendering.cancel()

@@ -21,7 +21,7 @@ from onbeat.engine.execution.reports import Report, append_report
 from onbeat.engine.execution.slots import Slots, Waiting
 from onbeat.engine.runs.logs import Written
 from onbeat.engine.runs.queues import rank_of
-from onbeat.engine.runs.results import Fault, result_of
+from onbeat.engine.runs.results import Fault, Result, result_of
 from onbeat.engine.runs.state import Attempt, Run, StepState
 from onbeat.engine.runs.step_settings import timeout_of
 from onbeat.engine.runs.variables import Variables
@@ -58,7 +58,7 @@ class Orders(Struct):
     """What a worker is to do once its pass has committed."""
 
     tasks: list[Task] = []
-    unstartable: list[tuple[Attempt, Answer | Fault]] = []
+    unstartable: list[tuple[Attempt, Answer | Result]] = []
     queues: dict[Attempt, str] = {}  # of both
     unreported: dict[Attempt, int] = {}  # the claims that the writer has yet to hear of, with their times
     stops: list[tuple[Attempt, str, bool]] = []
@@ -89,7 +89,7 @@ class Worker:
         self._inbox = inbox
         self._begun: list[tuple[Attempt, int]] = []
         self._logs: list[Written] = []
-        self._answers: list[tuple[Attempt, Answer | Fault]] = []
+        self._answers: list[tuple[Attempt, Answer | Result]] = []
         self._unconfirmed = self._in_doubt = False
         self._slots = Slots(slots)
         self._held: Counter[str] = Counter()  # by queue, the steps that go on executing after this pass

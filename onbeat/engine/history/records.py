@@ -89,6 +89,10 @@ def _step_wait(state: StepState, missing: set[str]) -> str | None:
     match state.waiting_for:
         case "slot":
             return _capability_wait({state.lane}) if state.lane and state.lane in missing else "a free slot"
+        case "expression":
+            return "its `if` or `for_each` to be worked out"
+        case "check":
+            return "its child's input to be checked"
         case "child":
             return f"child run {state.child_id}"
         case "retry":

@@ -16,6 +16,7 @@ from onbeat.core.clock import SECOND
 from onbeat.core.errors import Unavailable
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
+from onbeat.engine.events.handlers import retry_waiting_events
 from onbeat.engine.execution.leases import LEASE_MS, Instance, retire, take_expired_leases
 from onbeat.engine.execution.reports import apply_report, apply_waiting, waiting_reports
 from onbeat.engine.execution.waking import CHANGED
@@ -72,6 +73,7 @@ class Loop:
         engine.hooks.on_ended += (self._note_ended, self._timeouts.forget_ended)
         if always_decides:  # no message tells of an earlier deadline
             engine.database.watcher.seconds_beside_messages = _LOOK_FOR_DEADLINES_SECONDS
+        engine.slow_work.on_resumed = self.wake
         engine.waker.own_id = instance.id
 
     def wake(self) -> None:
@@ -167,6 +169,7 @@ class Loop:
         if self._clock.monotonic() >= self._renew_at or not self._is_listed(tx):
             self._renew(tx)
             self._take_expired_leases(tx)
+            retry_waiting_events(tx)
         fire_timers(tx)
         runs.settle()
         stages = self.stages

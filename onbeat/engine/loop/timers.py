@@ -39,6 +39,8 @@ def fire_timers(tx: Tx) -> None:
             continue
         if run.place == THROTTLED:
             batch.end_throttling(run)
+        elif run.all_steps_ended and run.graph.steps:
+            batch.guarded(run, batch.progress.conclude, run)
         else:
             batch.stop(run, Stop("failed", timed_out(run.graph.timeout_ms)))
     for run_id, step, item in due_steps:

@@ -1,6 +1,7 @@
 """A body: what a run, a schedule or a handler is asked to execute."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -8,11 +9,13 @@ from msgspec import Struct
 
 from onbeat.api import records
 from onbeat.api.requests import RunRequest
+from onbeat.core.allowance import SOURCE_WEIGHT, check_allowance
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid, NotFound, about
 from onbeat.core.names import check_label, check_name, did_you_mean
 from onbeat.core.values import checked_json, from_json, to_json
-from onbeat.engine.runs.signals import known_kinds, known_signals
+from onbeat.engine.runs.signals import Signal, kinds_with, known_signals
+from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
 from onbeat.engine.runs.submission import Launch, make_launch
 from onbeat.expressions.syntax import has_expression
@@ -21,7 +24,7 @@ from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.inputs import check_input, defaults_of
-from onbeat.workflows.loading.compile import StepOptions, load_workflow, node_graph, script_graph
+from onbeat.workflows.loading.compile import ExtensionCheck, StepOptions, load_workflow, node_graph, script_graph
 from onbeat.workflows.stored_graphs import keep_graph, load_graph, store_graph
 from onbeat.workflows.versions import Program, Workflows, split_reference
 
@@ -54,11 +57,6 @@ class Body(Struct, frozen=True, omit_defaults=True):
     priority: records.Priority | None = None
 
 
-def precompiled(_tx: Tx) -> dict[tuple[str, str, str | None], Graph | Invalid]:
-    """Pipelines that the caller compiled before it took the writer's turn, by text, file name and folder."""
-    return {}
-
-
 def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal: bool = False) -> Body:
     """Check a request against what is stored, and store its graph. Only a one-off may be a graph file."""
     kind = request.get("kind")
@@ -86,7 +84,7 @@ def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal:
     if body.kind == "signal":
         _refuse_hidden_input(body.config or {}, request.get("input") or {})
     if schema := _input_schema(tx, body, graph):
-        check_input(schema, request.get("input") or {})
+        check_run_input(tx, schema, common["input"])
     return body
 
 
@@ -186,18 +184,28 @@ class _Inline(Struct, array_like=True):
 
 @cached
 def _stored_graph(tx: Tx, encoded: bytes) -> str:
+    signals, file_keys = known_signals(tx), tx.service(Workflows).file_keys
+    results = Results.of(tx)
+    return store_graph(tx, results.for_request([encoded, signals], _compile, encoded, signals, file_keys))
+
+
+def _compile(encoded: bytes, signals: dict[str, Signal], file_keys: Mapping[str, ExtensionCheck]) -> Graph:
+    check_allowance(SOURCE_WEIGHT * len(encoded))
     given = msgspec.json.decode(encoded, type=_Inline)
     text, target, folder = given.text, given.target, given.folder
     if text is None:
-        graph = node_graph(target, given.config, folder, given.options, known_kinds(tx), literal=given.literal)
-    elif given.kind == "script":
-        graph = script_graph(text, target, folder, given.options)
-    else:
-        kinds = known_kinds(tx)
-        if isinstance(ready := tx.local(precompiled).get((text, target, folder)), Invalid):
-            raise ready
-        graph = ready or load_workflow(text, target, folder, kinds, tx.service(Workflows).file_keys)
-    return store_graph(tx, graph)
+        return node_graph(target, given.config, folder, given.options, kinds_with(signals), literal=given.literal)
+    if given.kind == "script":
+        return script_graph(text, target, folder, given.options)
+    return load_workflow(text, target, folder, kinds_with(signals), file_keys)
+
+
+def check_run_input(tx: Tx, schema: dict[str, Any], document: str) -> None:
+    Results.of(tx).for_request([schema, document], check_document, schema, document)
+
+
+def check_document(schema: dict[str, Any], document: str) -> None:
+    check_input(schema, from_json(document))
 
 
 @about("requires")

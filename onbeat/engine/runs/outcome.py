@@ -1,16 +1,20 @@
 """What a run comes to once all its steps have ended: its status, its error and its output."""
 
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
 from onbeat.api.records import RunStatus
+from onbeat.core.allowance import TooSlow
 from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import checked_json, to_json
-from onbeat.engine.runs.outputs import Outputs
+from onbeat.engine.runs.outputs import Outputs, Unread
+from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.state import Run, StepState
-from onbeat.engine.runs.variables import Variables, stored_outputs
+from onbeat.engine.runs.variables import Variables, for_expressions, output_owners
 from onbeat.expressions.rendering import render
-from onbeat.secrets.vault import vault_of
+from onbeat.secrets.vault import Vault, vault_of
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Step
 
 _LARGEST_GATHERED_OUTPUT = 4 * MAX_BYTES
 
@@ -34,16 +38,19 @@ def verdict(run: Run) -> tuple[RunStatus, str | None]:
 
 
 def set_run_output(tx: Tx, run: Run, status: RunStatus) -> None:
-    if run.graph.output is not None:
+    """Raises `Pending` before it changes anything."""
+    graph, vault = run.graph, vault_of(tx)
+    if graph.output is not None:
         if status == "succeeded":
-            value = render(run.graph.output, Variables.of(tx).of_ended_run(run))
-            Outputs.of(tx).set(run, run.id, vault_of(tx).protect(checked_json(value, "the run's output")))
+            _set(tx, run, _rendered, graph.output, Variables.of(tx).of_ended_run(run), graph.uses, vault)
         return
-    for step in reversed(run.graph.steps):
+    for step in reversed(graph.steps):
         state = run.steps[step.id]
         if state.ended_as == "succeeded" and not step.cleanup:
             if step.for_each is not None:
-                Outputs.of(tx).set(run, run.id, _gathered(tx, run, step))
+                items = output_owners(run, step)
+                assert isinstance(items, list)
+                _set(tx, run, _gathered, step.id, Outputs.of(tx).decode(run.job, items, _within_limit), vault)
             elif state.output_id:
                 run.output_id = state.output_id
             else:
@@ -51,9 +58,27 @@ def set_run_output(tx: Tx, run: Run, status: RunStatus) -> None:
             return
 
 
-def _gathered(tx: Tx, run: Run, step: Step) -> str:
-    stored, vault = stored_outputs(tx, run, step), vault_of(tx)
-    assert isinstance(stored, list)
-    if sum(len(member or "") for member in stored) > _LARGEST_GATHERED_OUTPUT:
-        return to_json({CUT_OFF: {"output": f"the outputs of step {step.id} exceed 4 MiB in all"}})
-    return vault.protect(to_json([vault.reveal(member) for member in stored]))
+def _set(tx: Tx, run: Run, function: Callable[..., str], *arguments: Any) -> None:
+    Outputs.of(tx).set(run, run.id, Results.of(tx).of_run(run.job, run.id, function, *arguments))
+
+
+def _rendered(output: Any, variables: dict[str, Any], uses: Collection[str], vault: Vault) -> str:
+    value = render(output, for_expressions(variables, uses, vault))
+    return vault.protect(checked_json(value, "the run's output"))
+
+
+def _within_limit(stored: Iterable[str | None]) -> list[str] | None:
+    members, size = [], 0
+    for member in stored:
+        members.append(member or "null")
+        if (size := size + len(member or "")) > _LARGEST_GATHERED_OUTPUT:
+            return None
+    return members
+
+
+def _gathered(step_id: str, stored: list[str] | Unread | None, vault: Vault) -> str:
+    if isinstance(stored, Unread):
+        raise TooSlow
+    if stored is None:
+        return to_json({CUT_OFF: {"output": f"the outputs of step {step_id} exceed 4 MiB in all"}})
+    return vault.protect(f"[{','.join(map(vault.unsealed, stored))}]")

@@ -1,10 +1,13 @@
 """Outputs of steps and runs. A small one is in its owner's row, and a large one is stored once, compressed."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
+from onbeat.core.allowance import TooSlow, check_allowance
+from onbeat.engine.runs.slow_work import Results, SlowWork
 from onbeat.storage.changes import Changes
 from onbeat.storage.compression import compress, decompress
 from onbeat.storage.sql import among
@@ -13,8 +16,12 @@ from onbeat.storage.tables import outputs
 from onbeat.storage.transaction import Part, Tx
 
 _SMALL = 400  # characters
+_FEW = 4
 _INSERT = Insert(outputs)
 _BY_ID = Prepared(select(outputs.c.id, outputs.c.compressed).where(among(outputs.c.id, "ids")))
+_SIZE = Prepared(select(func.sum(func.length(outputs.c.compressed))).where(among(outputs.c.id, "ids")))
+
+Decode = Callable[[Iterator[str | None]], Any]
 
 
 class HasOutput(Protocol):
@@ -50,6 +57,52 @@ class Outputs(Part):
             found = {output_id: decompress(data) for output_id, data in self.tx.rows(_BY_ID, ids=missing)}
             return [texts.get(each.output_id or "") or found.get(each.output_id, each.output) for each in owners]
         return [texts[each.output_id] if each.output_id else each.output for each in owners]
+
+    def decode(self, job: str, owners: Sequence[HasOutput], decode: Decode) -> Any:
+        """`decode` of their stored forms, or an `Unread` if the transaction has no time for that."""
+        try:
+            return Results.of(self.tx).allowance.attempt(job, lambda: decode(self._each(owners)))
+        except TooSlow:
+            return Unread(self.tx.service(SlowWork), [(each.output, each.output_id) for each in owners], decode)
+
+    def _each(self, owners: Sequence[HasOutput]) -> Iterator[str | None]:
+        texts = self._texts
+        missing = [each.output_id for each in owners if each.output_id and each.output_id not in texts]
+        if len(missing) > _FEW:
+            check_allowance(int(self.tx.scalar(_SIZE, ids=missing) or 0) // _FEW)
+        found = _compressed(missing, self.tx) if missing else {}
+        return _texts([texts.get(each.output_id or "") or found.get(each.output_id, each.output) for each in owners])
+
+
+class Unread:
+    """Stands for outputs among the arguments of slow work. They are read as the work is handed over, on a snapshot,
+    and only the process that does it decodes them.
+    """
+
+    def __init__(self, slow: SlowWork, places: list[tuple[str | None, str | None]], decode: Decode) -> None:
+        self._slow = slow
+        self._places = places
+        self._decode = decode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ids, found = [output_id for _, output_id in self._places if output_id], {}
+        for at in range(0, len(ids), _FEW**2):
+            found.update(self._slow.read(partial(_compressed, ids[at : at + _FEW**2])))
+        return _decoded, (self._decode, [found.get(output_id, output) for output, output_id in self._places])
+
+
+def _compressed(ids: list[str], tx: Tx) -> dict[str | None, bytes]:
+    return {output_id: data for output_id, data in tx.rows(_BY_ID, ids=ids)}  # noqa: C416
+
+
+def _texts(stored: Sequence[bytes | str | None]) -> Iterator[str | None]:
+    for each in stored:
+        check_allowance()
+        yield each if each is None or isinstance(each, str) else decompress(each)
+
+
+def _decoded(decode: Decode, stored: Sequence[bytes | str | None]) -> Any:
+    return decode(_texts(stored))
 
 
 def output_of(tx: Tx, owner: HasOutput) -> str | None:

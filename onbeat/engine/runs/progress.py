@@ -4,22 +4,22 @@ Everything here changes state in memory; nothing executes or waits.
 """
 
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
 from onbeat.api.records import RunStatus, StepStatus
-from onbeat.core.errors import Invalid, OnbeatError
-from onbeat.core.limits import MAX_STEPS
-from onbeat.core.values import checked_json
+from onbeat.core.errors import OnbeatError
 from onbeat.engine.runs import step_settings
+from onbeat.engine.runs.conditions import evaluate_step
 from onbeat.engine.runs.outcome import set_run_output, verdict
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.queues import queue_of
 from onbeat.engine.runs.repository import RunRepository
+from onbeat.engine.runs.slow_work import ASK_AGAIN_MS, Pending, Results
 from onbeat.engine.runs.state import WHOLE, Run, StepState, Stop, WaitingFor
-from onbeat.engine.runs.variables import Variables, with_secrets
-from onbeat.expressions.rendering import holds, render
+from onbeat.engine.runs.variables import Variables
 from onbeat.nodes.protocol import Wait
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
@@ -27,8 +27,10 @@ from onbeat.workflows.graph import Step
 
 
 class Progress:
-    def __init__(self, tx: Tx) -> None:
+    def __init__(self, tx: Tx, resume: Callable[[str, str | None, Tx], None]) -> None:
+        """`resume` is called in a later turn, with the run and the step, if any, whose slow work is done."""
         self._tx = tx
+        self._resume = resume
         self._store = RunRepository.of(tx)
         self._vault = vault_of(tx)
         self._readable = self._vault.masker.mask_error
@@ -108,12 +110,23 @@ class Progress:
         self._wait_in_engine(run, state, "child")
         state.child_id = child_id
 
+    def await_work(self, state: StepState, what: WaitingFor, pending: Pending, resume: Callable[[Tx], None]) -> None:
+        state.wait_for(what)
+        state.wake_at = self._tx.now + ASK_AGAIN_MS
+        Results.of(self._tx).resume_after(pending, state.run_id, resume)
+
     def wake(self, run: Run, state: StepState) -> None:
         """The earlier of the step's timers is due."""
         step = run.graph.by_id[state.step]
         if state.timeout_at is not None and (state.wake_at is None or state.timeout_at < state.wake_at):
             self._time_out(run, state)
         elif state.waiting_for == "retry":
+            self.make_ready(run, step, state)
+        elif state.waiting_for == "expression":
+            self._evaluate(run, step, state)
+            self._propagate()
+        elif state.waiting_for == "check":  # what it asked for was not stored, and has had no effect
+            state.attempts -= 1
             self.make_ready(run, step, state)
         else:
             self.succeed(run, state, None)
@@ -147,6 +160,8 @@ class Progress:
                 self._finish_stopped(run, state, stop)
             self._settled.clear()
             self.end(run, stop.status, stop.reason)
+        elif run.all_steps_ended and not self._settled:  # it was waiting for its output
+            self.conclude(run)
         self._propagate()
 
     def abort(self, run: Run, error: str) -> None:
@@ -207,23 +222,26 @@ class Progress:
         elif step.condition is None and step.for_each is None:
             self.make_ready(run, step, state)
         else:
-            failed = tainted or (stop is not None and stop.status == "failed")
-            try:
-                self._evaluate(run, step, state, failed)
-            except OnbeatError as error:
-                state.error = self._readable(error.message)
-                self._finish(run, state, "failed")
+            self._evaluate(run, step, state)
 
-    def _evaluate(self, run: Run, step: Step, state: StepState, failed: bool) -> None:
-        variables = with_secrets(run, Variables.of(self._tx).of_step(run, step, WHOLE, 1), self._vault)
-        if step.condition is not None and not holds(step.condition, variables, failed=failed):
+    def _evaluate(self, run: Run, step: Step, state: StepState) -> None:
+        failed = state.tainted or (run.context.stop is not None and run.context.stop.status == "failed")
+        try:
+            outcome = evaluate_step(self._tx, run, step, failed=failed)
+        except Pending as pending:
+            self.await_work(state, "expression", pending, partial(self._resume, run.id, step.id))
+            return
+        except OnbeatError as error:
+            state.error = self._readable(error.message)
+            self._finish(run, state, "failed")
+            return
+        if outcome is False:
             self._finish(run, state, "skipped")
-        elif step.for_each is None:
+        elif outcome is True:
             self.make_ready(run, step, state)
         else:
-            items = _checked_items(render(step.for_each, variables))
-            state.item_list = self._vault.protect(checked_json(items, "the for_each list"))
-            state.waiting_for, state.attempts, state.started_at = "items", 1, self._tx.now
+            state.wait_for("items")
+            state.item_list, state.attempts, state.started_at = outcome, 1, self._tx.now
             self._launch_items(run, step)
 
     def _launch_items(self, run: Run, step: Step) -> None:
@@ -275,13 +293,18 @@ class Progress:
             for step in run.graph.dependents[state.step]:
                 if step.id not in run.steps and _needs_met(run, step, state.step):
                     self._reach(run, step)
-            if run.derived.ended_steps == len(run.graph.steps) and run.finished_at is None:
-                self._conclude(run)
+            if run.all_steps_ended and run.finished_at is None:
+                self.conclude(run)
 
-    def _conclude(self, run: Run) -> None:
+    def conclude(self, run: Run) -> None:
+        """All its steps have ended. If its output is slow to work out, its timer now stands for that."""
         status, error = verdict(run)
         try:
             set_run_output(self._tx, run, status)
+        except Pending as pending:
+            run.wake_at = self._tx.now + ASK_AGAIN_MS
+            Results.of(self._tx).resume_after(pending, run.id, partial(self._resume, run.id, None))
+            return
         except OnbeatError as fault:
             status, error = "failed", self._readable(f"output: {fault.message}")
         self.end(run, status, error)
@@ -297,11 +320,3 @@ def _needs_met(run: Run, step: Step, just_ended: str) -> bool:
         run.derived.unmet[step.id] = set(step.needs) - ended
     run.derived.unmet[step.id].discard(just_ended)
     return not run.derived.unmet[step.id]
-
-
-def _checked_items(items: Any) -> list[Any]:
-    if not isinstance(items, list):
-        raise Invalid(f"for_each needs a list, but got {type(items).__name__}")
-    if len(items) > MAX_STEPS:
-        raise Invalid(f"for_each got {len(items):,} items; the limit is {MAX_STEPS:,}")
-    return items

@@ -13,6 +13,7 @@ from onbeat.secrets.vault import Vault
 class Success(Struct, array_like=True, tag=True, gc=False):
     output: str | None  # JSON
     files_at: str | None = None  # where the run has scratch files
+    secrets: str | None = None  # the revision of those that were masked
 
 
 class Failure(Struct, array_like=True, tag=True, gc=False):
@@ -20,6 +21,7 @@ class Failure(Struct, array_like=True, tag=True, gc=False):
     output: str | None = None
     least_wait_ms: int = 0  # before another attempt
     files_at: str | None = None
+    secrets: str | None = None
 
 
 class Sleep(Struct, array_like=True, tag=True):
@@ -40,17 +42,18 @@ class Fault(Struct, array_like=True, tag=True):
 Result = Success | Failure | Sleep | StartChild | Fault
 
 
-def result_of(answer: Answer | Fault, vault: Vault) -> Result:
+def result_of(answer: Answer | Result, vault: Vault) -> Result:
     """Secrets in it are sealed or masked, since it may be stored as it is."""
     try:
         if isinstance(answer, Succeeded):
-            return Success(_stored(answer.output, vault), answer.files_at)
+            return Success(_stored(answer.output, vault), answer.files_at, vault.revision)
         if isinstance(answer, Failed):
             error = vault.masker.mask_error(answer.error)
-            return Failure(error, _stored(answer.output, vault), answer.retry_after_ms or 0, answer.files_at)
+            output = _stored(answer.output, vault)
+            return Failure(error, output, answer.retry_after_ms or 0, answer.files_at, vault.revision)
         if isinstance(answer, RunChild):
             name = vault.protect(checked_json(answer.name, "the workflow's name"))
-            return StartChild(name, vault.protect(checked_json(answer.input, "the child run's input")))
+            return StartChild(name, vault.seal(checked_json(answer.input, "the child run's input")))
         return Sleep(answer) if isinstance(answer, Wait) else answer
     except OnbeatError as error:
         return Failure(vault.masker.mask_error(error.message))

@@ -11,8 +11,9 @@ from onbeat.workflows.graph import Graph
 
 WHOLE = -1  # the `item` of a step that is not one item of a for_each
 # What a step that has not ended waits for: a worker's slot, its worker's result, the time of its next attempt,
-# the end of its sleep, its child run, or the items of its for_each.
-WaitingFor = Literal["slot", "result", "retry", "time", "child", "items"]
+# the end of its sleep, its child run, the items of its for_each, or slow work: its own `if` and `for_each`,
+# or the checks of its child's input.
+WaitingFor = Literal["slot", "result", "retry", "time", "child", "items", "expression", "check"]
 DEFAULT_CAPABILITY = "polyglot"
 
 # Where a run stands at admission. A run without a group is simply holding.
@@ -103,7 +104,7 @@ class StepState(Tracked):
 
 
 def status_while(waiting_for: WaitingFor | None) -> StepStatus:
-    return "queued" if waiting_for in ("slot", "retry") else "running"
+    return "queued" if waiting_for in ("slot", "retry", "expression") else "running"
 
 
 class Fanout(Struct, eq=False):
@@ -165,6 +166,14 @@ class Run(Tracked):
     @property
     def priority(self) -> Priority | None:
         return self.context.priority or self.graph.priority
+
+    @property
+    def job(self) -> str:
+        return self.workflow or self.graph_id
+
+    @property
+    def all_steps_ended(self) -> bool:
+        return self.derived.ended_steps == len(self.graph.steps)
 
     @property
     def fanouts(self) -> dict[str, Fanout]:

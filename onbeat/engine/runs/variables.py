@@ -1,11 +1,13 @@
 """What expressions and code see of a run."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import partial
 from typing import Any
 
+from onbeat.core.allowance import TooSlow
 from onbeat.core.errors import Conflict
 from onbeat.core.values import from_json
-from onbeat.engine.runs.outputs import Outputs, output_of
+from onbeat.engine.runs.outputs import Outputs, Unread, output_of
 from onbeat.engine.runs.state import WHOLE, Run, StepState
 from onbeat.secrets.vault import Vault, vault_of
 from onbeat.storage.transaction import Part, Tx
@@ -74,10 +76,7 @@ class Variables(Part):
 
     def of_ended_run(self, run: Run) -> dict[str, Any]:
         steps = self._steps(run, run.steps if "steps" in run.graph.uses else ())
-        return self.with_secrets(run, {**self._of_run(run, 1), "steps": steps})
-
-    def with_secrets(self, run: Run, variables: dict[str, Any]) -> dict[str, Any]:
-        return with_secrets(run, variables, self._vault)
+        return {**self._of_run(run, 1), "steps": steps}
 
     def items(self, run: Run, step: Step) -> list[Any]:
         fanout = run.fanout(step.id)
@@ -86,10 +85,12 @@ class Variables(Part):
         return fanout.values
 
     def _output(self, run: Run, step: Step) -> Any:
-        stored = stored_outputs(self.tx, run, step)
-        if isinstance(stored, list):
-            return [self._vault.reveal(member) for member in stored]
-        return self._vault.reveal(stored)
+        owners = output_owners(run, step)
+        if isinstance(owners, list):
+            return Outputs.of(self.tx).decode(run.job, owners, partial(_reveal_all, self._vault))
+        if owners and owners.output_id:
+            return Outputs.of(self.tx).decode(run.job, [owners], partial(_reveal_one, self._vault))
+        return self._vault.reveal(owners.output if owners else None)
 
     def _of_run(self, run: Run, attempt: int) -> dict[str, Any]:
         uses = run.graph.uses
@@ -123,9 +124,24 @@ class Variables(Part):
         return self._read[state]
 
 
-def with_secrets(run: Run, variables: dict[str, Any], vault: Vault) -> dict[str, Any]:
+def _reveal_all(vault: Vault, stored: Iterable[str | None]) -> list[Any]:
+    return list(map(vault.reveal, stored))
+
+
+def _reveal_one(vault: Vault, stored: Iterable[str | None]) -> Any:
+    return _reveal_all(vault, stored)[0]
+
+
+def require_outputs(variables: dict[str, Any]) -> None:
+    """Work that needs an output which is still unread can only be done in another process."""
+    if "steps" in variables and any(isinstance(step["output"], Unread) for step in variables["steps"].values()):
+        raise TooSlow
+
+
+def for_expressions(variables: dict[str, Any], uses: Collection[str], vault: Vault) -> dict[str, Any]:
     """Secrets are for expressions only; nodes get what those make of them."""
-    if "secrets" not in run.graph.uses:
+    require_outputs(variables)
+    if "secrets" not in uses:
         return variables
     if vault.problem:
         raise Conflict(vault.problem)

@@ -17,6 +17,7 @@ from onbeat.core.times import parse_time
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.live import live_runs
+from onbeat.engine.runs.slow_work import Pending, Results, SlowWork
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import BACKFILL, MANUAL, Schedule
 from onbeat.schedules.state import ScheduleStates
@@ -111,9 +112,14 @@ def continue_backfills(tx: Tx, ended: Iterable[Run]) -> None:
         _advance(tx, backfill_id, tally)
 
 
-@cached
 def backfills_with_room(tx: Tx) -> list[str]:
     """Those that an earlier transaction left for the ticker to carry on with."""
+    awaited = tx.service(SlowWork).awaited
+    return [backfill_id for backfill_id in _with_room(tx) if backfill_id not in awaited]
+
+
+@cached
+def _with_room(tx: Tx) -> list[str]:
     return list(tx.scalars(_WITH_ROOM))
 
 
@@ -145,8 +151,14 @@ def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
         # A retry or another backfill may have covered some since this one was planned.
         still_open = _open_deadlines(tx, schedule, taken)
         changes["total"] -= len(taken) - len(still_open)
-        for deadline in still_open:
-            runs, _ = fire(tx, schedule, deadline, BACKFILL, "endless", backfill_id)
+        for at, deadline in enumerate(still_open):
+            try:
+                runs, _ = fire(tx, schedule, deadline, BACKFILL, "endless", backfill_id)
+            except Pending as pending:
+                tx.write_many(_INSERT_DEADLINES, [(backfill_id, later) for later in still_open[at:]])
+                Results.of(tx).resume_after(pending, backfill_id, lambda _: None)  # then the ticker carries on
+                schedule = None
+                break
             # Several handlers may own a deadline, and each of their runs counts.
             changes.update(running=len(runs), failed=int(not runs), total=max(0, len(runs) - 1))
     if changes:

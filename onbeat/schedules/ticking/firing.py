@@ -14,6 +14,7 @@ from onbeat.engine.events.handlers import Handler, event_context, handlers_on
 from onbeat.engine.events.payloads import make_event
 from onbeat.engine.history.runs import SCHEDULE_TAG
 from onbeat.engine.runs.body import launch_of
+from onbeat.engine.runs.slow_work import Pending
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.submission import Patience, Submission
 from onbeat.schedules.model import TICK, Schedule
@@ -42,7 +43,7 @@ def plan_runs(tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: 
             scheduled_at=deadline,
             input=from_json(body.input),
         )
-        for handler in (handler for handler in handlers if handler.wants(event)):
+        for handler in (handler for handler in handlers if handler.wants(tx, event)):
             launch = launch_of(tx, handler.body)
             all_tags = tuple(dict.fromkeys((*tags, f"handler:{handler.name}", *handler.body.tags)))
             context = event_context(tx, launch.context, event, quiet=False)
@@ -53,11 +54,17 @@ def plan_runs(tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: 
 def fire(
     tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: Patience, ticket: str | None = None
 ) -> tuple[list[Run], Refusal | None]:
-    """The runs that were made, and why one was not. No fault of one schedule escapes to the others."""
+    """The runs that were made, and why one was not. No fault of one schedule escapes to the others.
+
+    Raises `Pending` before it has made any run.
+    """
     runs: list[Run] = []
     refusal = None
     try:
-        for submission in plan_runs(tx, schedule, deadline, origin, patience):
+        submissions = plan_runs(tx, schedule, deadline, origin, patience)
+        if len(submissions) > 1:
+            Runs.of(tx).prepare(submissions)
+        for submission in submissions:
             if not runs and origin == TICK:
                 # The tick's own record names this run, so it needs no entry for its schedule in the tag index.
                 submission.id, submission.indexed_from = derived_run_id(deadline, schedule.id), 1
@@ -69,7 +76,7 @@ def fire(
             else:
                 refusal = result
     except Exception as error:
-        if is_database_error(error):
+        if isinstance(error, Pending) or is_database_error(error):
             raise
         if isinstance(error, OnbeatError):
             return runs, Refusal("invalid", error.message)

@@ -1,11 +1,13 @@
 """Carries out what `decide` says for a batch of schedules."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from onbeat.core.clock import to_iso
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.runs.slow_work import ASK_AGAIN_MS, Pending, Results
 from onbeat.schedules.model import TICK, Schedule, Settings
 from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.tick_log import TickLog
@@ -19,6 +21,7 @@ from onbeat.workflows.stored_graphs import load_graphs
 
 # Why nothing decided a deadline that was due at the given time.
 Downtime = Callable[[int], str]
+_AWAITS_SLOW_WORK = Decision("held", "waiting for a slow expression to be worked out", ask_again_ms=ASK_AGAIN_MS)
 
 
 def take_arrivals(tx: Tx, schedule: Schedule, downtime: Downtime) -> Arrivals | None:
@@ -86,6 +89,9 @@ class Ticks:
             ahead = held[0] if held else None
             if not self._decide_tick(schedule, settings, state, deadline, held_ahead=ahead, late=late):
                 held.append(deadline)
+        if overflow := held[MAX_BACKLOG:]:
+            del held[MAX_BACKLOG:]
+            skip_held(self._tx, schedule, overflow, "skipped:overlap", f"{MAX_BACKLOG:,} ticks are already held")
         if held or had_held or state.catching_up:
             state.hold(held)
 
@@ -116,7 +122,12 @@ class Ticks:
         blockers = self._overlap.blockers(schedule, settings)
         decision = decide(settings.overlap, blockers=blockers, held_ahead=held_ahead, catching_up=catching_up)
         if decision is FIRE:
-            runs, refusal = fire(tx, schedule, deadline, TICK, "endless" if catching_up else "none")
+            try:
+                runs, refusal = fire(tx, schedule, deadline, TICK, "endless" if catching_up else "none")
+            except Pending as pending:
+                Results.of(tx).resume_after(pending, schedule.id, partial(_wake, schedule.id))
+                self._hold(schedule, state, deadline, _AWAITS_SLOW_WORK, was_held)
+                return False
             if runs or refusal is None:
                 for run in runs:
                     self._overlap.note(schedule, run)
@@ -142,6 +153,10 @@ class Ticks:
         state.waiting_on = self._overlap.targets.get(schedule.id)
         for run_id in decision.cancel:
             Runs.of(tx).cancel(run_id, f"replaced by the tick of {to_iso(deadline)} of schedule {schedule.label}")
+
+
+def _wake(schedule_id: str, tx: Tx) -> None:
+    ScheduleStates.of(tx).get(schedule_id).wake()
 
 
 def _why_now(was_held: bool, catching_up: bool, late: bool) -> str | None:

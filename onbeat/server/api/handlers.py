@@ -21,7 +21,6 @@ from onbeat.engine.history.records import run_detail
 from onbeat.engine.runs.body import compile_body
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import Routes, reply, reply_started, system_of, write
-from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.storage.transaction import Tx
 
@@ -91,7 +90,7 @@ async def _store(request: Request, name: str, fields: requests.HandlerRequest) -
         put_handler(tx, handler)
         return _records(tx, [handler])[0]
 
-    return await write_with_bodies(request, [fields], store)
+    return await write(request, store)
 
 
 @routes.add("GET", "/handlers/{name}", "read", records.Handler)

@@ -19,7 +19,6 @@ from onbeat.engine.runs.state import Run
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results
-from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.following import follow
 from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, page
 from onbeat.server.api.reading import LARGEST_BATCH
@@ -50,7 +49,7 @@ async def start_run(request: Request, fields: requests.RunRequest, idempotency_k
     def start(tx: Tx) -> records.RunDetail:
         return run_detail(tx, commands.start_run(tx, fields, idempotency_key or None))
 
-    return reply_started(request, await write_with_bodies(request, [fields], start))
+    return reply_started(request, await write(request, start))
 
 
 @routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH)
@@ -76,7 +75,7 @@ async def start_runs(
             results = commands.start_runs(tx, valid)
         return [run_record(result, output_of(tx, result)) if isinstance(result, Run) else result for result in results]
 
-    return reply(merge_results(checked, await write_with_bodies(request, valid, start)))
+    return reply(merge_results(checked, await write(request, start)))
 
 
 @routes.add("GET", "/runs", "read", records.Page[records.Run])

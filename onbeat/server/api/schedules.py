@@ -11,7 +11,6 @@ from onbeat.api import records, requests
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
 from onbeat.core.times import parse_time
-from onbeat.engine.history.bodies import edited_request
 from onbeat.engine.history.records import run_detail
 from onbeat.schedules import commands
 from onbeat.schedules.cadence import Cadence, preview, read_cadence
@@ -26,7 +25,6 @@ from onbeat.schedules.ticking.backfill import get_backfill, start_backfill
 from onbeat.schedules.ticking.skips import stop_firing
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results
-from onbeat.server.api.compiling import write_with_bodies
 from onbeat.server.api.paging import Cursor, Label, Limit, page
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.storage.transaction import Tx
@@ -44,7 +42,7 @@ async def create_schedule(request: Request, fields: requests.ScheduleRequest) ->
     def create(tx: Tx) -> records.Schedule:
         return _record(tx, commands.create(tx, fields))
 
-    return reply(await write_with_bodies(request, [fields], create), 201)
+    return reply(await write(request, create), 201)
 
 
 @routes.add("POST", "/schedules/batch", "admin", list[records.Schedule | records.Error], largest=LARGEST_BATCH)
@@ -57,7 +55,7 @@ async def create_schedules(request: Request, batch: list[SkipValidation[requests
         results = commands.create_many(tx, valid)
         return merge_results(results, schedule_records(tx, [made for made in results if isinstance(made, Schedule)]))
 
-    return reply(merge_results(checked, await write_with_bodies(request, valid, create)))
+    return reply(merge_results(checked, await write(request, create)))
 
 
 @routes.add("GET", "/schedules", "read", records.Page[records.Schedule])
@@ -219,12 +217,7 @@ async def update_schedule(request: Request, schedule: str, fields: requests.Sche
         commands.update(tx, found, fields)
         return _record(tx, found)
 
-    system, bodies = system_of(request), []
-    if fields.keys() & requests.RunRequest.__annotations__.keys():
-        bodies = await system.read(
-            lambda tx: [edited_request(tx, Schedules.of(tx).find(schedule).settings.body, fields)]
-        )
-    return reply(await write_with_bodies(request, bodies, update))
+    return reply(await write(request, update))
 
 
 @routes.add("DELETE", _ONE, "admin")

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from onbeat.core.allowance import SOURCE_WEIGHT, check_allowance
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES, MAX_STEPS
 from onbeat.core.names import check_label
@@ -60,6 +61,7 @@ def load_workflow(
     kinds: Mapping[str, Kind],
     extensions: Mapping[str, ExtensionCheck],
 ) -> Graph:
+    check_allowance(SOURCE_WEIGHT * len(text))
     source = checked_text(text, filename)
     root = read_places(source, filename)
     if not isinstance(root.content, dict):

@@ -7,9 +7,11 @@ from jsonschema import FormatChecker
 from jsonschema.validators import validator_for
 from referencing.exceptions import Unresolvable
 
+from onbeat.core.allowance import SOURCE_WEIGHT, check_allowance
 from onbeat.core.limits import MAX_NESTING, MAX_STEPS
 from onbeat.core.places import Place, exact_value
 from onbeat.core.schemas import describe, dialect_of, faults
+from onbeat.core.values import to_json
 from onbeat.workflows.inputs import defaults_of, resolver_of, specification_of
 
 _ANNOTATIONS = {"$schema", "$id", "$defs", "$comment", "definitions", "title", "description"}
@@ -69,6 +71,7 @@ def _check_dialect(schema: dict[str, Any], place: Place) -> None:
 
 
 def _check_shape(part: Any, schema: dict[str, Any], place: Place) -> None:
+    check_allowance(4 * SOURCE_WEIGHT * len(to_json(part)))
     dialect: Any = dialect_of(schema)
     checker = dialect(dialect.META_SCHEMA, format_checker=FormatChecker(["regex"]))
     try:
