@@ -16,7 +16,7 @@ from onbeat.engine.history.retention import Retention
 from onbeat.engine.loop.loop import Loop
 from onbeat.schedules.plugin import join_engine
 from onbeat.schedules.stores.opening import StoreWatch, open_store
-from onbeat.schedules.stores.upgrade import PENDING, upgrade_schedules
+from onbeat.schedules.stores.upgrade import upgrade_schedules
 from onbeat.schedules.tick_log import TickObservers
 from onbeat.schedules.ticking.ticker import Ticker
 from onbeat.secrets.vault import Secrets
@@ -26,7 +26,6 @@ from onbeat.server.ended_runs import EndedRuns
 from onbeat.server.keys import RecentKeys
 from onbeat.server.worker_setup import WorkerSetup
 from onbeat.storage.database import Database
-from onbeat.storage.settings import get_setting
 from onbeat.storage.transaction import ONBEAT, Tx
 
 T = TypeVar("T")
@@ -84,8 +83,7 @@ class System:
             self.worker_setup = WorkerSetup(config, self.engine, self.loop, signal_files or {})
 
     async def finish_migration(self) -> None:
-        if await self.database.read(lambda tx: get_setting(tx, PENDING)):
-            await self.database.write(upgrade_schedules)
+        await upgrade_schedules(self.database)
 
     def start(self) -> None:
         """Without this, nothing happens unless `loop.step` is called."""

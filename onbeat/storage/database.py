@@ -41,7 +41,7 @@ class Database:
                 self._connection = WritingConnection(self.backend, self._engine, self.services, clock)
                 undo.callback(self._connection.close)
                 self.backend.check_server(self._connection.connected())
-                migrate(self.backend, self._connection.connected())
+                migrate(self.backend, self._connection.connected(), clock)
             # Drivers answer a bad option in the URL with any of these.
             except (SQLAlchemyError, TypeError, ValueError, OSError) as error:
                 raise self.backend.unavailable(getattr(error, "orig", error)) from None

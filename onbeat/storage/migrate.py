@@ -1,37 +1,66 @@
-"""Brings a database to this release's format."""
+"""Brings a database to this release's format, one numbered script after another.
 
+A migration may commit as it goes. Until it ends, the stored format is marked as unfinished: earlier releases refuse
+that, and the next start runs the script again from its top.
+"""
+
+import time
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
-from sqlalchemy import Connection, column, inspect, select, table
+from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
+from onbeat.core.clock import Clock
 from onbeat.core.errors import Conflict
 from onbeat.storage.backends.base import Backend
+from onbeat.storage.migrations.migration import Migration
+from onbeat.storage.migrations.old_processes import begin_once_stopped
 
 VERSION_TABLE = "onbeat_format"
-_SCRIPTS = Path(__file__).with_name("migrations")
+_VERSION = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
+_UNFINISHED = "-unfinished"
 # Migrations are numbered by their file names, so the common start needs no Alembic import.
-FORMAT = max(script.name[:4] for script in (_SCRIPTS / "versions").glob("[0-9]*.py"))
+_SCRIPTS = {path.name[:4]: path.stem for path in sorted(Path(__file__).parent.glob("migrations/versions/[0-9]*.py"))}
+FORMAT = max(_SCRIPTS)
 
 
-def migrate(backend: Backend, connection: Connection) -> None:
-    if _is_current(connection):
+def migrate(backend: Backend, connection: Connection, clock: Clock) -> None:
+    migration = Migration(backend, connection, clock)
+    while not _is_current(connection):
+        with backend.migration_lock(connection) as is_held:
+            if is_held:
+                _upgrade(migration)
+                return
+        migration.report("waiting for another process to finish migrating it")
+        time.sleep(0.05)
+
+
+def _upgrade(migration: Migration) -> None:
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+
+    connection = migration.connection
+    found = _stored_format(connection)
+    if found == FORMAT:
         return
-    with backend.migration_lock(connection):
-        found = _stored_format(connection)
-        if found == FORMAT:
-            return
-        if found > FORMAT:
-            raise Conflict(
-                f"the database {backend.describe()} has format {found}, from a newer onbeat; "
-                f"this one reads up to {FORMAT}. Upgrade onbeat."
-            )
-        from alembic import command
-        from alembic.config import Config
-
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
-        command.upgrade(config, "head")
+    if found.removesuffix(_UNFINISHED) > FORMAT:
+        raise Conflict(
+            f"the database {migration.backend.describe()} has format {found}, from a newer onbeat; "
+            f"this one reads up to {FORMAT}. Upgrade onbeat."
+        )
+    begin_once_stopped(migration)
+    if not found:
+        _VERSION.create(connection, checkfirst=True)
+        connection.execute(_VERSION.insert().values(version_num=min(_SCRIPTS) + _UNFINISHED))
+    with Operations.context(MigrationContext.configure(connection)):
+        for number, script in _SCRIPTS.items():
+            if number > found or number + _UNFINISHED == found:
+                _store_format(connection, number + _UNFINISHED)
+                import_module(f"onbeat.storage.migrations.versions.{script}").upgrade(migration)
+    _store_format(connection, FORMAT)
+    connection.exec_driver_sql("COMMIT")
+    migration.report_end(f"migrated to format {FORMAT}")
 
 
 def _is_current(connection: Connection) -> bool:
@@ -50,4 +79,8 @@ def _is_current(connection: Connection) -> bool:
 def _stored_format(connection: Connection) -> str:
     if not inspect(connection).has_table(VERSION_TABLE):
         return ""
-    return str(connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE))) or "")
+    return str(connection.scalar(select(_VERSION)) or "")
+
+
+def _store_format(connection: Connection, value: str) -> None:
+    connection.execute(_VERSION.update().values(version_num=value))

@@ -1,8 +1,8 @@
 """The hooks that a database provides. The defaults suit any SQL database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 from msgspec import Struct
@@ -59,12 +59,9 @@ class Backend(ABC):
     def check_server(self, connection: Connection) -> None:
         """Refuse one that is too old, or is set up in a way that would harm data."""
 
-    @contextmanager
-    def migration_lock(self, connection: Connection) -> Iterator[None]:
-        """A transaction that no other migration runs beside. Closing the connection ends one that fails."""
-        connection.exec_driver_sql(self.begin)
-        yield
-        connection.exec_driver_sql("COMMIT")
+    @abstractmethod
+    def migration_lock(self, connection: Connection) -> AbstractContextManager[bool]:
+        """Gives whether it was free, without waiting. It outlasts commits, but not its connection or process."""
 
     def notification(self, instance_id: str, message: str) -> Command:
         """This and the next two are for a database that `can_notify`. Elsewhere processes poll."""

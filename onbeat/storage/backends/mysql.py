@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Column, Connection, Engine, String, create_en
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.types import TypeEngine
 
-from onbeat.core.errors import Invalid, Unavailable
+from onbeat.core.errors import Invalid
 from onbeat.core.values import to_json
 from onbeat.storage.address import Address, require_extra
 from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, on_connect, require_version
@@ -75,12 +75,10 @@ class MySql(Server):
         self._has_json_table = connection.exec_driver_sql(_JSON_TABLE_PROBE, (to_json(sample),)).one() == sample
 
     @contextmanager
-    def migration_lock(self, connection: Connection) -> Iterator[None]:
-        if not connection.exec_driver_sql(f"SELECT GET_LOCK({_MIGRATIONS}, 100)").scalar():
-            raise Unavailable("another process is still migrating the database; try again when it has finished")
-        with super().migration_lock(connection):
-            yield
-        connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATIONS})")
+    def migration_lock(self, connection: Connection) -> Iterator[bool]:
+        yield (is_held := bool(connection.exec_driver_sql(f"SELECT GET_LOCK({_MIGRATIONS}, 0)").scalar()))
+        if is_held:
+            connection.exec_driver_sql(f"SELECT RELEASE_LOCK({_MIGRATIONS})")
 
     def quoted(self, column: Column[Any]) -> str:
         return f"`{column.name}`"

@@ -26,6 +26,7 @@ _DRIVER_OPTIONS = {
     "application_name": "onbeat",
 }
 _MOST_PREPARED = 500
+_MIGRATIONS = "hashtext('onbeat migrations')"
 _LARGEST_ARRAY = 16 << 20  # characters in one statement
 
 
@@ -69,10 +70,10 @@ class Postgres(Server):
             raise Invalid(f"{self.describe()} is encoded in {encoding}; use a database created with ENCODING 'UTF8'")
 
     @contextmanager
-    def migration_lock(self, connection: Connection) -> Iterator[None]:
-        with super().migration_lock(connection):
-            connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('onbeat migrations'))")
-            yield
+    def migration_lock(self, connection: Connection) -> Iterator[bool]:
+        yield (is_held := bool(connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({_MIGRATIONS})").scalar()))
+        if is_held:
+            connection.exec_driver_sql(f"SELECT pg_advisory_unlock({_MIGRATIONS})")
 
     def notification(self, instance_id: str, message: str) -> Command:
         return Command("SELECT pg_notify(%s, %s)", (instance_id, message))

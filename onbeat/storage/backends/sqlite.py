@@ -2,7 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -70,6 +71,19 @@ class Sqlite(Backend):
     def check_server(self, connection: Connection) -> None:
         require_version("SQLite", connection.dialect.server_version_info, (3, 37))
 
+    @contextmanager
+    def migration_lock(self, connection: Connection) -> Iterator[bool]:
+        if self.in_memory:
+            yield True
+            return
+        with self._folder() as folder:
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+
     def execute(self, driver_connection: Any, commands: list[Command]) -> None:
         for command in commands:
             cursor = driver_connection.execute(command.sql, command.parameters or ())
@@ -102,9 +116,15 @@ class Sqlite(Backend):
         """Of two processes that switch a new file at once, SQLite fails one without waiting. So they take turns."""
         if connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
             return
-        folder = os.open(os.path.dirname(os.path.realpath(self.describe())), os.O_RDONLY)
-        try:
+        with self._folder() as folder:
             fcntl.flock(folder, fcntl.LOCK_EX)
             connection.execute("PRAGMA journal_mode=WAL").close()
+
+    @contextmanager
+    def _folder(self) -> Iterator[int]:
+        """For locks of onbeat's own. Closing a descriptor of the file itself would drop SQLite's."""
+        folder = os.open(os.path.dirname(os.path.realpath(self.describe())), os.O_RDONLY)
+        try:
+            yield folder
         finally:
             os.close(folder)

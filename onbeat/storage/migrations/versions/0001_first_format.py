@@ -5,12 +5,10 @@ from sqlalchemy import column, table
 
 from onbeat.storage.columns import CLUSTERED, only
 from onbeat.storage.migrations.ddl import create_index, create_table
-
-revision = "0001"
-down_revision = None
+from onbeat.storage.migrations.migration import Migration
 
 
-def upgrade() -> None:
+def upgrade(_migration: Migration) -> None:
     create_table("writer", "id:number", "revision:number")
     create_table("settings", "name:id", "value:text")
     create_table("graphs", "id:id", "stored_at:number document:text")

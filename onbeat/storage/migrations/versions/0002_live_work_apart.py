@@ -1,19 +1,25 @@
-"""Live work gets tables of its own, and each column one meaning."""
+"""Live work gets tables of its own, and each column one meaning.
 
-import json
+After a kill this runs again from the top, so every statement in it must bear being repeated.
+"""
 
 from alembic import op
-from sqlalchemy import column, table, text
 
 from onbeat.storage.columns import CLUSTERED, only
 from onbeat.storage.compression import compress
 from onbeat.storage.migrations.ddl import add_column, create_index, create_table
+from onbeat.storage.migrations.migration import Migration
+from onbeat.storage.migrations.steps_of_0001 import StepMover
 
-revision = "0002"
-down_revision = "0001"
+
+def upgrade(migration: Migration) -> None:
+    migration.set_aside("steps", "marks", "logs")
+    _change_schema()
+    _move_rows(migration)
+    _ask_for_schedules_upgrade()
 
 
-def upgrade() -> None:
+def _change_schema() -> None:
     create_table(
         "schedule_states",
         "schedule_id:id",
@@ -24,8 +30,6 @@ def upgrade() -> None:
     )
     for name, first in (("failing", "failing_since"), ("waiting", "waiting_on"), ("wake", "wake_at")):
         create_index(f"schedule_states_{name}", "schedule_states", first, **only(f"{first} IS NOT NULL"))
-    op.execute("INSERT INTO onbeat_schedule_states SELECT onbeat_marks.*, NULL, NULL FROM onbeat_marks")
-    op.drop_table("onbeat_marks")
     create_table(
         "live_steps",
         "run_id:id step:name item:number",
@@ -57,57 +61,24 @@ def upgrade() -> None:
     )
     add_column("runs", "output_id:id?")
     add_column("instances", "short_of:id?")
-    _copy_steps()
-    _copy_logs()
-    op.drop_table("onbeat_steps")
-    op.drop_table("onbeat_logs")
     add_column("writer", "table_revisions:text?")
     op.execute("UPDATE onbeat_writer SET table_revisions = '{}'")
+
+
+def _move_rows(migration: Migration) -> None:
+    for rows in migration.drain("marks", "schedules"):
+        migration.insert("schedule_states", rows)
+    steps = StepMover(migration)
+    for rows in migration.drain("steps", "steps"):
+        steps.move(rows)
+    for rows in migration.drain("logs", "pieces of log"):
+        migration.insert("log_chunks", [row | {"compressed": compress(row["text"])} for row in rows])
+
+
+def _ask_for_schedules_upgrade() -> None:
+    """Schedules may be in another store, so `schedules/stores/upgrade.py` does their part."""
+    op.execute("DELETE FROM onbeat_settings WHERE name = 'schedules_to_upgrade'")
     op.execute(
-        "INSERT INTO onbeat_settings SELECT 'schedules_to_upgrade', 'true' FROM onbeat_writer WHERE revision > 0"
+        """INSERT INTO onbeat_settings SELECT 'schedules_to_upgrade', '{"before": null}'
+        FROM onbeat_writer WHERE revision > 0"""
     )
-
-
-_LIVE = """
-INSERT INTO onbeat_live_steps (run_id, step, item, waiting_for, lane, queue, owner, claims, attempts, stopping, tainted,
-    wake_at, timeout_at, timed_out, child_id, started_at, error, item_list)
-SELECT run_id, step, item, waiting_for, lane, '3-0001', owner, attempts, attempts, stopping, tainted,
-    CASE WHEN waiting_for = 'time' AND error IS NOT NULL THEN wake_at + 1
-        WHEN waiting_for IN ('time', 'retry') THEN wake_at END,
-    CASE WHEN waiting_for IN ('result', 'child') OR (waiting_for = 'time' AND error IS NOT NULL) THEN wake_at END,
-    waiting_for = 'child' AND error IS NOT NULL,
-    child_id, started_at, CASE WHEN waiting_for NOT IN ('time', 'child') THEN error END, output
-FROM (
-    SELECT onbeat_steps.*, CASE
-        WHEN lane IS NOT NULL THEN 'slot' WHEN owner IS NOT NULL THEN 'result' WHEN status = 'queued' THEN 'retry'
-        WHEN child_id IS NOT NULL THEN 'child' WHEN wake_at IS NOT NULL THEN 'time' ELSE 'items' END AS waiting_for
-    FROM onbeat_steps WHERE finished_at IS NULL
-) AS live"""
-_ENDED = """
-INSERT INTO onbeat_ended_steps (run_id, step, item, status, attempts, tainted, child_id, started_at, finished_at,
-    error, output)
-SELECT run_id, step, item, status, attempts, tainted, child_id, started_at, finished_at, error, output
-FROM onbeat_steps WHERE finished_at IS NOT NULL"""
-_ITEM_LISTS = """
-UPDATE onbeat_ended_steps SET item_list = output, output = NULL
-WHERE step = :step AND item = -1 AND run_id IN (SELECT id FROM onbeat_runs WHERE graph_id = :graph)"""
-
-
-def _copy_steps() -> None:
-    connection = op.get_bind()
-    connection.execute(text(_LIVE))
-    connection.execute(text(_ENDED))
-    graphs = text("SELECT id, document FROM onbeat_graphs WHERE document LIKE '%for_each%'")
-    for graph_id, document in connection.execute(graphs).all():
-        for step in json.loads(document)["steps"]:
-            if step.get("for_each") is not None:
-                connection.execute(text(_ITEM_LISTS), {"step": step["id"], "graph": graph_id})
-
-
-def _copy_logs() -> None:
-    connection = op.get_bind()
-    kept = ["run_id", "serial", "step", "item", "attempt", "start", "written_at"]
-    chunks = table("onbeat_log_chunks", *map(column, [*kept, "compressed"]))
-    for rows in connection.execute(table("onbeat_logs", *map(column, [*kept, "text"])).select()).partitions(500):
-        values = [dict(zip(kept, row[:-1], strict=True), compressed=compress(row[-1])) for row in rows]
-        connection.execute(chunks.insert(), values)
