@@ -21,6 +21,7 @@ from tests.operations.formats.make_live import load_rows
 from tests.support.backends import connect, migrate
 from tests.support.first_format import create_tables, recorded
 from tests.support.processes import eventually
+from tests.support.rig import FakeClock
 
 only_sqlite = pytest.mark.parametrize("blank", ["sqlite"], indirect=True)
 LEASES = table("onbeat_instances", column("seen_at"))
@@ -39,6 +40,10 @@ class HastyClock:
 
 def migrate_slowly(address):
     asyncio.run(Database(address, HastyClock()).close())
+
+
+def migrate_quietly(address):
+    asyncio.run(Database(address, FakeClock()).close())
 
 
 def fill(address):
@@ -134,8 +139,8 @@ def test_a_long_migration_says_how_far_it_is(old, caplog):
 
 
 @only_sqlite
-def test_a_short_one_says_nothing(old, make_rig, caplog):
-    make_rig(database=old, ticking=False, work="none")
+def test_a_short_one_says_nothing(old, caplog):
+    migrate_quietly(old)
     assert (stored_format(old), caplog.messages) == (FORMAT, [])
 
 
@@ -148,12 +153,12 @@ def test_another_process_waits_for_it_and_says_so(old, caplog):
             eventually(lambda: "waiting for another process to finish migrating" in caplog.text)
 
     with after_each_statement(linger), ThreadPoolExecutor() as pool:
-        first = pool.submit(migrate, old)
+        first = pool.submit(migrate_quietly, old)
         assert under_way.wait(40)
         migrate_slowly(old)
         assert stored_format(old) == FORMAT
         first.result()
-    assert "migrating steps" not in caplog.text
+    assert "migrating steps" not in caplog.text  # the second, which tells everything, moved none
 
 
 def test_it_refuses_to_begin_under_a_process_that_renews_its_lease(old, caplog):
@@ -169,7 +174,11 @@ def test_it_refuses_to_begin_under_a_process_that_renews_its_lease(old, caplog):
 
 @only_sqlite
 def test_the_lease_of_a_killed_process_is_waited_for(old, caplog):
-    set_lease(old, 18_500)
-    migrate_slowly(old)
-    assert "to be sure that process 1 on old has stopped" in caplog.text
+    set_lease(old, 1_000)
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(migrate_slowly, old)
+        eventually(lambda: "to be sure that process 1 on old has stopped" in caplog.text)
+        assert stored_format(old) == "0001"
+        set_lease(old, 21_000)
+        starting.result()
     assert stored_format(old) == FORMAT

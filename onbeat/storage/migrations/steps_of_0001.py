@@ -43,7 +43,7 @@ class StepMover:
     def _separate_item_lists(self, steps: list[Row]) -> None:
         run_ids = list({step["run_id"] for step in steps})
         found = self._connection.execute(_RUNS.select().where(among(_RUNS.c.id, "ids")), {"ids": run_ids})
-        graph_ids = dict(found.all())
+        graph_ids: dict[str, str] = dict(found.all())
         likely = select(_GRAPHS.c.id).where(among(_GRAPHS.c.id, "ids"), _GRAPHS.c.document.contains('"for_each"'))
         with_for_each = set(self._connection.scalars(likely, {"ids": list(set(graph_ids.values()))}))
         for step in steps:
