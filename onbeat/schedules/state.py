@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, exists, select
 
 from onbeat.core.values import from_json, to_json
 from onbeat.storage.changes import Changes, Tracked, new_and_changed
 from onbeat.storage.sql import among, earliest
 from onbeat.storage.statements import Insert, Prepared, Update, columns_of
-from onbeat.storage.tables import schedule_states
+from onbeat.storage.tables import late_successes, schedule_states, ticks
 from onbeat.storage.transaction import Part, Tx
 
 PauseCause = Literal["asked", "ended", "imported", "failures", "unusable"]
@@ -59,6 +59,7 @@ def earlier(known: int | None, times: Iterable[int | None]) -> int | None:
     return known and min([known, *(at for at in times if at is not None)])
 
 
+_REMEMBERED_STATES = 5_000
 _c = schedule_states.c
 _STATES = select(*columns_of(ScheduleState, schedule_states, held="held_json"))
 _BY_ID = Prepared(_STATES.where(among(_c.schedule_id, "ids")), ScheduleState)
@@ -67,15 +68,29 @@ _WOKEN = Prepared(
 )
 _WAITING = Prepared(_STATES.where(_c.waiting_on.is_not(None), among(_c.waiting_on, "targets")), ScheduleState)
 _NEXT_WAKE = Prepared(earliest(_c.wake_at))
+_DELETE_UNUSED = schedule_states.delete().where(
+    among(_c.schedule_id, "ids"),
+    *(~exists().where(history.c.schedule_id == _c.schedule_id) for history in (ticks, late_successes)),
+)
 _INSERT = Insert(schedule_states, held="held_json")
 _UPDATE = Update(schedule_states, held="held_json")
+
+
+class _Remembered:
+    """A state that was read for a tick is needed again when its run ends."""
+
+    def __init__(self, _tx: Tx) -> None:
+        self.states: dict[str, ScheduleState] = {}
+        self.changes = Changes[ScheduleState]()
 
 
 class ScheduleStates(Part):
     def __init__(self, tx: Tx) -> None:
         super().__init__(tx)
-        self._known: dict[str, ScheduleState] = {}
-        self._changes = Changes[ScheduleState]()
+        remembered = tx.kept(_Remembered)
+        if len(remembered.states) > _REMEMBERED_STATES:
+            remembered.states.clear()
+        self._known, self._changes = remembered.states, remembered.changes
         tx.track([schedule_states], [self._changes], self._flush)
 
     def load(self, schedule_ids: Iterable[str]) -> dict[str, ScheduleState]:
@@ -103,6 +118,12 @@ class ScheduleStates(Part):
 
     def waiting_on(self, targets: set[str]) -> list[ScheduleState]:
         return self._adopt(self.tx.rows(_WAITING, targets=list(targets))) if targets else []
+
+    def delete_unused(self, schedule_ids: list[str]) -> None:
+        """Of these deleted schedules, those that have no history left."""
+        self.tx.write(_DELETE_UNUSED, ids=schedule_ids)
+        for schedule_id in schedule_ids:
+            self._known.pop(schedule_id, None)
 
     def next_wake_at(self) -> int | None:
         at: int | None = self.tx.scalar(_NEXT_WAKE)

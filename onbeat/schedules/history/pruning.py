@@ -34,11 +34,6 @@ _OLD = {
         (late_successes, ()),
     )
 }
-_FORGET = schedule_states.delete().where(
-    among(schedule_states.c.schedule_id, "ids"),
-    ~exists().where(ticks.c.schedule_id == schedule_states.c.schedule_id),
-    ~exists().where(late_successes.c.schedule_id == schedule_states.c.schedule_id),
-)
 
 
 def runs_to_keep(tx: Tx, old: Sequence[Any]) -> set[str]:
@@ -71,7 +66,7 @@ async def prune_ticks(database: Database, cutoff: int) -> None:
         if not is_done:
             return after
         if deleted := set(ids) - Schedules.of(tx).get(ids).keys():
-            tx.write(_FORGET, ids=list(deleted))
+            ScheduleStates.of(tx).delete_unused(list(deleted))
         return ids[-1] if len(ids) == BATCH else None
 
     position: str | None = ""
