@@ -63,6 +63,7 @@ class Tx:
         self.wrote = False
         self.notified: dict[str, str] = {}
         self.has_notified = False
+        self.round_trip_ms = 0  # to the database, lately
         self.dialect = connection.dialect.name
         self.locals: dict[Any, Any] = {}
         self._connection = connection

@@ -49,6 +49,7 @@ class Turns:
     def __init__(self, connection: WritingConnection) -> None:
         self.revision = -1  # of the last write that this process made or read through
         self._connection = connection
+        self._lock_seconds: deque[float] = deque(maxlen=32)  # the quickest met no other writer
 
     def take(self, requests: list[Request]) -> None:
         """The first and the last get their outcome. Those between that there is no time for are left undone."""
@@ -130,7 +131,10 @@ class Turns:
         for request in group:
             if request.ask_first:
                 request.ask_first(tx)
+        asked_at = time.monotonic()
         ((revision, table_revisions),) = locked.rows
+        self._lock_seconds.append(time.monotonic() - asked_at)
+        tx.round_trip_ms = int(1000 * min(self._lock_seconds))
         tx.now = self._connection.clock.now()  # the lock may have been long in coming
         tx.number_from(revision)
         tx.memory.catch_up(revision, table_revisions)

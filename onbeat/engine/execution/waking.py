@@ -1,5 +1,6 @@
 """Tells the processes that a commit concerns, and no others."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from onbeat.storage.transaction import ONBEAT, Tx
 from onbeat.storage.watcher import Watcher
 
 CHANGED = ""  # the message that asks for nothing; any other is the id of the process that wants work done
+_USABLE = 0.75  # of a worker's free slots; it keeps some from any one job
 _PATIENCE_SECONDS = 0.1
 
 
@@ -62,5 +64,5 @@ class Waker:
         for worker in sorted((worker for worker in workers if worker.slots), key=rank):
             yield worker.id
             self._unanswered.setdefault(worker.id, _Asked(now, worker.seen_at))
-            if (count := count - self._free_slots.get(worker.id, worker.slots)) <= 0:
+            if (count := count - math.ceil(_USABLE * self._free_slots.get(worker.id, worker.slots))) <= 0:
                 return

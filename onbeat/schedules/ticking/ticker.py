@@ -15,6 +15,7 @@ from onbeat.storage.transaction import Tx
 # Half a worker's slots, so that one pass fills them while the last one's bodies run. Deciding more would only
 # lengthen the queue: under overload it is cheaper to fall behind here, where many missed deadlines are one record.
 TICKS_PER_PASS = 128
+_MOST_TICKS_PER_PASS = 1_024  # with the database far away, where a pass costs more than its ticks do
 _MACHINE_SKEW_MS = MINUTE
 
 
@@ -57,15 +58,16 @@ class Ticker:
             return
         tx.flush([schedules, schedule_states])  # which brings `NextDue` up to date
         due, found = tx.kept(NextDue), {}
+        most = min(_MOST_TICKS_PER_PASS, TICKS_PER_PASS * max(1, tx.round_trip_ms))
         if (due.held_tick or 0) <= tx.now:
-            woken, due.held_tick = ScheduleStates.of(tx).woken(TICKS_PER_PASS), None
+            woken, due.held_tick = ScheduleStates.of(tx).woken(most), None
             found = Schedules.of(tx).get(state.schedule_id for state in woken)
             for state in woken:
                 if state.schedule_id not in found:
                     state.hold([])
         if (due.deadline or 0) <= tx.now:
-            arrived = Schedules.of(tx).due(TICKS_PER_PASS)
-            due.deadline = 0 if len(arrived) == TICKS_PER_PASS else None
+            arrived = Schedules.of(tx).due(most)
+            due.deadline = 0 if len(arrived) == most else None
             found |= {schedule.id: schedule for schedule in arrived}
         if found:
             Ticks(tx, list(found.values()), downtime(tx, clock_watch)).decide_all()
