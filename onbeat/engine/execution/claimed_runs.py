@@ -51,13 +51,14 @@ class ClaimedRuns:
             del self._remembered[run_id]
         return found
 
-    def ended(self, tx: Tx, busy: Collection[str]) -> Sequence[Run]:
+    def ended(self, tx: Tx, busy: Collection[str], among_these: set[str]) -> Sequence[Run]:
         """Those that this worker has done with since it last asked, and that have ended."""
         idle = self._visited.difference(busy)
         self._visited -= idle
         for run_id in idle:
             self._remembered.pop(run_id, None)
-        return with_graphs(tx, tx.rows(_ENDED_RUNS, ids=list(idle))) if idle else ()
+        ids = list(idle & among_these)
+        return with_graphs(tx, tx.rows(_ENDED_RUNS, ids=ids)) if ids else ()
 
     def _with_known_steps(self, run: Run) -> Run:
         known = self._remembered.pop(run.id, None)

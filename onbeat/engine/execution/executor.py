@@ -65,6 +65,8 @@ class Executor(Protocol):
     def stop(self, attempt: Attempt, reason: str, *, kill: bool = False) -> None:
         """Its answer, when its processes are gone, is a failure with `reason`."""
 
+    def runs_with_files(self) -> set[str]: ...
+
     def release(self, ended: Iterable[Run]) -> None:
         """What was kept for these runs may go."""
 

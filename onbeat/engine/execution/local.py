@@ -78,6 +78,9 @@ class LocalExecutor:
         if call := self.calls.get(attempt):
             call.stop(reason, kill)
 
+    def runs_with_files(self) -> set[str]:
+        return self.scratch.holders()
+
     def release(self, ended: Iterable[Run]) -> None:
         self.scratch.release(ended)
 

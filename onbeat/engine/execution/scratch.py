@@ -110,6 +110,9 @@ class Scratch:
     def _made_for(self, run: Run) -> list[str]:
         return [name for suffix in _SUFFIXES if self._made.get(name := _name(run) + suffix) == run.id]
 
+    def holders(self) -> set[str]:
+        return set(self._made.values())
+
     def release(self, ended: Iterable[Run]) -> None:
         doomed = []
         for run in ended if self._made else ():

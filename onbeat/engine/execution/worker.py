@@ -81,6 +81,7 @@ class Worker:
         self.accepting = True
         self.has_heard_of_work = True
         self._looks = True
+        self._with_files: set[str] | None = None  # now and then, the runs to ask whether they have ended elsewhere
         self.executing: dict[Attempt, str] = {}  # each with its queue, until the result is committed
         self.ended: deque[Run] = deque()  # runs that this process has ended, filled from the writer's thread
         self.unreported: dict[Attempt, int] = {}
@@ -102,7 +103,8 @@ class Worker:
     def awaits_turn(self) -> bool:
         return bool(self._reported)
 
-    def collect(self, *, is_by_hand: bool) -> None:
+    def collect(self, *, is_by_hand: bool, is_periodic: bool) -> None:
+        self._with_files = self.executor.runs_with_files() if is_periodic else None
         # A commit that seemed to fail may have gone through, claims and all.
         self._in_doubt, self._unconfirmed = self._unconfirmed, True
         self._logs, self._answers = self._inbox.collect()
@@ -111,7 +113,7 @@ class Worker:
         waiting = self.unreported
         # After quick steps, every worker that has had some would race the one that is told of the next.
         only_quick = all(attempt in waiting for attempt, _ in self._answers) and not self.source.has_offers()
-        self._looks = self.has_heard_of_work or is_by_hand or self._in_doubt or not only_quick
+        self._looks = self.has_heard_of_work or is_by_hand or is_periodic or self._in_doubt or not only_quick
         self.has_heard_of_work = False
         if (is_by_hand and not self._answers) or time.monotonic() >= self.report_due_at:
             self._begun = list(waiting.items())
@@ -153,7 +155,7 @@ class Worker:
         self._prepare(tx, runs.store.load(attempt.run_id for attempt in attempts), attempts, orders)
         return orders
 
-    def exchange(self, tx: Tx, server: str, *, is_periodic: bool) -> Orders:
+    def exchange(self, tx: Tx, server: str) -> Orders:
         """Without the writer's lock, in up to three round trips: report and look, claim, and read what was claimed.
 
         `server` is told of the report.
@@ -164,7 +166,7 @@ class Worker:
             append_report(tx, self.owner, report, self._report_serials(tx))
             tx.notify(server, self.owner)
             tx.commit()
-        if not (self._looks or is_periodic):
+        if not self._looks:
             tx.send()
             return orders
         lanes, waiting = tx.later(ready_lanes(tx.dialect)), self.source.look(tx, self._lanes)
@@ -187,8 +189,9 @@ class Worker:
         tx.memory.catch_up(*revisions.rows[0])
         if attempts:
             self._prepare(tx, claimed, attempts, orders)
-        if is_periodic:
-            orders.ended = self._claimed_runs.ended(tx, {attempt.run_id for attempt in orders.owned or ()})
+        if self._with_files is not None:
+            busy = {attempt.run_id for attempt in orders.owned or ()}
+            orders.ended = self._claimed_runs.ended(tx, busy, self._with_files)
         return orders
 
     def carry_out(self, orders: Orders, *, was_turn: bool) -> None:

@@ -35,6 +35,7 @@ _LONGEST_SLEEP_MS = 900  # so that a suspend or a clock jump is noticed within a
 _RETRY_SECONDS = 0.5
 _LOOK_FOR_DEADLINES_SECONDS = 0.25
 _RENEWALS_PER_LEASE = 5
+_RENEWAL_YIELDS_MS = 200  # a worker starts the steps that it has been told of first
 _STAND_IN_GRACE_MS = 2 * SECOND  # the servers that a worker stands in for may be only just back from an outage
 
 
@@ -121,11 +122,12 @@ class Loop:
         """One pass. One that is made by hand puts nothing off, and relies on no message."""
         async with self.between_passes:
             self._woken.clear()
-            if renews := self._clock.monotonic() >= self._renew_at:
+            worker, is_turn, overdue = self.worker, self._decides, self._clock.monotonic() - self._renew_at
+            has_news = not (is_turn or is_by_hand) and worker is not None and worker.has_heard_of_work
+            if renews := overdue >= (_RENEWAL_YIELDS_MS if has_news else 0):
                 await self._engine.recover()
-            worker, is_turn = self.worker, self._decides
             if worker:
-                worker.collect(is_by_hand=is_by_hand)
+                worker.collect(is_by_hand=is_by_hand, is_periodic=renews and not is_turn)
             if is_turn:
                 await self._database.take_turn(turn := Request(self._turn, ask_first=self._before_lock))
                 orders = turn.outcome()
@@ -204,7 +206,7 @@ class Loop:
         server = self._server(tx)
         if server is None:
             self._decides, self._deciding_since = True, self._clock.monotonic()
-        orders = self.worker.exchange(tx, server or self.instance.id, is_periodic=renews)
+        orders = self.worker.exchange(tx, server or self.instance.id)
         for follow in self.followers:
             follow(tx)
         if tx.has_notified or orders.tasks:

@@ -1,6 +1,7 @@
-"""The processes that hold leases, as a writer knows them: looked up once a second, and not for every request."""
+"""The processes that hold leases, as a writer knows them: looked up now and then, beside other statements."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 from sqlalchemy import select
@@ -10,9 +11,9 @@ from onbeat.core.values import from_json
 from onbeat.storage.sql import DatabaseNow
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import instances
-from onbeat.storage.transaction import Tx
+from onbeat.storage.transaction import Reply, Tx
 
-_FRESH_MS = 1_000
+_REFRESH_MS, _STALE_MS = 500, 2_000
 
 
 class Peer(Struct, frozen=True):
@@ -43,12 +44,21 @@ class Peers:
         """Oldest first, including those whose lease has run out."""
         if not tx.writable:
             return tx.rows(_ALL)
-        if self._found_at is None or self._clock.monotonic() - self._found_at >= _FRESH_MS:
-            self._found, self._found_at = tx.rows(_ALL), self._clock.monotonic()
+        age = _STALE_MS if self._found_at is None else self._clock.monotonic() - self._found_at
+        if age >= _STALE_MS:
+            self._adopt(tx.later(_ALL))
+        elif age >= _REFRESH_MS:
+            tx.local(self._refresh)
         return self._found
 
     def alive(self, tx: Tx) -> list[Peer]:
         return [peer for peer in self.listed(tx) if peer.silent_ms < self._lease_ms]
+
+    def _refresh(self, tx: Tx) -> None:
+        tx.after_commit.append(partial(self._adopt, tx.later(_ALL)))
+
+    def _adopt(self, reply: Reply) -> None:
+        self._found, self._found_at = reply.rows, self._clock.monotonic()
 
     def look_again(self) -> None:
         self._found_at = None
