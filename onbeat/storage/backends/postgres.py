@@ -44,7 +44,9 @@ class Postgres(Server):
         self._bulk_sql = lru_cache(maxsize=1024)(self._compile_bulk)
 
     def writing_engine(self) -> Engine:
-        engine = create_engine(self._driver_url, connect_args=self._options, isolation_level="AUTOCOMMIT")
+        # If psycopg had prepared anything itself, it would answer a rollback by dropping every prepared statement.
+        options = {**self._options, "prepare_threshold": None}
+        engine = create_engine(self._driver_url, connect_args=options, isolation_level="AUTOCOMMIT")
         on_connect(
             engine,
             f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'",
