@@ -18,6 +18,7 @@ from onbeat.schedules.plugin import join_engine
 from onbeat.schedules.stores.opening import StoreWatch, open_store
 from onbeat.schedules.stores.upgrade import upgrade_schedules
 from onbeat.schedules.tick_log import TickObservers
+from onbeat.schedules.ticking.suspects import suspect_backfills, suspect_schedules
 from onbeat.schedules.ticking.ticker import Ticker
 from onbeat.secrets.vault import Secrets
 from onbeat.server.apply.writing import forget_workflow
@@ -78,6 +79,8 @@ class System:
             instance = Instance(config.work_folder, self.clock.now(), ticking=config.ticking)
             stages = [Ticker()] if config.ticking else []
             self.loop = Loop(self.engine, instance, stages, always_decides=config.ticking or config.work == "own")
+            if config.ticking:
+                self.loop.suspects += (suspect_schedules, suspect_backfills)
             if config.schedule_store:
                 self.loop.stages.append(StoreWatch(self.store, self.clock))
             self.worker_setup = WorkerSetup(config, self.engine, self.loop, signal_files or {})

@@ -4,7 +4,7 @@ A worker in the writer's own process hands its report over. Any other appends it
 applies it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
 import msgspec
@@ -37,6 +37,18 @@ class Report(Struct, array_like=True):
 
     def __bool__(self) -> bool:
         return bool(self.begun or self.logs or self.results)
+
+    def run_ids(self) -> set[str]:
+        attempts = chain((each for each, _ in chain(self.begun, self.results)), (log.attempt for log in self.logs))
+        return {attempt.run_id for attempt in attempts}
+
+    def about(self, run_ids: Collection[str]) -> "Report":
+        return replace(
+            self,
+            begun=[each for each in self.begun if each[0].run_id in run_ids],
+            logs=[log for log in self.logs if log.attempt.run_id in run_ids],
+            results=[each for each in self.results if each[0].run_id in run_ids],
+        )
 
 
 class _Row(Struct):
@@ -72,6 +84,11 @@ def waiting_reports(tx: Tx) -> Reply:
     return tx.later(_WAITING)
 
 
+def stored_reports(tx: Tx) -> list[tuple[str, Report]]:
+    """Those that the next turn would apply, each with its worker."""
+    return [(row.owner, _decode(row.content)) for row in waiting_reports(tx).rows]
+
+
 def apply_waiting(tx: Tx, waiting: Reply) -> bool:
     """True if there may be more."""
     # A request earlier in this turn may have retired a worker, and applied its reports with that.
@@ -93,22 +110,17 @@ def _apply_rows(tx: Tx, rows: Sequence[_Row]) -> None:
     if not rows:
         return
     found = [(row.owner, _decode(row.content)) for row in rows]
-    RunRepository.of(tx).load(run_id for _, report in found for run_id in _run_ids(report))
+    RunRepository.of(tx).load(run_id for _, report in found for run_id in report.run_ids())
     for owner, report in found:
         tx.service(Waker).heard_from(owner, report.free_slots)
         apply_report(tx, owner, report)
     tx.save(_DELETE, rows)
 
 
-def _run_ids(report: Report) -> set[str]:
-    attempts = chain((each for each, _ in chain(report.begun, report.results)), (log.attempt for log in report.logs))
-    return {attempt.run_id for attempt in attempts}
-
-
 def apply_report(tx: Tx, owner: str, report: Report) -> None:
     """Whatever is not from a step's latest claim is ignored."""
     runs = Runs.of(tx)
-    known = runs.store.load(_run_ids(report))
+    known = runs.store.load(report.run_ids())
 
     def state_of(attempt: Attempt) -> StepState | None:
         run = known.get(attempt.run_id)

@@ -18,10 +18,11 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
 from onbeat.engine.events.handlers import retry_waiting_events
 from onbeat.engine.execution.leases import LEASE_MS, Instance, retire, take_expired_leases
-from onbeat.engine.execution.reports import apply_report, apply_waiting, waiting_reports
+from onbeat.engine.execution.reports import Report, apply_report, apply_waiting, waiting_reports
 from onbeat.engine.execution.waking import CHANGED
 from onbeat.engine.execution.worker import Orders, Worker
-from onbeat.engine.loop.clock_watch import ClockWatch
+from onbeat.engine.loop.clock_watch import HELD_UP_BY_FAULT, ClockWatch
+from onbeat.engine.loop.suspects import Suspects, fail_those_at_fault, suspect_runs
 from onbeat.engine.loop.timers import RunTimeouts, fire_timers
 from onbeat.engine.runs.instances import Peers
 from onbeat.engine.runs.state import Run
@@ -33,6 +34,7 @@ log = logging.getLogger("onbeat")
 
 _LONGEST_SLEEP_MS = 900  # so that a suspend or a clock jump is noticed within a second
 _RETRY_SECONDS = 0.5
+_FAULTS_BEFORE_SEARCH = 3
 _LOOK_FOR_DEADLINES_SECONDS = 0.25
 _RENEWALS_PER_LEASE = 5
 _RENEWAL_YIELDS_MS = 200  # a worker starts the steps that it has been told of first
@@ -53,6 +55,7 @@ class Loop:
         self.instance = instance
         self.stages = list(stages)
         self.followers: list[Callable[[Tx], None]] = []  # they only read, and are called in every pass
+        self.suspects: list[Callable[[Tx], Suspects]] = [self._suspect_runs]
         self.on_due: Callable[[int], None] = lambda _: None  # told `due_at` before each sleep
         self.worker: Worker | None = None
         self.clock_watch = ClockWatch(engine.database.clock)
@@ -69,6 +72,9 @@ class Loop:
         self._woken_by: str | None = None
         self._renew_at = self._passed_at = self._clock.monotonic()
         self._stopping = False
+        self._own_report: Report | None = None
+        self._was_away = False
+        self._faults = 0  # turns in a row that failed though the database answered
         self._timeouts = RunTimeouts(self._clock)
         engine.hooks.on_timeout_begun.append(self._timeouts.note)
         engine.hooks.on_ended += (self._note_ended, self._timeouts.forget_ended)
@@ -107,7 +113,7 @@ class Loop:
     async def run(self) -> None:
         try:
             while not self._stopping:
-                await self._try_step()
+                await self.try_step()
                 self._take_requests(self._decides and self.failure is None)
                 self.on_due(self.due_at)
                 await self._sleep()
@@ -130,6 +136,8 @@ class Loop:
                 worker.collect(is_by_hand=is_by_hand, is_periodic=renews and not is_turn)
             if is_turn:
                 await self._database.take_turn(turn := Request(self._turn, ask_first=self._before_lock))
+                if await self._found_fault(turn.error):
+                    return
                 orders = turn.outcome()
             else:
                 orders = await self._database.write_unlocked(partial(self._exchange, renews))
@@ -154,6 +162,17 @@ class Loop:
         self._database.on_request = self.wake if takes else None
         if self._database.waiting and not takes:
             self._database.serve_waiting()
+
+    async def _found_fault(self, error: Exception | None) -> bool:
+        self._faults = 0 if error is None or isinstance(error, Unavailable) else self._faults + 1
+        if self._faults < _FAULTS_BEFORE_SEARCH or not await fail_those_at_fault(self._database, self.suspects):
+            return False
+        self.clock_watch.interrupt(HELD_UP_BY_FAULT)
+        self.wake()
+        return True
+
+    def _suspect_runs(self, tx: Tx) -> Suspects:
+        return suspect_runs([(self.instance.id, self._own_report)] if self._own_report else [], tx)
 
     def _before_lock(self, tx: Tx) -> None:
         self._own_report = self.worker.report() if self.worker else None
@@ -247,7 +266,7 @@ class Loop:
         if is_settled and self.clock_watch.steady_for() >= self._engine.lease_ms:
             take_expired_leases(tx, self._engine.lease_ms)
 
-    async def _try_step(self) -> None:
+    async def try_step(self) -> None:
         try:
             await self.step(is_by_hand=False)
         except Exception as error:
@@ -256,13 +275,15 @@ class Loop:
                 log.error("%s; waiting, and trying again", error, exc_info=trace)
             self.failure = str(error)
             self._take_requests(False)
-            await asyncio.sleep(_RETRY_SECONDS)
+            self._was_away = isinstance(error, Unavailable)
             self.clock_watch.observe()
-            self.clock_watch.interrupt("the database was away")
+            if not 0 < self._faults < _FAULTS_BEFORE_SEARCH:
+                await asyncio.sleep(_RETRY_SECONDS)
+            self.clock_watch.note_failed_pass(was_away=self._was_away)
             self.wake()
         else:
             if self.failure is not None:
-                log.warning("the database is back")
+                log.warning("the database is back" if self._was_away else "onbeat is working again")
             self.failure = None
 
     def _is_due(self) -> bool:

@@ -1,5 +1,6 @@
 """Durable timers: retries, sleeps, throttled runs and timeouts."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -25,15 +26,20 @@ _DUE_RUNS = _due(runs.c.wake_at, runs.c.id)
 _DUE_STEPS = [_due(timer, *live_steps.primary_key) for timer in (live_steps.c.wake_at, live_steps.c.timeout_at)]
 
 
-def fire_timers(tx: Tx) -> None:
+def due_timers(tx: Tx) -> tuple[Sequence[Any], Sequence[Any]]:
+    """The keys of runs, and of steps."""
+    due_runs, *replies = [tx.later(query, now=tx.now) for query in (_DUE_RUNS, *_DUE_STEPS)]
+    return due_runs.rows, [row for reply in replies for row in reply.rows]
+
+
+def fire_timers(tx: Tx, only: Collection[str] | None = None) -> None:
     wakeups = tx.kept(Wakeups)
     if wakeups.timer_at > tx.now:
         return
     batch = Runs.of(tx)
-    due_runs, *replies = [tx.later(query, now=tx.now) for query in (_DUE_RUNS, *_DUE_STEPS)]
-    due_steps = [row for reply in replies for row in reply.rows]
-    loaded = batch.store.load(row[0] for row in (*due_runs.rows, *due_steps))
-    for (run_id,) in due_runs.rows:
+    due_runs, due_steps = ([row for row in rows if only is None or row[0] in only] for rows in due_timers(tx))
+    loaded = batch.store.load(row[0] for row in (*due_runs, *due_steps))
+    for (run_id,) in due_runs:
         run = loaded[run_id]
         if run.wake_at is None or run.wake_at > tx.now:
             continue

@@ -123,9 +123,15 @@ def _with_room(tx: Tx) -> list[str]:
     return list(tx.scalars(_WITH_ROOM))
 
 
-def fill_backfills(tx: Tx) -> None:
-    for backfill_id in backfills_with_room(tx):
+def fill_backfills(tx: Tx, backfill_ids: Iterable[str]) -> None:
+    for backfill_id in backfill_ids:
         _advance(tx, backfill_id, Counter())
+
+
+def give_up_backfill(backfill_id: str, _cause: str, tx: Tx) -> None:
+    """The deadlines that it has not begun count as failed."""
+    left = tx.write(backfill_deadlines.delete().where(backfill_deadlines.c.backfill_id == backfill_id))
+    tx.write(backfills.update().where(backfills.c.id == backfill_id).values(failed=backfills.c.failed + left))
 
 
 def _rounds(_tx: Tx) -> Counter[str]:

@@ -53,7 +53,7 @@ class Ticker:
             # At a start, the last process may have had a wrong clock; another machine's may differ a little.
             rewind(tx, 0 if clock_watch.jump < 0 else _MACHINE_SKEW_MS)
             tx.after_commit.append(self._note_start)
-        fill_backfills(tx)
+        fill_backfills(tx, backfills_with_room(tx))
         if in_maintenance(tx):
             return
         tx.flush([schedules, schedule_states])  # which brings `NextDue` up to date
