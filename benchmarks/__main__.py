@@ -7,6 +7,7 @@ import time
 
 from benchmarks import comparison, wide
 from benchmarks.harness.bench import Bench
+from benchmarks.measures.disturbances import DISTURBANCES
 from benchmarks.report import setting
 from benchmarks.workloads import SYSTEMS, WORKLOADS
 
@@ -22,6 +23,9 @@ def parse():
     parser.add_argument("--no-history", action="store_true", help="start onbeat without its 500,000 runs, for tuning")
     parser.add_argument("--only", nargs="+", choices=SYSTEMS, metavar="SYSTEM", help=", ".join(SYSTEMS))
     parser.add_argument("--all-peers", action="store_true", help="also the slow pairings that no target needs")
+    parser.add_argument(
+        "--disturbance", nargs="+", choices=DISTURBANCES, metavar="NAME", help="for `noisy`: " + ", ".join(DISTURBANCES)
+    )
     options = parser.parse_args()
     options.wide = options.names[:1] == ["wide"]
     options.names = options.names[options.wide :]
@@ -43,6 +47,7 @@ def main():
     began, interrupted = time.monotonic(), False
     try:
         with Bench(options.quick, not options.no_history) as bench:
+            bench.disturbances = options.disturbance
             suite.collect(bench, results, options)
     except KeyboardInterrupt:
         interrupted = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from benchmarks.measures import commands, disk, idle, lookups, one_at_a_time, throughput, timed
+from benchmarks.measures import commands, disk, idle, lookups, noisy, one_at_a_time, throughput, timed
 
 # `floor` is the same work with no engine: bare spawns, bare aiohttp, or a bare `import click`.
 SYSTEMS = ("onbeat", "apscheduler", "dbos", "huey", "pgqueuer", "procrastinate", "temporal", "floor")
@@ -56,6 +56,18 @@ WORKLOADS = {
     ),
     "ticks-5ms-10": Workload(
         partial(one_at_a_time.ticks, away=5, workers=10), [Row("% of ticks", "≥", 100, summary=min), _LAG]
+    ),
+    "noisy": Workload(
+        noisy.noisy,
+        [
+            row
+            for place in noisy.PLACES
+            for row in (
+                Row(f"skipped on {place}", "≤", 0, summary=max),
+                Row(f"worst lag ms on {place}", "≤", 250, summary=max),
+            )
+        ],
+        repeats=False,
     ),
     "burst-1k": Workload(
         partial(timed.fire, count=1_000), [Row("p99 ms", "≤", 1 / 6, "apscheduler")], ("apscheduler",), ("dbos",)

@@ -38,6 +38,7 @@ class Bench(ExitStack):
         self.quick = quick
         self._runs = RUNS if has_history else 0
         self.slack = 1  # multiplies the time allowed for setting up before a deadline
+        self.disturbances = None  # the only ones that `noisy` is to try
         self._built = {}
         signal.signal(signal.SIGALRM, _out_of_time)
 

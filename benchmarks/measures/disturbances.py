@@ -1,0 +1,116 @@
+"""What one job can do to a server. Each returns once its work is done, and checks that it was."""
+
+import json
+import time
+
+from benchmarks.harness.checks import batches, require, wait_for
+from benchmarks.harness.server import accepted, code
+from benchmarks.harness.window import far_cron
+from benchmarks.measures.throughput import document
+
+_SLOW = "range(50000) | select('odd') | list | length > 0"
+_NOTHING = [{"if": "false", "sleep": "1s"}]
+
+
+def _finish(server, *requests):
+    runs = server.client.runs
+    ids = [run["id"] for run in accepted(runs.start_many(list(requests)))]
+    ended = [runs.wait(run_id, timeout=120) for run_id in ids]
+    for run in ended:
+        require(run["status"] == "succeeded", f"a run {run['status']}: {run['error']}")
+    return ended[0]
+
+
+def child_input(_bench, server):
+    child = {"input_schema": {"properties": {"rows": {"uniqueItems": True}}}, "steps": _NOTHING}
+    server.client.workflows.set("child", body=json.dumps(child), publish=True)
+    call = {"workflow": {"name": "child", "input": {"rows": "${{ input.rows }}"}}}
+    _finish(server, document(steps=[call]) | {"input": {"rows": [{"id": n} for n in range(3_900)]}})
+
+
+def conditions(bench, server):
+    _finish(server, document("graph", nodes={f"s{n}": {"if": _SLOW, "sleep": "0s"} for n in range(bench.size(50))}))
+
+
+def look_ups(bench, server):
+    """All 256 items take most of a minute, and any seconds of it are alike."""
+    found = "${{ (steps.rows.output | selectattr('id', 'eq', item) | first).id }}"
+    rows = {"id": "rows", "code": "return [{'id': n} for n in range(20_000)]"}
+    each = {"for_each": list(range(256)), "run": "echo $FOUND", "env": {"FOUND": found}}
+    runs = server.client.runs
+    run_id = runs.start(**document(steps=[rows, each]))["id"]
+    wait_for(lambda: len(list(runs.logs(run_id))) >= bench.size(20), "items to be looked up", every=0.2)
+    runs.cancel(run_id)
+    runs.wait(run_id, timeout=60)
+
+
+def keys_and_handlers(_bench, server):
+    server.client.handlers.set("picky", on="run.cancelled", condition=_SLOW, **code())
+    keyed = document(concurrency={"group": f"${{{{ {_SLOW} }}}}", "limit": 9}, steps=[{"sleep": "1h"}])
+    for run in accepted(server.client.runs.start_many([keyed | {"input": {"n": n}} for n in range(3)])):
+        server.client.runs.cancel(run["id"])
+    wait_for(lambda: len(server.client.runs.list(tags=["handler:picky"], limit=3)) == 3, "the handlers", every=0.1)
+    server.client.handlers.delete("picky")
+
+
+def apply(bench, server):
+    folder = server.site.home / "files"
+    folder.mkdir()
+    for number in range(bench.size(1_000)):
+        schedules = [{"name": f"s{n}", "cron": far_cron(n), "input": {"n": n}} for n in range(10)]
+        content = {"schedules": schedules, "steps": [{"run": f"echo {number}"}]}
+        (folder / f"job{number}.yaml").write_text(json.dumps(content))
+    server.cli("apply", "files")
+
+
+def large_outputs(bench, server):
+    """Each holds a secret, and a later step reads them all."""
+    server.client.secrets.set("TOKEN", "a-secret-of-the-benchmark")
+    make = {
+        "id": "make",
+        "for_each": list(range(bench.size(20))),
+        "code": "return ['a-secret-of-the-benchmark', *range(100_000)]",
+    }
+    _finish(server, document(steps=[make, {"code": "return sum(map(len, steps['make']['output']))"}]))
+    server.client.secrets.delete("TOKEN")
+
+
+def large_inputs(bench, server):
+    rows = [{"id": n} for n in range(50_000)]
+    _finish(server, *[code("return len(input)", input={"n": n, "rows": rows}) for n in range(bench.size(20))])
+
+
+def log_flood(bench, server):
+    _finish(
+        server, *[{"kind": "node", "target": "shell", "config": {"run": "yes | head -c 50000000 >&2"}}] * bench.size(4)
+    )
+
+
+def huge_graph(bench, server):
+    """Compiled, run and read."""
+    _finish(server, document("graph", nodes={f"s{n}": {"code": "return 1"} for n in range(bench.size(10_000))}))
+
+
+def huge_for_each(bench, server):
+    _finish(server, document(steps=[{"for_each": list(range(bench.size(10_000))), "code": "return item"}]))
+
+
+def different_bodies(bench, server):
+    server.create_schedules([code(f"return {n}", cron=far_cron(n)) for n in range(bench.size(1_000))])
+
+
+def backlog(bench, server):
+    """It comes last, since it stays: no worker provides what these runs require."""
+    requests = [code(requires="absent")] * bench.size(100_000)
+    for batch in batches(requests, 10_000):
+        accepted(server.client.runs.start_many(batch))
+    time.sleep(1)
+
+
+DISTURBANCES = {
+    disturbance.__name__.replace("_", "-"): disturbance
+    for disturbance in (
+        *(child_input, conditions, look_ups, keys_and_handlers, apply, large_outputs, large_inputs, log_flood),
+        *(huge_graph, huge_for_each, different_bodies, backlog),
+    )
+}
