@@ -17,6 +17,8 @@ MASK = "********"
 _TELLING_END = 16  # in an error, so is a start or an end of one that is at least this long
 _LONGEST_ERROR = 4_000
 _ESCAPE_LAYERS = 3  # such as the repr of JSON that holds JSON
+_BASE64_LINES = (64, 76)  # as `openssl` and `base64` wrap it
+_TELLING_LINE = 8
 _SHORTEST_IN_BASE64 = 4
 
 
@@ -150,3 +152,7 @@ def _in_base64(data: bytes) -> Iterator[str]:
     yield b64encode(data).decode().rstrip("=")
     for before, first in enumerate((0, 2, 3)):
         yield b64encode(bytes(before) + data).decode()[first : (before + len(data)) * 8 // 6]
+    alone = b64encode(data).decode()[: len(data) * 8 // 6]
+    for width in _BASE64_LINES if len(alone) > min(_BASE64_LINES) else ():
+        lines = (alone[start : start + width] for start in range(0, len(alone), width))
+        yield from (line for line in lines if len(line) >= _TELLING_LINE)

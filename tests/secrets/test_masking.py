@@ -1,6 +1,7 @@
 """A secret stays hidden when it is escaped again and again, or is part of a longer Base64 text."""
 
 import json
+import textwrap
 from base64 import b64encode
 from itertools import product
 
@@ -44,6 +45,13 @@ def test_base64_at_every_alignment(secret):
         masked = Masker([secret]).mask(b64encode(f"{before}{secret}{after}".encode()).decode())
         assert MASK in masked
         assert len(masked.replace(MASK, "").rstrip("=")) <= 2 * len(before + after) + 1
+
+
+@pytest.mark.parametrize("width", [64, 76])
+def test_base64_that_is_wrapped_into_lines(width):
+    secret = "-".join(f"part{number}" for number in range(30))
+    wrapped = textwrap.fill(b64encode(f"{secret}\n".encode()).decode(), width)
+    assert len("".join(Masker([secret]).mask(wrapped).replace(MASK, "").split())) < 12
 
 
 def test_json_that_holds_a_secret_is_passed_on_and_printed(sqlite_rig):
