@@ -31,7 +31,9 @@ def migrate(backend: Backend, connection: Connection, clock: Clock) -> None:
         with backend.migration_lock(connection) as is_held:
             if is_held:
                 _upgrade(migration)
-                return
+        if is_held:
+            connection.connection.rollback()  # the empty transaction after its last commit
+            return
         migration.report("waiting for another process to finish migrating it")
         time.sleep(0.05)
 
@@ -59,7 +61,7 @@ def _upgrade(migration: Migration) -> None:
                 _store_format(connection, number + _UNFINISHED)
                 import_module(f"onbeat.storage.migrations.versions.{script}").upgrade(migration)
     _store_format(connection, FORMAT)
-    connection.exec_driver_sql("COMMIT")
+    migration.commit()
     migration.report_end(f"migrated to format {FORMAT}")
 
 

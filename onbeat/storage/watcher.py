@@ -59,7 +59,7 @@ class Watcher:
         connection = self._engine.raw_connection()
         try:
             cursor, told = connection.cursor(), self._own_revision()
-            hears_messages = self._backend.can_notify and instance_id is not None
+            hears_messages = self._backend.can_listen and instance_id is not None
             if hears_messages:
                 self._backend.listen(connection.driver_connection, str(instance_id))
             while not self._closed:

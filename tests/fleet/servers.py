@@ -1,14 +1,19 @@
 """Servers of a test's own, which it may crash. Each has a temporary folder and a free port."""
 
+import getpass
 import glob
 import os
+import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 import redis
+from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 
 from tests.support.backends import connect, missing
@@ -98,6 +103,72 @@ class MariaDb(Server):
     def command(self):
         where = (f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.folder}/socket")
         return "mariadbd", *self._options, *where
+
+
+class MariaDbWithTls(MariaDb):
+    """It refuses connections in the clear. `authority` signed its certificate, which names 127.0.0.1 alone."""
+
+    def install(self):
+        super().install()
+        key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        signed = "-CA authority.pem -CAkey authority.key -addext basicConstraints=CA:FALSE"
+        for name, more in {
+            "authority": "",
+            "stranger": "",
+            "server": f"{signed} -addext subjectAltName=IP:127.0.0.1",
+            "client": signed,
+        }.items():
+            request = f"{key} -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
+            assert self.spawn("openssl", *request.split()).wait() == 0
+
+    def command(self):
+        files = {"ca": "authority.pem", "cert": "server.pem", "key": "server.key"}
+        tls = (f"--ssl-{option}={self.folder}/{name}" for option, name in files.items())
+        return *super().command(), *tls, "--require-secure-transport=ON"
+
+
+class PgBouncer(Server):
+    """In transaction mode, with one server connection, so that every client gets what the last one left on it."""
+
+    account = "postgres"
+
+    def __init__(self, database):
+        self._database = make_url(database)
+
+    def install(self):
+        url = self._database
+        self.address = url.set(host="127.0.0.1", port=self.port).render_as_string(hide_password=False)
+        login = f"user={url.username or getpass.getuser()}" + (f" password={url.password}" if url.password else "")
+        Path(self.folder, "pgbouncer.ini").write_text(
+            f"[databases]\n{url.database} = host={url.host} port={url.port or 5432} {login}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir = {self.folder}\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+
+    def command(self):
+        return "pgbouncer", "pgbouncer.ini"
+
+
+@contextmanager
+def rabbitmq_vhost(default_queue_type):
+    """A throwaway vhost on this machine's RabbitMQ, which takes too long to start for each test.
+
+    Gives its address, and a function that sets what its user may read.
+    """
+    name = f"onbeat-test-{secrets.token_hex(6)}"
+
+    def control(*arguments, check=True):
+        return subprocess.run([program("rabbitmqctl"), *arguments], capture_output=True, text=True, check=check)
+
+    def allow_reading(pattern):
+        control("set_permissions", "-p", name, "guest", ".*", ".*", pattern)
+
+    if control("add_vhost", name, "--default-queue-type", default_queue_type, check=False).returncode:
+        missing("rabbitmqctl cannot add a vhost: RabbitMQ is not running, or this user may not manage it")
+    try:
+        yield f"amqp://guest:guest@127.0.0.1/{name}", allow_reading
+    finally:
+        control("delete_vhost", name)
 
 
 class Redis(Server):

@@ -1,14 +1,16 @@
 import base64
 import json
 
+import kombu
 import psutil
 import pytest
 
 from onbeat.engine.execution.celery.dispatcher import Line
-from tests.fleet.servers import Redis
+from tests.fleet.servers import Redis, rabbitmq_vhost
 from tests.support.processes import eventually
 
 CELERY = ("--executor", "celery")
+LANES = ("gpu", "polyglot")
 
 GRAPH = """
     nodes:
@@ -126,6 +128,25 @@ def test_cancel_timeout_a_lost_broker_and_a_killed_worker(fleet, broker):
     assert second.popen.wait(30) == 0
     assert fleet.ended(last)["status"] == "succeeded"
     assert "Traceback" not in server.log() + second.log()
+
+
+def test_quorum_queues_work_and_a_consumer_that_is_refused_says_why(fleet):
+    with rabbitmq_vhost("quorum") as (address, allow_reading):
+        allow_reading("^$")
+        fleet.env["ONBEAT_BROKER"] = address
+        server = fleet.machine("serve", *CELERY)
+        worker = fleet.machine("worker", "--provides", "gpu", "--provides", "polyglot", "--slots", "2", *CELERY)
+        api = fleet.connect(server)
+        eventually(lambda: "ACCESS_REFUSED" in worker.log())
+        assert "taking steps" not in worker.log()
+
+        allow_reading(".*")
+        runs = [api.runs.start(**fleet.body(f"{{requires: {each}, steps: [run: 'true']}}")) for each in LANES * 4]
+        assert {fleet.ended(run["id"])["status"] for run in runs} == {"succeeded"}
+        assert worker.log().count("cannot take steps from the broker") == 1
+        with kombu.Connection(address) as connection:  # declaring it as another type would be refused
+            kombu.Queue("onbeat.gpu", queue_arguments={"x-queue-type": "quorum"})(connection).queue_declare()
+        fleet.close()
 
 
 def test_an_offer_is_made_again_only_once_it_has_left_the_queue_unclaimed():

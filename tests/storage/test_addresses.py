@@ -109,6 +109,17 @@ def test_redis_takes_the_right_password_only(refusal, make_rig):
         assert "set maxmemory-policy to noeviction" in refusal(schedule_store=right)
 
 
+def test_redis_needs_none_of_its_dangerous_commands(make_rig):
+    with Redis(durable=False) as server, server.client() as client:
+        client.execute_command("ACL SETUSER ann on >plum ~* &* +@all -@dangerous")
+        address = f"redis://ann:plum@127.0.0.1:{server.port}"
+        with pytest.raises(redis.exceptions.NoPermissionError), redis.Redis.from_url(address) as limited:
+            limited.info()
+        rig = make_rig(schedule_store=address, broker=address, executor="celery")
+        rig.client.schedules.create(**rig.node("shell", run="true"), interval="1h", name="hourly")
+        assert [schedule["name"] for schedule in rig.client.schedules.list()] == ["hourly"]
+
+
 @pytest.mark.parametrize("blank", ["mysql"], indirect=True)
 def test_a_wrong_database_password_is_not_shown(refusal, blank):
     url = make_url(blank).set(username=f"nobody{secrets.token_hex(4)}", password=PASSWORD)

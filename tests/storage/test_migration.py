@@ -6,11 +6,13 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 from sqlalchemy import Engine, column, event, inspect, table
 
 from onbeat.core.errors import Conflict
+from onbeat.storage.backends.base import Backend
 from onbeat.storage.compression import decompress
 from onbeat.storage.database import Database
 from onbeat.storage.migrate import FORMAT
@@ -63,9 +65,16 @@ def after_each_statement(hear):
     def listener(_connection, _cursor, statement, parameters, *_rest):
         hear(statement.strip(), parameters)
 
+    def send(backend, connection, commands):
+        real_send(backend, connection, commands)
+        if commands[0].sql == "COMMIT":
+            hear("COMMIT", ())
+
+    real_send = Backend.send
     event.listen(Engine, "after_cursor_execute", listener)
     try:
-        yield
+        with patch.object(Backend, "send", send):
+            yield
     finally:
         event.remove(Engine, "after_cursor_execute", listener)
 

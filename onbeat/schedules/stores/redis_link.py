@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from redis import Redis, RedisError
+from redis import Redis, RedisError, ResponseError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 from sqlalchemy import bindparam, select
@@ -94,13 +94,18 @@ class Link:
         if self._checked:
             tx.wait_for(partial(self._call, Redis.ping))
             return
-        info: Any = self.ask(tx, Redis.info)
+        if info := self.ask(tx, _info):
+            self._check(info)
+        else:
+            log.info("%s does not allow INFO, so see to its appendonly and maxmemory-policy yourself", self._address)
+        self._checked = True
+
+    def _check(self, info: dict[str, Any]) -> None:
         require_version("Redis", tuple(map(int, str(info["redis_version"]).split("."))), (6, 2))
         if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
             raise Invalid(f"{self._address} evicts keys when full, schedules too; set maxmemory-policy to noeviction")
         if not info.get("aof_enabled"):
             log.info("%s will lose changes to schedules when it restarts; set appendonly to yes", self._address)
-        self._checked = True
 
     def close(self) -> None:
         self._redis.close()
@@ -131,3 +136,11 @@ class Link:
             return call(self._redis)
         except RedisError as error:
             raise self._address.unavailable("the schedule store", error) from None
+
+
+def _info(redis: Any) -> Any:
+    """None where an ACL forbids the command, or it was renamed."""
+    try:
+        return redis.info()
+    except ResponseError:
+        return None

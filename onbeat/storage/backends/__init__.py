@@ -15,7 +15,7 @@ def backend_for(text: str) -> Backend:
     if product in ("postgresql", "postgres"):
         from onbeat.storage.backends.postgres import Postgres
 
-        return Postgres(Address("ONBEAT_DB", text))
+        return Postgres(Address("ONBEAT_DB", text, several_hosts=True))
     if product in ("mysql", "mariadb"):
         from onbeat.storage.backends.mysql import MySql
 

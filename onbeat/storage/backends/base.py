@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, closing
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import URL, Column, Connection, Engine, event, make_url
+from sqlalchemy import Column, Connection, Engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine
 
@@ -36,9 +36,9 @@ class Command(Struct, eq=False):
 class Backend(ABC):
     begin = "BEGIN"
     can_notify = False
+    can_listen = False
 
-    def __init__(self, url: URL) -> None:
-        self.url = url
+    def __init__(self) -> None:
         self._prepared: dict[Prepared, tuple[Any, dict[str, Any]]] = {}
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Backend(ABC):
         """Gives whether it was free, without waiting. It outlasts commits, but not its connection or process."""
 
     def notification(self, instance_id: str, message: str) -> Command:
-        """This and the next two are for a database that `can_notify`. Elsewhere processes poll."""
+        """For a database that `can_notify`. The next two are for one that `can_listen`; elsewhere processes poll."""
         raise NotImplementedError
 
     def listen(self, driver_connection: Any, instance_id: str) -> None:
@@ -123,7 +123,7 @@ class Server(Backend):
     """A database that is reached by a URL, which may hold a password."""
 
     def __init__(self, address: Address) -> None:
-        super().__init__(make_url(address.for_driver()))
+        super().__init__()
         self._address = address
 
     def describe(self) -> str:
@@ -149,9 +149,6 @@ class Server(Backend):
     def cursor(self, driver_connection: Any) -> Any:
         """One that writes parameters into the statement, and takes several statements at once."""
         return driver_connection.cursor()
-
-    def unless_in_url(self, options: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in options.items() if name not in self.url.query}
 
 
 def _exchange(cursor: Any, texts: list[str], commands: list[Command]) -> None:

@@ -6,18 +6,20 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Connection, Engine, String, create_engine
+from sqlalchemy import BigInteger, Column, Connection, Engine, String, create_engine, event, make_url
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.types import TypeEngine
 
-from onbeat.core.errors import Invalid
+from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.values import to_json
 from onbeat.storage.address import Address, require_extra
 from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, on_connect, require_version
+from onbeat.storage.backends.mysql_tls import is_tls_option, read_tls
 from onbeat.storage.columns import LongText
 from onbeat.storage.statements import Delete, Insert, Rows, Shape
 
 _DRIVER_OPTIONS = {"charset": "utf8mb4", "connect_timeout": 5}
+_PYMYSQL_ONLY = ("read_timeout", "write_timeout")
 _MIGRATIONS = "CONCAT('onbeat.', SHA2(DATABASE(), 224))"  # named locks are server-wide, and 64 long at most
 _SMALLEST_PACKET = 16 << 20
 _LARGEST_ARRAY = 2 << 20  # characters, of up to six bytes each when escaped
@@ -29,9 +31,12 @@ class MySql(Server):
     def __init__(self, address: Address) -> None:
         require_extra("mysql", "pymysql", "aiomysql")
         super().__init__(address)
-        if not self.url.database:
+        self._tls = read_tls(address.options)
+        self._uses_tls = self._tls.is_required
+        self._url = make_url(address.for_driver()).difference_update_query(filter(is_tls_option, address.options))
+        if not self._url.database:
             raise Invalid(f"ONBEAT_DB names no database; write it as {str(address).rstrip('/')}/onbeat")
-        self._options = self.unless_in_url(_DRIVER_OPTIONS)
+        self._options = {name: value for name, value in _DRIVER_OPTIONS.items() if name not in address.options}
         self._has_json_table = False
         self._bulk_sql = cache(self._compile_join)
 
@@ -39,9 +44,12 @@ class MySql(Server):
         from pymysql.constants import CLIENT  # type: ignore[import-untyped]
 
         flags = CLIENT.MULTI_STATEMENTS | CLIENT.FOUND_ROWS
+        read_timeout = int(self._address.options.get("read_timeout", 6 * LOCK_WAIT_SECONDS))
+        # Given no context, PyMySQL uses TLS if the server offers it.
+        tls = {"ssl": self._tls.context} if self._tls.is_required else {"ssl_disabled": self._tls.context is None}
         engine = create_engine(
-            self.url.set(drivername="mysql+pymysql"),
-            connect_args={**self._options, "read_timeout": 6 * LOCK_WAIT_SECONDS, "client_flag": flags},
+            self._url.set(drivername="mysql+pymysql"),
+            connect_args={**self._options, **tls, "read_timeout": read_timeout, "client_flag": flags},
             isolation_level="AUTOCOMMIT",
             pool_pre_ping=True,
         )
@@ -54,14 +62,27 @@ class MySql(Server):
         return engine
 
     def reading_engine(self) -> AsyncEngine:
-        return create_async_engine(
-            self.url.set(drivername="mysql+aiomysql"),
+        engine = create_async_engine(
+            self._url.set(drivername="mysql+aiomysql").difference_update_query(_PYMYSQL_ONLY),
             connect_args=self._options,
             isolation_level="REPEATABLE READ",
             pool_pre_ping=True,
         )
 
+        @event.listens_for(engine.sync_engine, "do_connect")
+        def follow_writer(_dialect: Any, _record: Any, _arguments: Any, options: dict[str, Any]) -> None:
+            options["ssl"] = self._tls.context if self._uses_tls else None
+
+        @event.listens_for(engine.sync_engine, "connect", insert=True)
+        def require_tls(connection: Any, _record: Any) -> None:
+            # aiomysql goes on in the clear if the server offers nothing else.
+            if self._tls.is_required and not _offers_tls(connection.driver_connection):
+                raise Unavailable(f"cannot use the database {self.describe()}: it no longer offers TLS")
+
+        return engine
+
     def check_server(self, connection: Connection) -> None:
+        self._uses_tls = _offers_tls(connection.connection.driver_connection)
         self._dialect = connection.dialect
         found = connection.dialect.server_version_info
         if getattr(connection.dialect, "is_mariadb", False):
@@ -105,6 +126,12 @@ class MySql(Server):
             f"STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {matching}"
         )
         return f"DELETE {table} FROM {joined}" if shape.kind is Delete else f"UPDATE {joined} SET {changes}"
+
+
+def _offers_tls(driver_connection: Any) -> bool:
+    from pymysql.constants import CLIENT
+
+    return bool(driver_connection.server_capabilities & CLIENT.SSL)
 
 
 def _packets(rows: Rows) -> Iterator[Rows]:

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Boolean, Column, Connection, Engine, LargeBinary, String, create_engine
+from sqlalchemy import Boolean, Column, Connection, Engine, LargeBinary, String, create_engine, event
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from onbeat.core.errors import Invalid
 from onbeat.core.values import to_json
 from onbeat.storage.address import Address, require_extra
-from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, on_connect, require_version
+from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, require_version
 from onbeat.storage.statements import Delete, Insert, Shape
 
 _DRIVER_OPTIONS = {
@@ -23,22 +24,40 @@ _DRIVER_OPTIONS = {
     "keepalives_idle": 5,
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
-    "application_name": "onbeat",
+}
+_DRIVER = "postgresql+psycopg://"
+_HOST_AND_PORT = re.compile(r"([\w.-]+):(\d+)")
+_SETTINGS = {
+    # PgBouncer would pass a name that was given on connecting to the next client that gives none.
+    "application_name": "COALESCE(NULLIF(current_setting('application_name'), ''), 'onbeat')",
+    "idle_in_transaction_session_timeout": f"'{FROZEN_SECONDS}s'",
+    "lock_timeout": f"'{LOCK_WAIT_SECONDS}s'",
+    "synchronous_commit": "COALESCE(NULLIF(current_setting('synchronous_commit'), 'off'), 'on')",
+    # Tables grow faster than their statistics, and every statement here has an index.
+    **dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"), "'off'"),
+    "plan_cache_mode": "'force_generic_plan'",
 }
 _MOST_PREPARED = 500
 _MIGRATIONS = "hashtext('onbeat migrations')"
 _LARGEST_ARRAY = 16 << 20  # characters in one statement
 
 
+def _set_all(*, for_transaction: bool) -> str:
+    return "SELECT " + ", ".join(f"set_config('{name}', {sql}, {for_transaction})" for name, sql in _SETTINGS.items())
+
+
+_SET_FOR_TRANSACTION = _set_all(for_transaction=True)
+
+
 class Postgres(Server):
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
-    can_notify = True
+    can_notify = can_listen = True
 
     def __init__(self, address: Address) -> None:
         require_extra("postgres", "psycopg")
         super().__init__(address)
-        self._driver_url = self.url.set(drivername="postgresql+psycopg")
-        self._options = self.unless_in_url(_DRIVER_OPTIONS)
+        self._options = _DRIVER_OPTIONS | _libpq_options(address)
+        self._is_pooled = False
         self._executions: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()  # by connection, then by SQL
         self._numbers = count()
         self._bulk_sql = lru_cache(maxsize=1024)(self._compile_bulk)
@@ -46,25 +65,25 @@ class Postgres(Server):
     def writing_engine(self) -> Engine:
         # If psycopg had prepared anything itself, it would answer a rollback by dropping every prepared statement.
         options = {**self._options, "prepare_threshold": None}
-        engine = create_engine(self._driver_url, connect_args=options, isolation_level="AUTOCOMMIT")
-        on_connect(
-            engine,
-            f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'",
-            f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'",
-            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
-            # Tables grow faster than their statistics, and every statement here has an index.
-            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off",
-            "SET enable_mergejoin = off; SET jit = off; SET plan_cache_mode = force_generic_plan",
-        )
+        engine = create_engine(_DRIVER, connect_args=options, isolation_level="AUTOCOMMIT")
+        event.listen(engine, "connect", self._set_up_session)
         return engine
 
     def reading_engine(self) -> AsyncEngine:
-        return create_async_engine(
-            self._driver_url,
-            connect_args=self._options,
-            isolation_level="REPEATABLE READ",
-            pool_pre_ping=True,
+        engine = create_async_engine(
+            _DRIVER, connect_args=self._options, isolation_level="REPEATABLE READ", pool_pre_ping=True
         )
+        event.listen(engine.sync_engine, "do_connect", self._follow_writer)
+        return engine
+
+    def _set_up_session(self, connection: Any, _record: Any) -> None:
+        """A pooler gives each client a made-up process id. Its sessions serve other clients too, so nothing is set."""
+        is_own = f"pg_backend_pid() = {connection.info.backend_pid}"
+        if not connection.execute(f"{_set_all(for_transaction=False)} WHERE {is_own}").fetchall():
+            self._is_pooled, self.can_listen = True, False
+
+    def _follow_writer(self, _dialect: Any, _record: Any, _arguments: Any, options: dict[str, Any]) -> None:
+        options.update({"prepare_threshold": None} if self._is_pooled else {"fallback_application_name": "onbeat"})
 
     def check_server(self, connection: Connection) -> None:
         require_version("PostgreSQL", connection.dialect.server_version_info, (13,))
@@ -73,14 +92,40 @@ class Postgres(Server):
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[bool]:
-        yield (is_held := bool(connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({_MIGRATIONS})").scalar()))
-        if is_held:
-            connection.exec_driver_sql(f"SELECT pg_advisory_unlock({_MIGRATIONS})")
+        """The lock belongs to a session, and a pooler keeps that for its client only while a transaction is open."""
+        attempt = Command(f"SELECT pg_try_advisory_lock({_MIGRATIONS})")
+        self.send(connection, [Command(self.begin), attempt])
+        ((is_held,),) = attempt.rows
+        try:
+            yield is_held
+        finally:
+            release = [Command(f"SELECT pg_advisory_unlock({_MIGRATIONS})")] if is_held else []
+            if not connection.invalidated:
+                with suppress(DBAPIError):  # a lost connection holds no lock
+                    self.send(connection, [Command("ROLLBACK"), *release])
 
     def notification(self, instance_id: str, message: str) -> Command:
         return Command("SELECT pg_notify(%s, %s)", (instance_id, message))
 
     def execute(self, driver_connection: Any, commands: list[Command]) -> None:
+        if self._is_pooled:
+            super().execute(driver_connection, self._with_settings(driver_connection, commands))
+        else:
+            self._execute_prepared(driver_connection, commands)
+
+    def _with_settings(self, driver_connection: Any, commands: list[Command]) -> list[Command]:
+        """Each transaction gets its own, in the same round trip. Statements outside one form an implicit one."""
+        is_idle = driver_connection.info.transaction_status.name == "IDLE"
+        extended: list[Command] = []
+        for command in commands:
+            if command.sql == self.begin:
+                extended += (command, Command(_SET_FOR_TRANSACTION))
+            else:
+                extended += (Command(_SET_FOR_TRANSACTION), command) if is_idle else (command,)
+            is_idle = command.sql in ("COMMIT", "ROLLBACK")
+        return extended
+
+    def _execute_prepared(self, driver_connection: Any, commands: list[Command]) -> None:
         """Planning a statement costs more than a few rows do, so each is prepared once for the connection."""
         known = self._executions.setdefault(driver_connection, {})
         new: dict[str, str] = {}
@@ -134,6 +179,26 @@ class Postgres(Server):
             return f"DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT {place} FROM {rows}))"
         found = f"(SELECT given.*, {place} AS row_at FROM {rows} OFFSET 0) AS found"
         return f"UPDATE {table} SET {changes} FROM {found} WHERE {table}.ctid = row_at"
+
+
+def _libpq_options(address: Address) -> dict[str, Any]:
+    """libpq reads the URL. Of a repeated `host` or `port` it would keep the last alone, so those become its lists."""
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict
+
+    try:
+        options = conninfo_to_dict("postgresql://" + address.for_driver().partition("://")[2])
+    except (ProgrammingError, UnicodeError) as error:
+        raise address.unavailable("the database", error) from None
+    for name in ("host", "hostaddr", "port"):
+        if values := address.all_values(name):
+            options[name] = ",".join(values)
+    # SQLAlchemy's spelling: host=one:5432&host=two:5433
+    hosts = [_HOST_AND_PORT.fullmatch(host) or (host, host, None) for host in str(options.get("host", "")).split(",")]
+    if any(host[2] for host in hosts):
+        options["host"] = ",".join(str(host[1]) for host in hosts)
+        options["port"] = ",".join(str(host[2] or options.get("port", "")) for host in hosts)
+    return options
 
 
 def _prepare(name: str, sql: str) -> tuple[Command, str]:

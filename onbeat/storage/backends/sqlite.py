@@ -2,8 +2,9 @@
 
 import fcntl
 import os
+import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,7 @@ _DRIVER_OPTIONS = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None, "check
 # Few lengths are used, so that the statements stay compiled.
 _LONG_BATCH, _SHORT_BATCH = 128, 16
 _COMPILED_STATEMENTS = 512
+CHECKPOINT_BYTES = 40 << 20
 
 
 class Sqlite(Backend):
@@ -38,7 +40,9 @@ class Sqlite(Backend):
         if self.in_memory:
             # Unlike `:memory:`, the memdb VFS gives each connection transactions of its own.
             url = URL.create("sqlite", database=f"file:/{random_id('db')}", query={"vfs": "memdb", "uri": "true"})
-        super().__init__(url)
+        super().__init__()
+        self.url = url
+        self._changes_seen = 0
         self._bulk_sql = cache(self._compile_bulk)
 
     def describe(self) -> str:
@@ -53,9 +57,10 @@ class Sqlite(Backend):
             engine,
             "PRAGMA synchronous=FULL",
             "PRAGMA fullfsync=ON",  # on macOS, fsync alone stops at the drive's cache
-            "PRAGMA wal_autocheckpoint=10000",
-            "PRAGMA journal_size_limit=67108864",
+            "PRAGMA wal_autocheckpoint=0",  # see `_checkpoint`
+            f"PRAGMA journal_size_limit={CHECKPOINT_BYTES}",  # so the file is larger only while the log is
         )
+        self._engine = engine
         return engine
 
     def reading_engine(self) -> AsyncEngine:
@@ -70,6 +75,7 @@ class Sqlite(Backend):
 
     def check_server(self, connection: Connection) -> None:
         require_version("SQLite", connection.dialect.server_version_info, (3, 37))
+        self._log_path = f"{connection.exec_driver_sql('PRAGMA database_list').all()[0].file}-wal"
 
     @contextmanager
     def migration_lock(self, connection: Connection) -> Iterator[bool]:
@@ -88,6 +94,23 @@ class Sqlite(Backend):
         for command in commands:
             cursor = driver_connection.execute(command.sql, command.parameters or ())
             command.rows, command.count, command.is_done = cursor.fetchall(), cursor.rowcount, True
+            if not (driver_connection.in_transaction or self.in_memory):
+                changes, self._changes_seen = self._changes_seen, driver_connection.total_changes
+                if changes != self._changes_seen:
+                    with suppress(OSError, sqlite3.Error):  # the commit stands, and the next one tries again
+                        self._checkpoint(driver_connection)
+
+    def _checkpoint(self, driver_connection: Any) -> None:
+        """Copies a long log into the database, while a second connection keeps all writers out.
+
+        Before 3.51.3, a commit that restarts the log just as another connection begins a checkpoint can corrupt the
+        file (sqlite.org/wal.html, "The WAL-Reset Bug"). Automatic checkpoints hold no write lock, and the other modes
+        go on without it when it is busy. The one at the last close has the file to itself.
+        """
+        if os.path.getsize(self._log_path) > CHECKPOINT_BYTES:
+            with closing(self._engine.raw_connection()) as guard:  # the pool rolls it back
+                guard.cursor().execute(self.begin)
+                driver_connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def bulk_commands(self, shape: Shape, columns: list[Sequence[Any]]) -> list[Command]:
         width, count = len(columns), len(columns[0])

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, MetaData, String, Table, func, inspect, literal, select, true, tuple_
 
 from onbeat.core.clock import SECOND, Clock
-from onbeat.storage.backends.base import Backend
+from onbeat.storage.backends.base import Backend, Command
 from onbeat.storage.statements import Insert
 
 log = logging.getLogger("onbeat")
@@ -66,6 +66,10 @@ class Migration:
             values = [tuple(map(row.get, names)) for row in rows]
             self.backend.send(self.connection, self.backend.bulk_commands(*statement.by_column(values)))
 
+    def commit(self) -> None:
+        """The next transaction begins in the same round trip, so that a pooler leaves the session to this client."""
+        self.backend.send(self.connection, [Command("COMMIT"), Command(self.backend.begin)])
+
     def report(self, state: str) -> None:
         """Now and then, and not at all if everything is over in a moment."""
         if self._clock.monotonic() >= self._report_at:
@@ -90,12 +94,8 @@ class Migration:
             found = connection.execute(table.select().where(rest).order_by(*key).limit(count)).all()
             rows = [dict(zip(names, row, strict=True)) for row in found]
             last = [rows[-1][column.name] for column in key]
-            self._commit()  # first, because on MySQL any DDL has ended the transaction
+            self.commit()  # first, because on MySQL any DDL has ended the transaction
             yield rows
             # The bounds on the first column are what every database finds by the key, without passing deleted rows.
             connection.execute(table.delete().where(rest, key[0] <= last[0], tuple_(*key) <= tuple_(*last)))
             rest, most = key[0] >= last[0], min(BATCH_ROWS, 2 * count)
-
-    def _commit(self) -> None:
-        self.connection.exec_driver_sql("COMMIT")
-        self.connection.exec_driver_sql(self.backend.begin)

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from celery import bootsteps
 from celery.worker import state as celery_state
+from celery.worker.consumer import Consumer as CeleryConsumer
 
 from onbeat.engine.execution.celery.broker import TASK, Broker
 from onbeat.engine.execution.celery.offers import Offer, Offers
@@ -19,6 +20,8 @@ from onbeat.engine.execution.worker import Worker
 log = logging.getLogger("onbeat")
 state: Any = celery_state  # its type stubs allow only None for `should_stop`
 
+_TASKS_STEP = "celery.worker.consumer.tasks:Tasks"
+_NOT_IMPLEMENTED = 540  # AMQP's reply code
 _NUDGE_SECONDS = 0.05
 _GOODBYE_SECONDS = 5
 
@@ -29,7 +32,8 @@ class Consumer:
         self._queues = list(map(broker.queue, lanes))
         self._worker = worker
         self._offers = offers
-        self._connected = False
+        self._connected = self._is_consuming = False
+        self._failure: str | None = None  # the one last logged, until consuming works again
         state.should_stop = None
 
         @broker.app.task(name=TASK, shared=False)
@@ -39,10 +43,21 @@ class Consumer:
                 offers.see_through(offer)
 
         class Link(bootsteps.StartStopStep):
-            requires = ("celery.worker.consumer.tasks:Tasks",)
+            requires = (_TASKS_STEP,)
             start = staticmethod(self._on_connect)
             stop = staticmethod(self._on_disconnect)
 
+        on_error = self._on_error
+
+        class Reconnecting(CeleryConsumer):
+            def on_connection_error_before_connected(self, exc: Exception) -> None:
+                on_error(self, exc)
+
+            def on_connection_error_after_connected(self, exc: Exception) -> None:
+                on_error(self, exc)
+                super().on_connection_error_after_connected(exc)
+
+        self._consumer_class = Reconnecting
         broker.app.steps["consumer"].add(Link)
         broker.app.set_default()  # where the threads of the pool look for the task
         self._thread = threading.Thread(target=self._run, name="onbeat-celery", daemon=True)
@@ -58,6 +73,7 @@ class Consumer:
         while self._worker.accepting and not state.should_stop:
             self._broker.app.WorkController(
                 queues=self._queues,
+                consumer_cls=self._consumer_class,
                 pool_cls="threads",
                 concurrency=self._worker.slots,
                 without_mingle=True,
@@ -69,7 +85,6 @@ class Consumer:
 
     def _on_connect(self, parent: Any) -> None:
         self._connected = True
-        log.info("taking steps from %s, on %s", self._broker.address, ", ".join(self._queues))
         self._ack_failed = False
         channel = parent.task_consumer.channel
         channel.basic_ack = partial(self._acknowledge, channel.basic_ack)
@@ -78,10 +93,20 @@ class Consumer:
 
     def _on_disconnect(self, parent: Any) -> None:
         if self._connected:
-            self._connected = False
+            self._connected = self._is_consuming = False
             self._nudges.cancel()
-            if not state.should_stop:
-                log.error("lost the broker %s; waiting, and trying again", self._broker.address)
+
+    def _on_error(self, parent: Any, error: Exception) -> None:
+        if getattr(error, "reply_code", None) == _NOT_IMPLEMENTED and parent.qos_global:
+            # Quorum queues refuse a prefetch limit that queues share. Celery knows of them only if it asked for them,
+            # and not if they are the vhost's default.
+            parent.blueprint.steps[_TASKS_STEP.replace(":", ".")].qos_global = lambda _consumer: False
+            return
+        cause = self._broker.address.cause_of(error)
+        if cause != self._failure and not state.should_stop:
+            self._failure = cause
+            what = "lost the broker" if self._is_consuming else "cannot take steps from the broker"
+            log.error("%s %s: %s; waiting, and trying again", what, self._broker.address, cause)
 
     def _acknowledge(self, basic_ack: Callable[..., None], *arguments: Any, **options: Any) -> None:
         try:
@@ -90,6 +115,9 @@ class Consumer:
             self._ack_failed = True
 
     def _nudge(self, parent: Any) -> None:
+        if not self._is_consuming:
+            self._is_consuming, self._failure = True, None
+            log.info("taking steps from %s, on %s", self._broker.address, ", ".join(self._queues))
         if not self._worker.accepting:
             state.should_stop = True
         elif self._ack_failed:
