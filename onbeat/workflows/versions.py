@@ -45,6 +45,8 @@ _PUBLISHED = Prepared(
     .where(workflows.c.name == bindparam("workflow"))
 )
 _ADD, _CHANGE, _ADD_VERSION = Insert(workflows), Update(workflows), Insert(versions)
+_MARK_DELETED = Update(workflows, ["published", "deleted", "updated_at"])
+_DELETE_VERSIONS = Prepared(versions.delete().where(among(versions.c.name, "names")))
 
 
 class Program(Struct, frozen=True):
@@ -159,7 +161,13 @@ class Workflows:
 
     def delete(self, tx: Tx, name: str) -> None:
         self.get(tx, name)
-        tx.put(workflows, name=name, published=None, deleted=True, updated_at=tx.now)
-        tx.write(versions.delete().where(versions.c.name == name))
-        for hook in self.on_delete:
-            hook(tx, name)
+        self.delete_many(tx, [name])
+
+    def delete_many(self, tx: Tx, names: list[str]) -> None:
+        """They must exist."""
+        tx.write_many(_MARK_DELETED, [(None, True, tx.now, name) for name in names])
+        if names:
+            tx.later(_DELETE_VERSIONS, names=names)
+        for name in names:
+            for hook in self.on_delete:
+                hook(tx, name)

@@ -35,7 +35,7 @@ class SqlScheduleStore:
         tx.save(_INSERT, schedules)
 
     def get(self, tx: Tx, ids: Collection[str]) -> list[Schedule]:
-        return list(tx.rows(_BY_ID, ids=list(ids)))
+        return list(tx.rows(_BY_ID, ids=list(ids))) if ids else []
 
     def ids_by_name(self, tx: Tx, names: Collection[str]) -> dict[str, str]:
         return dict(tx.rows(_BY_NAME, names=list(names)))

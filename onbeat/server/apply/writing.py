@@ -60,10 +60,12 @@ def write_edits(edits: list[Edit], leaving: Collection[str], tx: Tx) -> None:
     tx.save(_INSERT, [edit.row for edit in definitions if not edit.is_removed])
     write_schedules(tx, [edit for edit in edits if isinstance(edit, ScheduleEdit)], leaving)
     removed = [edit.row.name for edit in definitions if edit.is_removed and edit.row.subject == "workflow"]
-    for name in workflows.existing(tx, removed):
-        # One that is in use stays, as a workflow that no file defines.
-        if name not in handled_targets(tx) and not Schedules.of(tx).page(Filter(target=name), None, 1):
-            workflows.delete(tx, name)
+    workflows.delete_many(tx, [name for name in workflows.existing(tx, removed) if not _is_in_use(tx, name)])
+
+
+def _is_in_use(tx: Tx, workflow: str) -> bool:
+    """Then it stays, as a workflow that no file defines."""
+    return workflow in handled_targets(tx) or bool(Schedules.of(tx).page(Filter(target=workflow), None, 1))
 
 
 def handled_targets(tx: Tx) -> set[str]:

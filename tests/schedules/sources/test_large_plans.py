@@ -49,7 +49,9 @@ class Turns:
         return result
 
     def apply(self, **options):
-        return self._rig.embedded.call(apply(self, {**collect([self._rig.folder]), **options}, "test"))
+        return self._rig.embedded.call(
+            apply(self, {**collect([self._rig.folder], may_be_gone=True), **options}, "test")
+        )
 
     def import_crontab(self, request):
         return self._rig.embedded.call(import_crontab(self, request, "test"))
@@ -70,6 +72,13 @@ def test_a_large_apply_takes_short_turns_of_whole_files(rig):
     unchanged = Turns(rig)
     unchanged.apply()
     assert unchanged.round_trips == []
+
+    for path in rig.folder.glob("job*.yaml"):
+        path.unlink()
+    pruning = Turns(rig)
+    assert Counter(change["action"] for change in pruning.apply(prune=True)["changes"]) == {"removed": 440}
+    assert max(pruning.round_trips) <= 30
+    assert not (rig.client.workflows.list() or schedules_by_target(rig))
 
 
 def test_a_large_import_takes_short_turns_and_one_bad_line_refuses_it_all(sqlite_rig):
