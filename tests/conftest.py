@@ -8,6 +8,8 @@ from onbeat.core.clock import SystemClock
 from onbeat.server.config import Config
 from onbeat.storage.database import Database
 from tests.support import backends
+from tests.support.commits import Commits
+from tests.support.machines import Machines
 from tests.support.processes import Site
 from tests.support.rig import Rig
 
@@ -110,3 +112,19 @@ def neighbour(make_rig, tmp_path):
         return make_rig(clock=rig.clock, home=tmp_path / "other", database=rig.config.database_address, **settings)
 
     return make
+
+
+@pytest.fixture(params=SQL_BACKENDS)
+def machines(request, make_rig, tmp_path, empty_database):
+    """On every database."""
+    return Machines(make_rig, tmp_path, empty_database(request.param))
+
+
+@pytest.fixture
+def sqlite_machines(make_rig, tmp_path):
+    return Machines(make_rig, tmp_path, None)
+
+
+@pytest.fixture
+def commits(monkeypatch):
+    return Commits(monkeypatch)

@@ -69,7 +69,7 @@ class EndedRuns:
         """On the writer's thread."""
         wanted = [run for run in ended if run.id in self._waiting or run.origin == "api"][-_REMEMBERED:]
         for run in wanted:
-            is_small = len(run.steps) <= _SMALL_STEPS and len(run.input) <= _SMALL_INPUT
+            is_small = len(run.steps) <= _SMALL_STEPS and len(run.input) <= _SMALL_INPUT and not run.fanouts
             self._recent[run.id] = run if is_small else None
         for _ in range(len(self._recent) - _REMEMBERED):
             self._recent.popitem(last=False)

@@ -1,5 +1,6 @@
 """The few SQL expressions that each database spells differently."""
 
+import re
 from typing import Any
 
 from sqlalchemy import (
@@ -88,7 +89,18 @@ def update_first(dialect: str, table: Table, first: Select[Any]) -> Update:
     if dialect == "sqlite":
         return table.update().where(tuple_(*key).in_(first))
     chosen = first.subquery("chosen")
-    return table.update().where(*(column == chosen.c[column.name] for column in key))
+    return _UpdateByKey(table).where(*(column == chosen.c[column.name] for column in key))
+
+
+class _UpdateByKey(Update):
+    inherit_cache = True
+
+
+@compiles(_UpdateByKey)
+def _compile_update_by_key(element: _UpdateByKey, compiler: SQLCompiler, **options: Any) -> str:
+    """Left to choose, MySQL scans a small table and waits at every locked row. SQLAlchemy cannot spell this join."""
+    sql = compiler.visit_update(element, **options)
+    return re.sub(r"(?s)^UPDATE (\w+), (.+? AS chosen)", r"UPDATE \2 STRAIGHT_JOIN \1 FORCE INDEX (PRIMARY)", sql)
 
 
 def least_of_each(dialect: str, group: Column[Any], value: Column[Any], *conditions: Any, most: int) -> Select[Any]:

@@ -137,6 +137,7 @@ class Tx:
             if is_wanted and any(each.current or each.earlier for each in changes):
                 # What earlier requests left unwritten is not this one's doing.
                 request_wrote = self._request_wrote or any(each.current for each in changes)
+                self._request_wrote = True  # if it fails halfway, only a rollback keeps their changes
                 flush()
                 self.wrote, self._request_wrote = True, request_wrote
 
@@ -169,7 +170,9 @@ class Tx:
         """One round trip."""
         commands, self._waiting = self._waiting, []
         if commands:
+            request_wrote, self._request_wrote = self._request_wrote, True  # as in `flush`
             self._backend.send(self._connection, commands)
+            self._request_wrote = request_wrote
 
     def wait_for(self, call: Callable[[], T]) -> T:
         """Make a blocking call to another server. Readers run on the event loop, which must not wait with them."""

@@ -5,6 +5,7 @@ they cannot tell that from half each way, and it takes one timer instead of two.
 """
 
 import math
+import os
 import select
 import selectors
 import socket
@@ -24,14 +25,26 @@ _STEP_SECONDS, _MOST_EARLY_SECONDS = 0.000_01, 0.000_25
 @contextmanager
 def delayed(address, milliseconds):
     """The address of the same database, with that much added to every round trip."""
+    with counted(address, milliseconds) as (through_proxy, _):
+        yield through_proxy
+
+
+@contextmanager
+def counted(address, milliseconds=0):
+    """Such an address, and a function that gives the number of round trips since it was last called."""
     url = urlsplit(address)
     port = url.port or _DEFAULT_PORTS[url.scheme.partition("+")[0]]
     argv = [sys.executable, "-I", "-S", __file__, url.hostname, str(port), str(milliseconds)]
     # It ends when its input closes, so it cannot outlive this process. Ctrl-C must not end it before its clients.
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as proxy:
+
+        def round_trips():
+            os.write(proxy.stdin.fileno(), b"?")
+            return int(proxy.stdout.readline())
+
         try:
             user, at, _ = url.netloc.rpartition("@")
-            yield url._replace(netloc=f"{user}{at}127.0.0.1:{int(proxy.stdout.readline())}").geturl()
+            yield url._replace(netloc=f"{user}{at}127.0.0.1:{int(proxy.stdout.readline())}").geturl(), round_trips
         finally:
             proxy.kill()
 
@@ -94,6 +107,7 @@ class _End:
 def _serve(database, seconds):
     selector, replies = selectors.DefaultSelector(), deque()
     listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+    round_trips = 0
 
     def accept(_events):
         accepted, _ = listener.accept()
@@ -102,11 +116,30 @@ def _serve(database, seconds):
         except OSError:  # it may be restarting
             accepted.close()
             return
-        server = _End(selector, onward, lambda data: replies.append((time.monotonic() + seconds, client, data)))
-        client = _End(selector, accepted, server.send)
+        is_asking = False
+
+        def ask(data):
+            nonlocal round_trips, is_asking
+            round_trips += not is_asking
+            is_asking = True
+            server.send(data)
+
+        def reply(data):
+            nonlocal is_asking
+            is_asking = False
+            replies.append((time.monotonic() + seconds, client, data))
+
+        server, client = _End(selector, onward, reply), _End(selector, accepted, ask)
+
+    def tell_count(_events):
+        nonlocal round_trips
+        if not os.read(sys.stdin.fileno(), 1):
+            sys.exit()
+        print(round_trips, flush=True)
+        round_trips = 0
 
     selector.register(listener, selectors.EVENT_READ, accept)
-    selector.register(sys.stdin, selectors.EVENT_READ, lambda _events: sys.exit())
+    selector.register(sys.stdin, selectors.EVENT_READ, tell_count)
     print(listener.getsockname()[1], flush=True)
     early = 0
     while True:

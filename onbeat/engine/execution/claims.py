@@ -5,7 +5,7 @@ A claim is one statement on the step's narrow row, and needs no turn. It passes 
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, exists, func, select
 
@@ -33,6 +33,20 @@ _CHOICES: dict[str, Sequence[Any]] = {
         among(_c.lane, "lanes"),
     ],
 }
+
+
+class Claim(NamedTuple):
+    attempt: Attempt
+    queue: str
+    stopping: bool
+
+
+OWNED = Prepared(
+    select(_c.queue, _c.stopping, _c.run_id, _c.step, _c.item, _c.attempts, _c.claims).where(
+        _c.owner == bindparam("owner")
+    ),
+    lambda queue, stopping, *attempt: Claim(Attempt(*attempt), queue, stopping),
+)
 
 
 @cache

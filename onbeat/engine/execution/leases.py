@@ -15,8 +15,8 @@ from onbeat.core.clock import SECOND
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.execution.claims import OWNED
 from onbeat.engine.execution.reports import Report, apply_all_of, apply_report
-from onbeat.engine.execution.worker import OWNED
 from onbeat.engine.runs.instances import Peers
 from onbeat.engine.runs.results import Failure
 from onbeat.nodes.process_registry import kill_survivors

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.execution.claims import OWNED
 from onbeat.engine.execution.waking import Waker
 from onbeat.engine.runs.logs import Written, not_yet_stored, store_logs
 from onbeat.engine.runs.repository import RunRepository
-from onbeat.engine.runs.results import Result
+from onbeat.engine.runs.results import Failure, Result
 from onbeat.engine.runs.state import Attempt, StepState
 from onbeat.storage.statements import Delete, Insert, Prepared, columns_of
 from onbeat.storage.tables import reports
@@ -86,7 +87,7 @@ def waiting_reports(tx: Tx) -> Reply:
 
 def stored_reports(tx: Tx) -> list[tuple[str, Report]]:
     """Those that the next turn would apply, each with its worker."""
-    return [(row.owner, _decode(row.content)) for row in waiting_reports(tx).rows]
+    return [(row.owner, _read(tx, row)) for row in waiting_reports(tx).rows]
 
 
 def apply_waiting(tx: Tx, waiting: Reply) -> bool:
@@ -109,12 +110,22 @@ def _emptied(_tx: Tx) -> set[str]:
 def _apply_rows(tx: Tx, rows: Sequence[_Row]) -> None:
     if not rows:
         return
-    found = [(row.owner, _decode(row.content)) for row in rows]
+    found = [(row.owner, _read(tx, row)) for row in rows]
     RunRepository.of(tx).load(run_id for _, report in found for run_id in report.run_ids())
     for owner, report in found:
         tx.service(Waker).heard_from(owner, report.free_slots)
         apply_report(tx, owner, report)
     tx.save(_DELETE, rows)
+
+
+def _read(tx: Tx, row: _Row) -> Report:
+    """One that is damaged may have held the result of any step of its worker, so those fail."""
+    try:
+        return _decode(row.content)
+    except msgspec.DecodeError as error:
+        failure = Failure(f"interrupted: its worker's report could not be read ({error})")
+        owned = [claim.attempt for claim in tx.rows(OWNED, owner=row.owner)]
+        return Report([(attempt, tx.now) for attempt in owned], results=[(attempt, failure) for attempt in owned])
 
 
 def apply_report(tx: Tx, owner: str, report: Report) -> None:

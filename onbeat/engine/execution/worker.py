@@ -6,16 +6,15 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from heapq import nsmallest
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
-from sqlalchemy import bindparam, select
 
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.claimed_runs import ClaimedRuns
-from onbeat.engine.execution.claims import Source
+from onbeat.engine.execution.claims import OWNED, Claim, Source
 from onbeat.engine.execution.executor import Executor, Inbox, Task
 from onbeat.engine.execution.reports import Report, append_report
 from onbeat.engine.execution.slots import Slots, Waiting
@@ -28,7 +27,6 @@ from onbeat.engine.runs.variables import Variables
 from onbeat.engine.runs.wakeups import Wakeups, ready_lanes
 from onbeat.nodes.protocol import Answer, Failed
 from onbeat.secrets.vault import Vault, vault_of
-from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import live_steps
 from onbeat.storage.transaction import Reply, Tx, is_database_error
 from onbeat.storage.turns import REVISIONS
@@ -37,21 +35,6 @@ from onbeat.storage.turns import REVISIONS
 _REPORT_BEGUN_SECONDS = 0.01
 log = logging.getLogger("onbeat")
 _NO_SECRETS = Vault()
-_c = live_steps.c
-
-
-class Claim(NamedTuple):
-    attempt: Attempt
-    queue: str
-    stopping: bool
-
-
-OWNED = Prepared(
-    select(_c.queue, _c.stopping, _c.run_id, _c.step, _c.item, _c.attempts, _c.claims).where(
-        _c.owner == bindparam("owner")
-    ),
-    lambda queue, stopping, *attempt: Claim(Attempt(*attempt), queue, stopping),
-)
 
 
 class Orders(Struct):

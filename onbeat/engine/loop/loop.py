@@ -18,7 +18,7 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
 from onbeat.engine.events.handlers import retry_waiting_events
 from onbeat.engine.execution.leases import LEASE_MS, Instance, retire, take_expired_leases
-from onbeat.engine.execution.reports import Report, apply_report, apply_waiting, waiting_reports
+from onbeat.engine.execution.reports import Report, apply_all_of, apply_report, apply_waiting, waiting_reports
 from onbeat.engine.execution.waking import CHANGED
 from onbeat.engine.execution.worker import Orders, Worker
 from onbeat.engine.loop.clock_watch import HELD_UP_BY_FAULT, ClockWatch
@@ -184,6 +184,8 @@ class Loop:
         runs, wakeups, worker = Runs.of(tx), tx.kept(Wakeups), self.worker
         has_more_reports = apply_waiting(tx, self._reports)
         if self._own_report:
+            if has_more_reports:  # some may be its own, from before it stood in
+                apply_all_of(tx, self.instance.id)
             apply_report(tx, self.instance.id, self._own_report)
         if self.clock_watch.jump:
             self._timeouts.retime(tx)

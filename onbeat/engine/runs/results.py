@@ -4,10 +4,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from onbeat.core.clock import DAY
 from onbeat.core.errors import OnbeatError
 from onbeat.core.values import checked_json
 from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
 from onbeat.secrets.vault import Vault
+
+_LONGEST_WAIT_MS = 36_500 * DAY  # a connector may ask for more than a column holds
 
 
 class Success(Struct, array_like=True, tag=True, gc=False):
@@ -50,7 +53,8 @@ def result_of(answer: Answer | Result, vault: Vault) -> Result:
         if isinstance(answer, Failed):
             error = vault.masker.mask_error(answer.error)
             output = _stored(answer.output, vault)
-            return Failure(error, output, answer.retry_after_ms or 0, answer.files_at, vault.revision)
+            least_wait_ms = max(0, min(answer.retry_after_ms or 0, _LONGEST_WAIT_MS))
+            return Failure(error, output, least_wait_ms, answer.files_at, vault.revision)
         if isinstance(answer, RunChild):
             name = vault.protect(checked_json(answer.name, "the workflow's name"))
             return StartChild(name, vault.seal(checked_json(answer.input, "the child run's input")))

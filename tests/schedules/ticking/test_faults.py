@@ -10,8 +10,8 @@ from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.ids import derived_run_id
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.schedules.cadence import Cadence
-from tests.schedules.faults import LOST, UNCONFIRMED, Commits
 from tests.schedules.helpers import BROKEN, at, column, create, listen, napping, outcomes, runs_of
+from tests.support.commits import LOST, UNCONFIRMED, Commits
 from tests.support.processes import eventually, is_alive
 
 

@@ -7,7 +7,7 @@ import os
 import random
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from sqlalchemy import select
@@ -15,9 +15,10 @@ from sqlalchemy import select
 from onbeat.core.clock import DAY, HOUR, MINUTE, SECOND, from_iso
 from onbeat.core.errors import Conflict, Unavailable
 from onbeat.storage.tables import runs
-from tests.schedules.faults import LOST, UNCONFIRMED, Commits
 from tests.schedules.helpers import BROKEN, NAP, runs_of
 from tests.support.backends import connect
+from tests.support.commits import LOST, UNCONFIRMED, Commits
+from tests.support.delay_proxy import delayed
 
 SEEDS = int(os.environ.get("ONBEAT_TEST_SEEDS", "1"))
 NAPS = [None, BROKEN, "1h", "20h", "20h", "3d"]
@@ -233,11 +234,18 @@ class Simulation:
         return ticks
 
 
+@pytest.fixture
+def far_away():
+    """Gives the address of a database through the delay proxy, which outlives the rigs."""
+    with ExitStack() as stack:
+        yield lambda address: address and stack.enter_context(delayed(address, 1))
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_every_deadline_is_accounted_for_once(rig, make_rig, monkeypatch, request, seed):
+def test_every_deadline_is_accounted_for_once(far_away, rig, make_rig, monkeypatch, request, seed):
     monkeypatch.setattr("secrets.randbelow", random.Random(seed).randrange)  # the jitter
     config = rig.config
-    second = make_rig(clock=rig.clock, database=config.database, schedule_store=config.schedule_store)
+    second = make_rig(clock=rig.clock, database=far_away(config.database), schedule_store=config.schedule_store)
     with closing(connect(config.database_address)) as observer:
         simulation = Simulation(request.node.callspec.id, [rig, second], Commits(monkeypatch), observer)
         simulation.go_on_for((15 if config.database or config.schedule_store else 75) * DAY)

@@ -1,4 +1,4 @@
-"""Commits that fail on demand."""
+"""Commits that fail or wait on demand."""
 
 from sqlalchemy.exc import OperationalError
 
@@ -8,14 +8,17 @@ LOST, UNCONFIRMED = "lost", "unconfirmed"  # an unconfirmed commit goes through,
 
 
 class Commits:
-    """Set `fate` for the next commit."""
+    """Set `fate` for the next commit, or `meanwhile` to call something just before it, with its locks held."""
 
     def __init__(self, monkeypatch):
-        self.fate = None
+        self.fate = self.meanwhile = None
         real_commit = Tx.commit
 
         def commit(tx):
-            fate, self.fate = self.fate, None
+            fate, meanwhile, self.fate, self.meanwhile = self.fate, self.meanwhile, None, None
+            if meanwhile:
+                tx.send()
+                meanwhile()
             if fate != LOST:
                 real_commit(tx)
                 tx.send()
