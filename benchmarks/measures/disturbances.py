@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import UTC, datetime, timedelta
 
 from benchmarks.harness.checks import batches, require, wait_for
 from benchmarks.harness.server import accepted, code
@@ -77,13 +78,11 @@ def large_outputs(bench, server):
 
 def large_inputs(bench, server):
     rows = [{"id": n} for n in range(50_000)]
-    _finish(server, *[code("return len(input)", input={"n": n, "rows": rows}) for n in range(bench.size(20))])
+    _finish(server, *[code("return len(input)", input={"n": n, "rows": rows}) for n in range(bench.size(10))])
 
 
 def log_flood(bench, server):
-    _finish(
-        server, *[{"kind": "node", "target": "shell", "config": {"run": "yes | head -c 50000000 >&2"}}] * bench.size(4)
-    )
+    _finish(server, *[{"kind": "node", "target": "shell", "config": {"run": "seq 6000000 >&2"}}] * bench.size(4))
 
 
 def huge_graph(bench, server):
@@ -99,6 +98,47 @@ def different_bodies(bench, server):
     server.create_schedules([code(f"return {n}", cron=far_cron(n)) for n in range(bench.size(1_000))])
 
 
+def many_conditions(bench, server):
+    """Each is quick, but they are all reached at once."""
+    nodes = {f"s{n}": {"if": f"input.n | default(0) > {n}", "sleep": "0s"} for n in range(bench.size(5_000))}
+    _finish(server, document("graph", nodes=nodes))
+
+
+def failures(bench, server):
+    count, client = bench.size(1_000), server.client
+    client.handlers.set("alert", on="run.failed", **code())
+    accepted(client.runs.start_many([code("1 / 0")] * count))
+    wait_for(
+        lambda: len(client.runs.list(tags=["handler:alert"], status="succeeded", limit=count)) == count,
+        "the alerts",
+        every=0.3,
+    )
+    client.handlers.delete("alert")
+
+
+def publishing(bench, server):
+    """A new version is checked against the input of each schedule, and then compared with the old."""
+    workflows, lines = server.client.workflows, [f"# {n % 50}" for n in range(bench.size(3_000))]
+
+    def publish(most):
+        text = json.dumps({"input_schema": {"properties": {"n": {"maximum": most}}}, "steps": _NOTHING})
+        workflows.set("popular", body="\n".join([*lines, text]), publish=True)
+        lines.reverse()
+
+    publish(10**6)
+    uses = {"kind": "graph", "target": "popular"}
+    server.create_schedules([uses | {"cron": far_cron(n), "input": {"n": n}} for n in range(bench.size(2_000))])
+    publish(10**7)
+    require(workflows.diff("popular")["diff"], "the versions do not differ")
+
+
+def backfill(bench, server):
+    schedules = server.client.schedules
+    schedule = schedules.create(**code(cron="* * * * *", requires="absent", enabled=False))["id"]
+    start = datetime.now(UTC) - timedelta(minutes=bench.size(99_000))
+    require(schedules.backfill(schedule, start.isoformat(), datetime.now(UTC).isoformat())["running"], "nothing began")
+
+
 def backlog(bench, server):
     """It comes last, since it stays: no worker provides what these runs require."""
     requests = [code(requires="absent")] * bench.size(100_000)
@@ -111,6 +151,6 @@ DISTURBANCES = {
     disturbance.__name__.replace("_", "-"): disturbance
     for disturbance in (
         *(child_input, conditions, look_ups, keys_and_handlers, apply, large_outputs, large_inputs, log_flood),
-        *(huge_graph, huge_for_each, different_bodies, backlog),
+        *(huge_graph, huge_for_each, different_bodies, many_conditions, failures, publishing, backfill, backlog),
     )
 }

@@ -23,7 +23,7 @@ def noisy(bench, _system):
 
 
 def _disturb(bench, server, place):
-    client, spans = server.client, {}
+    client = server.client
     server.complete([code()] * 10)
     bystander = client.runs.start(kind="node", target="shell", config={"run": "sleep 1000"})["id"]
     schedules = []
@@ -31,32 +31,31 @@ def _disturb(bench, server, place):
         schedules.append(client.schedules.create(**code(interval="1s", overlapPolicy="allow"))["id"])
         time.sleep(1 / _PROBES)
     time.sleep(1)
+    skipped, lags = 0, {}
     for name in bench.disturbances or DISTURBANCES:
         began = time.time()
         DISTURBANCES[name](bench, server)
-        time.sleep(2 / _PROBES)
-        spans[name] = began, time.time()
-    ended = time.time()
-
-    def starts(schedule):
-        ran = client.runs.list(tags=[f"schedule:{schedule}"], status="succeeded", limit=None)
-        found = [(epoch(run["scheduledAt"]), run["output"]) for run in ran]
-        return any(deadline >= ended for deadline, _ in found) and found
-
-    ran = [start for one in schedules for start in wait_for(lambda one=one: starts(one), "the last tick", every=0.1)]
-    ticks = [tick for one in schedules for tick in client.schedules.history(one, limit=None)]
+        ended = time.time() + 2 / _PROBES
+        ticks = [tick for schedule in schedules for tick in _ticks(client, schedule, began, ended)]
+        skipped += sum(count for count, _ in ticks)
+        lags[name] = 1000 * max(lag for _, lag in ticks)
+        say(f"noisy {name} on {place}: worst lag {lags[name]:.0f} ms [{ended - began:.1f} s]")
     require(client.runs.get(bystander)["status"] == "running", "an unrelated step was interrupted")
     client.runs.cancel(bystander)
-    lags = {name: _worst_lag(ran, ticks, *span) for name, span in spans.items()}
-    for name, (began, ended) in spans.items():
-        say(f"noisy {name} on {place}: worst lag {lags[name]:.0f} ms [{ended - began:.1f} s]")
-    return sum(tick["count"] for tick in ticks if tick["outcome"] != "triggered"), lags
+    return skipped, lags
 
 
-def _worst_lag(ran, ticks, began, ended):
-    """A deadline that was skipped waits for the next body."""
-    deadlines = [at for tick in ticks if began <= (at := epoch(tick["scheduledAt"])) <= ended]
-    started = dict(ran)
-    return 1000 * max(
-        (started.get(at) or min(start for deadline, start in ran if deadline >= at)) - at for at in deadlines
-    )
+def _ticks(client, schedule, began, ended):
+    """For each record, the deadlines that it skipped, and the seconds until a body next started."""
+
+    def started():
+        most = int(time.time() - began) + 3
+        ran = client.runs.list(tags=[f"schedule:{schedule}"], status="succeeded", limit=most)
+        found = {epoch(run["scheduledAt"]): run["output"] for run in ran}
+        return max(found, default=0) > ended - 1 and found
+
+    starts = wait_for(started, "the last tick", every=0.05)
+    for tick in client.schedules.history(schedule, limit=int(time.time() - began) + 3):
+        if began <= (at := epoch(tick["scheduledAt"])) <= min(ended, max(starts)):
+            start = starts.get(at) or min(start for deadline, start in starts.items() if deadline >= at)
+            yield tick["count"] * (tick["outcome"] != "triggered"), start - at

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onbeat.engine.events.handlers import handlers_on, raise_event
-from onbeat.engine.events.payloads import make_event
+from onbeat.engine.events.payloads import expect_events, make_event
 from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
 from onbeat.engine.execution.waking import Waker
 from onbeat.engine.runs.hooks import Hooks
@@ -60,6 +60,7 @@ def _raise_run_events(tx: Tx, ended: list[Run]) -> None:
     schedules: dict[str | None, dict[str, Any]] = {}
     for describe in tx.service(Hooks).describe_schedules if runs else ():
         schedules.update(describe(tx, {run.schedule_id for run in runs if run.schedule_id}).items())
+    expect_events(tx, runs)
     for run in runs:
         schedule, happened = schedules.get(run.schedule_id), _ENDED_AS[run.status]
         raise_event(tx, make_event(tx, f"run.{run.status}", happened, schedule=schedule, run=run, reason=run.error))

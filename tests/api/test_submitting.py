@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from onbeat.core.errors import Unavailable
+from onbeat.engine import commands
 from tests.api.served import HELLO, SHELL, refusal
 
 LARGE = "steps:\n" + "  - run: echo hello\n" * 1000
@@ -102,3 +104,18 @@ def test_a_large_pipeline_is_never_compiled_while_ticks_wait(api, monkeypatch, t
         answer = api.http.request(method, path, json=sent).json()
         result = answer[0] if isinstance(answer, list) else answer
         assert "message" not in result if text == LARGE else ":1002: " in result["message"], (path, result)
+
+
+def test_a_large_batch_takes_several_turns_and_tells_what_an_outage_left_out(sqlite_rig, monkeypatch):
+    rig, start_runs, sizes = sqlite_rig, commands.start_runs, []
+
+    def until_outage(tx, requests):
+        sizes.append(len(requests))
+        if len(sizes) > 2:
+            raise Unavailable("the database is away")
+        return start_runs(tx, requests)
+
+    monkeypatch.setattr(commands, "start_runs", until_outage)
+    results = rig.client.runs.start_many([{"colour": "red"}, *[SHELL] * 3500])
+    assert outcomes(results) == ["invalid", *["made"] * 2000, *["unavailable"] * 1500]
+    assert (sizes, len(rig.client.runs.list(limit=None))) == ([1000] * 3, 2000)

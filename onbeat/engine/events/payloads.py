@@ -6,7 +6,7 @@ from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.engine.events.handlers import Event
-from onbeat.engine.runs.logs import log_tail
+from onbeat.engine.runs.logs import ask_for_tail, log_tail
 from onbeat.engine.runs.outcome import first_failure
 from onbeat.engine.runs.state import Run
 from onbeat.expressions.rendering import check_condition
@@ -49,6 +49,13 @@ def _subject(schedule: dict[str, Any] | None, run: Run | None) -> str:
     return f"{run.title} ({run.id})" if run else "onbeat"
 
 
+def expect_events(tx: Tx, runs: list[Run]) -> None:
+    """Read what their events need in one round trip."""
+    for run in runs:
+        if run.started_at is not None:
+            ask_for_tail(tx, run.id, failed.step if (failed := first_failure(run)) else None)
+
+
 def _run_facts(tx: Tx, run: Run) -> dict[str, Any]:
     failed = first_failure(run)
     failed_step = failed.step if failed else None
@@ -58,7 +65,7 @@ def _run_facts(tx: Tx, run: Run) -> dict[str, Any]:
         "status": run.status,
         "error": run.error,
         "failed_step": failed_step,
-        "log_tail": log_tail(tx, run.id, failed_step),
+        "log_tail": "" if run.started_at is None else log_tail(tx, run.id, failed_step),
         "url": f"{console}/runs/{run.id}" if console else None,
     }
 

@@ -4,20 +4,24 @@ from collections import deque
 from collections.abc import Iterator
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, bindparam, select
 
 from onbeat.api.records import LogChunk
 from onbeat.core.clock import to_iso
 from onbeat.engine.runs.state import WHOLE, Attempt
 from onbeat.secrets.masking import Masker, storable
 from onbeat.storage.compression import compress, decompress
-from onbeat.storage.statements import Insert
+from onbeat.storage.statements import Insert, Prepared
 from onbeat.storage.tables import logs
-from onbeat.storage.transaction import Tx
+from onbeat.storage.transaction import Reply, Tx
 
 HEAD = TAIL = 512 * 1024  # characters kept of each attempt
 _CHUNK = 32 * 1024
 _INSERT = Insert(logs)
+_TAIL_LINES, _TAIL_CHARACTERS = 20, 4_000
+_LATEST = select(logs.c.compressed).where(logs.c.run_id == bindparam("run")).order_by(logs.c.serial.desc())
+_TAIL = Prepared(_LATEST.limit(_TAIL_LINES))
+_STEP_TAIL = Prepared(_LATEST.where(logs.c.step == bindparam("step_id")).limit(_TAIL_LINES))
 
 
 def _chunks_of(attempt: Attempt) -> ColumnElement[bool]:
@@ -152,7 +156,22 @@ class LogReader:
         return int(row.start + len(decompress(row.compressed))) if row else start
 
 
-def log_tail(tx: Tx, run_id: str, step: str | None, lines: int = 20) -> str:
-    query = select(logs.c.compressed).where(logs.c.run_id == run_id).order_by(logs.c.serial.desc()).limit(lines)
-    chunks = tx.scalars(query if step is None else query.where(logs.c.step == step))
-    return "\n".join("".join(map(decompress, reversed(chunks)))[-4_000:].splitlines()[-lines:])
+def _asked_tails(_tx: Tx) -> dict[tuple[str, str | None], Reply]:
+    return {}
+
+
+def ask_for_tail(tx: Tx, run_id: str, step: str | None) -> Reply:
+    """Of a run that has ended. Those that are asked for together share a round trip."""
+    if (run_id, step) not in (asked := tx.local(_asked_tails)):
+        asked[run_id, step] = (
+            tx.later(_TAIL, run=run_id) if step is None else tx.later(_STEP_TAIL, run=run_id, step_id=step)
+        )
+    return asked[run_id, step]
+
+
+def log_tail(tx: Tx, run_id: str, step: str | None) -> str:
+    text = ""
+    for (chunk,) in ask_for_tail(tx, run_id, step).rows:
+        if len(text := decompress(chunk) + text) >= _TAIL_CHARACTERS:
+            break
+    return "\n".join(text[-_TAIL_CHARACTERS:].splitlines()[-_TAIL_LINES:])

@@ -18,7 +18,7 @@ from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of, write
-from onbeat.server.api.batches import each_checked, merge_results
+from onbeat.server.api.batches import each_checked, write_in_turns
 from onbeat.server.api.following import follow
 from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, page
 from onbeat.server.api.reading import LARGEST_BATCH
@@ -28,6 +28,7 @@ from onbeat.storage.transaction import Tx
 routes = Routes("runs")
 _Tag = Annotated[str, StringConstraints(max_length=320, pattern=r"^[^\x00]*$")]
 _IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
+_KEYED_WEIGHT = 10  # each key is looked up
 _CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority"}
 
 
@@ -56,8 +57,8 @@ async def start_run(request: Request, fields: requests.RunRequest, idempotency_k
 async def start_runs(
     request: Request, batch: list[SkipValidation[requests.RunRequest]], idempotency_key: _IdempotencyKey = None
 ) -> Response:
-    """One transaction, and for each request its record or its error. A repeat under one key starts none twice."""
-    checked, principal = each_checked(requests.RunRequest, batch), caller(request)
+    """For each request, its record or its error. A repeat under one key starts none twice."""
+    checked, principal = await each_checked(requests.RunRequest, batch), caller(request)
     valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
     for fields in valid:
         _check_may_start(principal, fields)
@@ -68,14 +69,14 @@ async def start_runs(
         except OnbeatError as error:
             return error
 
-    def start(tx: Tx) -> list[Any]:
+    def start(part: dict[int, requests.RunRequest], tx: Tx) -> list[Any]:
         if idempotency_key:
-            results = [start_once(tx, at, one) for at, one in enumerate(checked) if not isinstance(one, OnbeatError)]
+            results = [start_once(tx, at, one) for at, one in part.items()]
         else:
-            results = commands.start_runs(tx, valid)
+            results = commands.start_runs(tx, list(part.values()))
         return [run_record(result, output_of(tx, result)) if isinstance(result, Run) else result for result in results]
 
-    return reply(merge_results(checked, await write(request, start)))
+    return reply(await write_in_turns(request, checked, _KEYED_WEIGHT if idempotency_key else 1, start))
 
 
 @routes.add("GET", "/runs", "read", records.Page[records.Run])

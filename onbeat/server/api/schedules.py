@@ -9,7 +9,7 @@ from pydantic import SkipValidation
 
 from onbeat.api import records, requests
 from onbeat.core.clock import from_iso
-from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
+from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.times import parse_time
 from onbeat.engine.history.records import run_detail
 from onbeat.schedules import commands
@@ -24,12 +24,13 @@ from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, start_backfill
 from onbeat.schedules.ticking.skips import stop_firing
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
-from onbeat.server.api.batches import each_checked, merge_results
+from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
 from onbeat.server.api.paging import Cursor, Label, Limit, page
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.storage.transaction import Tx
 
 routes = Routes("schedules")
+_WEIGHT = 4  # of a schedule in a batch, against a run
 _ONE = "/schedules/{schedule:path}"
 
 
@@ -47,15 +48,14 @@ async def create_schedule(request: Request, fields: requests.ScheduleRequest) ->
 
 @routes.add("POST", "/schedules/batch", "admin", list[records.Schedule | records.Error], largest=LARGEST_BATCH)
 async def create_schedules(request: Request, batch: list[SkipValidation[requests.ScheduleRequest]]) -> Response:
-    """One transaction, and for each request its record or its error."""
-    checked = each_checked(requests.ScheduleRequest, batch)
-    valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
+    """For each request, its record or its error."""
+    checked = await each_checked(requests.ScheduleRequest, batch)
 
-    def create(tx: Tx) -> list[Any]:
-        results = commands.create_many(tx, valid)
+    def create(part: dict[int, requests.ScheduleRequest], tx: Tx) -> list[Any]:
+        results = commands.create_many(tx, list(part.values()))
         return merge_results(results, schedule_records(tx, [made for made in results if isinstance(made, Schedule)]))
 
-    return reply(merge_results(checked, await write(request, create)))
+    return reply(await write_in_turns(request, checked, _WEIGHT, create))
 
 
 @routes.add("GET", "/schedules", "read", records.Page[records.Schedule])

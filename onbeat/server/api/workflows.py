@@ -1,7 +1,5 @@
 """Routes for stored workflows."""
 
-import asyncio
-import difflib
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
@@ -9,6 +7,7 @@ from sqlalchemy import select
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
+from onbeat.core.differences import difference
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.compiling import compile_file
@@ -140,14 +139,9 @@ async def diff_versions(request: Request, name: str, old: _Number = None, new: _
         return _detail(tx, name, old or tx.scalar(earlier) or newer["version"]), newer
 
     older, newer = await system_of(request).read(read)
-    lines = difflib.unified_diff(
-        older["body"].splitlines(),
-        newer["body"].splitlines(),
-        fromfile=f"{name}@{older['version']}",
-        tofile=f"{name}@{newer['version']}",
-        lineterm="",
-    )
-    return reply({"old": older["version"], "new": newer["version"], "diff": await asyncio.to_thread("\n".join, lines)})
+    texts = older["body"], newer["body"], f"{name}@{older['version']}", f"{name}@{newer['version']}"
+    diff = await system_of(request).engine.slow_work.call(name, difference, *texts)
+    return reply({"old": older["version"], "new": newer["version"], "diff": diff})
 
 
 @routes.add("DELETE", "/workflows/{name}", "admin")
