@@ -30,15 +30,32 @@ def signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
+def members_of(sessions: Container[int]) -> dict[int, int]:
+    """The processes in these sessions, each with its session."""
+    import psutil
+
+    found = {}
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if (session := os.getsid(pid)) in sessions:
+                found[pid] = session
+    return found
+
+
+def prefer_for_oom_kill(pid: int) -> None:
+    """When memory runs out, Linux is to kill this process, or one that it starts from now on, before the engine."""
+    with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
+        file.write(b"1000")
+
+
 def living_groups(sessions: Container[int]) -> dict[int, set[int]]:
     """The groups in each session that still has a process. Zombies do not count: nobody may reap them."""
     import psutil
 
     found: dict[int, set[int]] = {}
-    for pid in psutil.pids():
+    for pid, session in members_of(sessions).items():
         with suppress(OSError, psutil.Error):
-            session = os.getsid(pid)
-            if session in sessions and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
                 found.setdefault(session, set()).add(os.getpgid(pid))
     return found
 

@@ -62,6 +62,7 @@ class Call(Protocol):
     variables: dict[str, Any]
     # Set by the node. Asks it to stop; with True, to kill without the usual grace. May be called again.
     on_stop: Callable[[bool], None] | None
+    session: int | None  # set by the node, once the call has a process
 
     def log(self, text: str, stream: int = 0) -> None:
         """Add text to the step's log. The engine caps it, and masks each stream as a whole. Never blocks."""

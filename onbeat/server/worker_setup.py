@@ -9,6 +9,7 @@ from onbeat.engine.engine import Engine
 from onbeat.engine.execution.claims import Family, Source
 from onbeat.engine.execution.executor import Inbox
 from onbeat.engine.execution.local import LocalExecutor
+from onbeat.engine.execution.pacing import Pacer
 from onbeat.engine.execution.scratch import Scratch, scratch_root
 from onbeat.engine.execution.worker import Worker
 from onbeat.engine.loop.loop import Loop
@@ -50,7 +51,9 @@ class WorkerSetup:
             if config.executor == "celery":
                 self._join_fleet(executor, inbox)
             else:
-                loop.worker = Worker(loop.instance.id, config.slots, self._source, executor, inbox)
+                loop.worker = Worker(
+                    loop.instance.id, config.slots, self._source, executor, inbox, self._pacer(executor)
+                )
             loop.announce(config.provides)
             loop.followers.append(self._follow_signals)
         if config.work == "any":
@@ -68,6 +71,8 @@ class WorkerSetup:
         await self._scratch.sweep(self._engine.database)
 
     async def close(self) -> None:
+        if self._loop.worker:
+            self._loop.worker.pacer.close()
         for part in (self._upcoming_jobs, self._dispatcher, self._consumer, self._nodes):
             if part:
                 await part.close()
@@ -93,9 +98,12 @@ class WorkerSetup:
 
         config, loop = self._config, self._loop
         self._source = offers = Offers(config.provides, loop.wake)
-        loop.worker = Worker(loop.instance.id, config.slots, offers, executor, inbox)
+        loop.worker = Worker(loop.instance.id, config.slots, offers, executor, inbox, self._pacer(executor))
         for_signals = (f"{own} {CAPABILITY_PREFIX}{name}" for own in config.provides for name in self._signal_files)
         self._consumer = Consumer(broker, [*config.provides, *for_signals], loop.worker, offers)
+
+    def _pacer(self, executor: LocalExecutor) -> Pacer:
+        return Pacer(executor, self._loop.wake, self._loop.renew_soon)
 
     def _load(self, sources: dict[str, SignalSource]) -> None:
         self._nodes.load_signals(sources)

@@ -30,7 +30,7 @@ _CHOICES: dict[str, Sequence[Any]] = {
     "runs": [*_IN_QUEUE, _OF_RUNS],
     "step": [
         *(_c.run_id == bindparam("of_run"), _c.step == bindparam("of_step"), _c.item == bindparam("of_item")),
-        among(_c.lane, "lanes"),
+        _c.lane == bindparam("in_lane"),
     ],
 }
 
@@ -71,6 +71,8 @@ def claim(tx: Tx, owner: str, choice: str, most: int, **parameters: Any) -> None
 class Source:
     """Every step whose capabilities this worker provides."""
 
+    sees_all_queues = True
+
     def __init__(self, capabilities: Collection[str]) -> None:
         self.capabilities = set(capabilities)
         self._cursors: dict[str, str] = {}  # for a lane with more queues than a page, where the next round begins
@@ -93,7 +95,7 @@ class Source:
             each for lane in lanes for each in self._in_turn(lane, pages[lane][0].rows, pages[lane][-1].rows)
         ]
 
-    def claim(self, tx: Tx, owner: str, shares: Mapping[Waiting, int], free: int) -> None:
+    def claim(self, tx: Tx, owner: str, shares: Mapping[Waiting, int]) -> None:
         for waiting, share in shares.items():
             claim(tx, owner, "queue", share, in_lane=waiting.lane, in_queue=waiting.queue)
             if waiting.lane in self._cursors:
@@ -129,7 +131,7 @@ class Family(Source):
         found = tx.later(_QUEUES_OF_RUNS, run_ids=list(self.run_ids))
         return lambda: [waiting for waiting in found.rows if waiting.lane in lanes]
 
-    def claim(self, tx: Tx, owner: str, shares: Mapping[Waiting, int], free: int) -> None:
+    def claim(self, tx: Tx, owner: str, shares: Mapping[Waiting, int]) -> None:
         for waiting, share in shares.items():
             claim(tx, owner, "runs", share, in_lane=waiting.lane, in_queue=waiting.queue, run_ids=list(self.run_ids))
 

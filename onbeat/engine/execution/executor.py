@@ -67,6 +67,9 @@ class Executor(Protocol):
 
     def runs_with_files(self) -> set[str]: ...
 
+    def session_of(self, attempt: Attempt) -> int | None:
+        """The session that its processes are in, if it has any."""
+
     def release(self, ended: Iterable[Run]) -> None:
         """What was kept for these runs may go."""
 

@@ -17,7 +17,7 @@ from onbeat.core.values import to_json
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.claims import OWNED
 from onbeat.engine.execution.reports import Report, apply_all_of, apply_report
-from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.instances import Peers, Resource
 from onbeat.engine.runs.results import Failure
 from onbeat.nodes.process_registry import kill_survivors
 from onbeat.storage.sql import DatabaseNow
@@ -40,7 +40,12 @@ _EXPIRED = Prepared(
 _RENEW = Prepared(
     instances.update()
     .where(_c.id == bindparam("instance"))
-    .values(slots=bindparam("all_slots"), provides=bindparam("provided"), seen_at=DatabaseNow())
+    .values(
+        slots=bindparam("all_slots"),
+        provides=bindparam("provided"),
+        short_of=bindparam("lacking"),
+        seen_at=DatabaseNow(),
+    )
 )
 _IS_LISTED = Prepared(select(_c.id).where(_c.id == bindparam("instance")))
 
@@ -60,9 +65,10 @@ class Instance:
         unlisted.rename(self.folder)
         (self.folder / "processes").mkdir()
 
-    def renew(self, tx: Tx, slots: int, provides: Collection[str]) -> None:
+    def renew(self, tx: Tx, slots: int, provides: Collection[str], short_of: Resource | None) -> None:
         provided = to_json(sorted(provides))
-        if not tx.later(_RENEW, incidental=True, instance=self.id, all_slots=slots, provided=provided).count:
+        values = {"all_slots": slots, "provided": provided, "lacking": short_of}
+        if not tx.later(_RENEW, incidental=True, instance=self.id, **values).count:
             tx.write(
                 instances.insert().values(seen_at=DatabaseNow()),
                 id=self.id,
@@ -71,6 +77,7 @@ class Instance:
                 ticking=self._ticking,
                 slots=slots,
                 provides=provided,
+                short_of=short_of,
                 started_at=self._started_at,
             )
         tx.service(Peers).look_again()

@@ -81,6 +81,10 @@ class LocalExecutor:
     def runs_with_files(self) -> set[str]:
         return self.scratch.holders()
 
+    def session_of(self, attempt: Attempt) -> int | None:
+        call = self.calls.get(attempt)
+        return call.session if call else None
+
     def release(self, ended: Iterable[Run]) -> None:
         self.scratch.release(ended)
 
@@ -90,6 +94,7 @@ class LocalExecutor:
 
 class LocalCall:
     on_stop: Callable[[bool], None] | None = None
+    session: int | None = None
     cwd: str | None = None
     cwd_is_temporary = False
     _buffer: LogBuffer | None = None

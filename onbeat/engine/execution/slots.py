@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
+from onbeat.engine.execution.budget import Budget
 from onbeat.engine.runs.queues import HANDLER, NEEDS_NO_SLOT, job_of, rank_of
 
 _RESERVES_FROM = 8  # slots
@@ -23,10 +24,10 @@ class Waiting(NamedTuple):
 
 
 class Slots:
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, *, keeps_reserves: bool) -> None:
         self.total = total
         # So that a job which fills a worker silences neither the others nor the alert about itself.
-        self._reserve = max(1, total // 16) if total >= _RESERVES_FROM else 0
+        self._reserve = max(1, total // 16) if keeps_reserves and total >= _RESERVES_FROM else 0
         self._served_at: dict[str, int] = {}
         self._rounds = 0
 
@@ -34,8 +35,10 @@ class Slots:
         """`held` counts the steps that are executing, by their queue."""
         return self.total - sum(count for queue, count in held.items() if rank_of(queue) != NEEDS_NO_SLOT)
 
-    def share_out(self, waiting: Iterable[Waiting], held: Mapping[str, int]) -> dict[Waiting, int]:
-        """How many steps to take from each queue. Those that got nothing only for want of slots are there with 0."""
+    def share_out(
+        self, waiting: Iterable[Waiting], held: Mapping[str, int], budget: Budget | None
+    ) -> dict[Waiting, int]:
+        """How many steps to take from each queue. Those that must wait for slots or resources are there with 0."""
         by_job: Counter[str] = Counter()
         for queue, count in held.items():
             by_job[job_of(queue)] += count * (rank_of(queue) != NEEDS_NO_SLOT)
@@ -56,7 +59,8 @@ class Slots:
                 most = share if rank == NEEDS_NO_SLOT else self.total - 2 * self._reserve - by_job[job]
                 if most <= 0 and rank != NEEDS_NO_SLOT:
                     continue
-                shares[each] = share = min(share, most, each.length or share)
+                share = min(share, most, each.length or share)
+                shares[each] = share = budget.grant(each.queue, share) if budget else share
                 room -= share
                 if share and rank != NEEDS_NO_SLOT:
                     free -= share

@@ -16,6 +16,7 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.claimed_runs import ClaimedRuns
 from onbeat.engine.execution.claims import OWNED, Claim, Source
 from onbeat.engine.execution.executor import Executor, Inbox, Task
+from onbeat.engine.execution.pacing import Pacer
 from onbeat.engine.execution.reports import Report, append_report
 from onbeat.engine.execution.slots import Slots, Waiting
 from onbeat.engine.runs.logs import Written
@@ -56,11 +57,12 @@ class Worker:
     (`report`, `take_in_turn`) or an exchange without one.
     """
 
-    def __init__(self, owner: str, slots: int, source: Source, executor: Executor, inbox: Inbox) -> None:
+    def __init__(self, owner: str, slots: int, source: Source, executor: Executor, inbox: Inbox, pacer: Pacer) -> None:
         self.owner = owner
         self.slots = slots
         self.source = source
         self.executor = executor
+        self.pacer = pacer
         self.accepting = True
         self.has_heard_of_work = True
         self._looks = True
@@ -75,7 +77,7 @@ class Worker:
         self._logs: list[Written] = []
         self._answers: list[tuple[Attempt, Answer | Result]] = []
         self._unconfirmed = self._in_doubt = False
-        self._slots = Slots(slots)
+        self._slots = Slots(slots, keeps_reserves=source.sees_all_queues)
         self._held: Counter[str] = Counter()  # by queue, the steps that go on executing after this pass
         self._vaults: dict[Attempt, Vault] = {}  # the secrets that steps were given, which may since have changed
         self._lanes = list(source.capabilities)  # where it looks first, outside a turn
@@ -91,6 +93,7 @@ class Worker:
         # A commit that seemed to fail may have gone through, claims and all.
         self._in_doubt, self._unconfirmed = self._unconfirmed, True
         self._logs, self._answers = self._inbox.collect()
+        self.pacer.note_ended(attempt for attempt, _ in self._answers)
         self._held = Counter(self.executing.values())
         self._held.subtract(Counter([self.executing[attempt] for attempt, _ in self._answers]))
         waiting = self.unreported
@@ -109,7 +112,11 @@ class Worker:
             (attempt, result_of(answer, self._vaults.get(attempt, _NO_SECRETS))) for attempt, answer in self._answers
         ]
         just_begun = len(self.unreported) - len(self._begun)
-        free = min(self.slots, self._slots.free(self._held) + just_begun) if self.accepting else 0
+        free = (
+            min(self.slots, self._slots.free(self._held) + just_begun)
+            if self.accepting and not self.pacer.short_of
+            else 0
+        )
         return Report(self._begun, self._logs, results, self._in_doubt, free)
 
     def take_in_turn(self, tx: Tx) -> Orders:
@@ -129,7 +136,7 @@ class Worker:
         tx.flush([live_steps])
         waiting = self.source.look(tx, self.source.lanes_among(wakeups.lanes))
         offered = self._share_out(waiting(), owned)
-        if self._wants_to_claim(offered):
+        if any(offered.values()):
             self._claim(tx, offered)
             owned = tx.later(OWNED, owner=self.owner)
         if owned or not offered:
@@ -155,7 +162,7 @@ class Worker:
         lanes, waiting = tx.later(ready_lanes(tx.dialect)), self.source.look(tx, self._lanes)
         owned, revisions = tx.later(OWNED, owner=self.owner), tx.later(REVISIONS)
         offered = self._share_out(found := waiting(), owned)
-        if self._wants_to_claim(offered):
+        if any(offered.values()):
             tx.begin()
             self._claim(tx, offered)
             tx.commit()
@@ -196,6 +203,7 @@ class Worker:
         self.unreported |= orders.unreported
         self._begun, self._logs, self._answers = [], [], []
         self.executing |= orders.queues
+        self.pacer.note_pass(orders.tasks, orders.queues)
         for attempt, answer in orders.unstartable:
             self._inbox.answer(attempt, answer)
         if orders.tasks:
@@ -216,7 +224,7 @@ class Worker:
         for each in fresh:
             queues[each[1].lane, each[1].queue].append(each)
         waiting = [Waiting(*key, min(run.id for run, _ in ready), len(ready)) for key, ready in queues.items()]
-        shares = self._slots.share_out(waiting, self._held) if waiting else {}
+        shares = self._slots.share_out(waiting, self._held, self.pacer.budget(waiting)) if waiting else {}
         for chosen, share in shares.items():
             ready = queues[chosen.lane, chosen.queue]
             if share < len(ready):
@@ -234,14 +242,11 @@ class Worker:
         held = self._held
         if owned and self._in_doubt:  # that commit may have claimed steps, and those need slots too
             held = held + Counter(claim.queue for claim in self._new_among(owned.rows))
-        return self._slots.share_out(waiting, held) if self.accepting else {}
-
-    def _wants_to_claim(self, offered: dict[Waiting, int]) -> bool:
-        return any(offered.values()) or (self.accepting and self.source.has_offers())
+        return self._slots.share_out(waiting, held, self.pacer.budget(waiting)) if self.accepting else {}
 
     def _claim(self, tx: Tx, offered: dict[Waiting, int]) -> None:
         shares = {chosen: share for chosen, share in offered.items() if share}
-        self.source.claim(tx, self.owner, shares, self._slots.free(self._held))
+        self.source.claim(tx, self.owner, shares)
 
     def _compare(self, tx: Tx, claims: Sequence[Claim], offered: dict[Waiting, int], orders: Orders) -> list[Attempt]:
         """The attempts to start: all that it owns, and has never started."""

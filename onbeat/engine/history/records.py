@@ -7,14 +7,22 @@ from onbeat.api import records
 from onbeat.core.clock import to_iso
 from onbeat.core.values import from_json
 from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.instances import Peer, Peers
 from onbeat.engine.runs.outputs import Outputs, output_of
+from onbeat.engine.runs.queues import starts_process
 from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, serves
 from onbeat.engine.runs.variables import stored_outputs
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.secrets.vault import shown
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
+
+_ByLane = dict[str, list[Peer]]
+_SHORTAGES = {
+    "cpu": "spare CPU on a worker",
+    "memory": "spare memory on a worker",
+    "descriptors": "spare file descriptors on a worker",
+}
 
 
 def run_records(tx: Tx, found: Sequence[Any]) -> list[records.Run]:
@@ -43,9 +51,10 @@ def run_record(run: Any, output: str | None) -> records.Run:
 
 
 def run_detail(tx: Tx, run: Run) -> records.RunDetail:
-    missing = _missing_capabilities(tx, run)
+    workers = _capable_workers(tx, run)
+    missing = {lane for lane, capable in workers.items() if not capable}
     waiting = _gate(tx, run) or (_capability_wait(missing) if missing else None)
-    steps = [_step_record(run, step, stored_outputs(tx, run, step), missing) for step in run.graph.steps]
+    steps = [_step_record(run, step, stored_outputs(tx, run, step), workers) for step in run.graph.steps]
     return _detail(run, output_of(tx, run), waiting, steps)
 
 
@@ -56,7 +65,7 @@ def is_all_in_memory(run: Run) -> bool:
 
 def ended_run_detail(run: Run) -> records.RunDetail:
     outputs = {step_id: state.output for step_id, state in run.steps.items()}
-    steps = [_step_record(run, step, outputs.get(step.id), set()) for step in run.graph.steps]
+    steps = [_step_record(run, step, outputs.get(step.id), {}) for step in run.graph.steps]
     return _detail(run, run.output, None, steps)
 
 
@@ -64,7 +73,7 @@ def _detail(run: Run, output: str | None, waiting: str | None, steps: list[recor
     return {**run_record(run, output), "priority": run.priority or "normal", "waitingFor": waiting, "steps": steps}
 
 
-def _step_record(run: Run, step: Step, stored: list[str | None] | str | None, missing: set[str]) -> records.Step:
+def _step_record(run: Run, step: Step, stored: list[str | None] | str | None, workers: _ByLane) -> records.Step:
     unreached: records.StepStatus = "pending" if run.finished_at is None else "skipped"
     state = run.steps.get(step.id) or StepState(run.id, step.id, waiting_for=None, ended_as=unreached)
     return {
@@ -76,19 +85,22 @@ def _step_record(run: Run, step: Step, stored: list[str | None] | str | None, mi
         "attempts": state.attempts,
         "output": list(map(shown, stored)) if isinstance(stored, list) else shown(stored),
         "error": None if status == "running" else state.error,
-        "waitingFor": _step_wait(state, missing),
+        "waitingFor": _step_wait(run, state, workers),
         "childRunId": state.child_id,
         "startedAt": to_iso(state.started_at),
         "finishedAt": to_iso(state.finished_at),
     }
 
 
-def _step_wait(state: StepState, missing: set[str]) -> str | None:
+def _step_wait(run: Run, state: StepState, workers: _ByLane) -> str | None:
     if state.waiting_for and state.stopping:
         return "its work to stop"
     match state.waiting_for:
         case "slot":
-            return _capability_wait({state.lane}) if state.lane and state.lane in missing else "a free slot"
+            return _start_wait(state, workers)
+        case "items":
+            items = run.fanouts[state.step].states.values() if state.step in run.fanouts else ()
+            return next((_start_wait(item, workers) for item in items if item.lane), None)
         case "expression":
             return "its `if` or `for_each` to be worked out"
         case "check":
@@ -102,6 +114,16 @@ def _step_wait(state: StepState, missing: set[str]) -> str | None:
     return None
 
 
+def _start_wait(state: StepState, workers: _ByLane) -> str:
+    if state.lane and not workers[state.lane]:
+        return _capability_wait({state.lane})
+    if state.lane and state.queue and starts_process(state.queue):
+        for worker in workers[state.lane]:
+            if worker.short_of:
+                return _SHORTAGES[worker.short_of]
+    return "a free slot"
+
+
 def _gate(tx: Tx, run: Run) -> str | None:
     if run.finished_at is not None:
         return None
@@ -113,12 +135,10 @@ def _gate(tx: Tx, run: Run) -> str | None:
     return None
 
 
-def _missing_capabilities(tx: Tx, run: Run) -> set[str]:
+def _capable_workers(tx: Tx, run: Run) -> _ByLane:
     lanes = {state.lane for state in run.unfinished_states() if state.lane}
-    if not lanes:
-        return lanes
-    workers = [peer.provides for peer in tx.service(Peers).listed(tx)]
-    return {lane for lane in lanes if not any(serves(provided, lane) for provided in workers)}
+    peers = tx.service(Peers).listed(tx) if lanes else ()
+    return {lane: [peer for peer in peers if serves(peer.provides, lane)] for lane in lanes}
 
 
 def _capability_wait(lanes: set[str]) -> str:

@@ -66,6 +66,7 @@ class Loop:
         self._database = engine.database
         self._clock = engine.database.clock
         self._provides: Collection[str] = ()
+        self._announcements = 0
         self._always_decides = self._decides = always_decides
         self._deciding_since = self._clock.monotonic() - _STAND_IN_GRACE_MS
         self._woken = asyncio.Event()
@@ -104,6 +105,11 @@ class Loop:
     def announce(self, provides: Collection[str]) -> None:
         """Tell operators what this process provides, from the next pass on."""
         self._provides = provides
+        self.renew_soon()
+
+    def renew_soon(self) -> None:
+        """Something that the lease tells others has changed."""
+        self._announcements += 1
         self._renew_at = self._clock.monotonic()
         self.wake()
 
@@ -251,15 +257,18 @@ class Loop:
         return tx.kept(self.instance.is_listed)
 
     def _renew(self, tx: Tx) -> None:
-        self.instance.renew(tx, self.worker.slots if self.worker else 0, self._provides)
+        worker, announcements = self.worker, self._announcements
+        self.instance.renew(
+            tx, worker.slots if worker else 0, self._provides, worker.pacer.short_of if worker else None
+        )
         tx.memory.kept[self.instance.is_listed] = True
         self._timeouts.forget_past()
         # These are an idle process's only passes, and its health is judged by them.
         renew_at = self._clock.monotonic() + min(self._engine.lease_ms, LEASE_MS) // _RENEWALS_PER_LEASE
-        tx.after_commit.append(partial(self._renewed, self._provides, renew_at))
+        tx.after_commit.append(partial(self._renewed, announcements, renew_at))
 
-    def _renewed(self, provided: Collection[str], renew_at: int) -> None:
-        if provided is self._provides:
+    def _renewed(self, announcements: int, renew_at: int) -> None:
+        if announcements == self._announcements:
             self._renew_at = renew_at
 
     def _take_expired_leases(self, tx: Tx) -> None:

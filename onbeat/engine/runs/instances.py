@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 from msgspec import Struct
 from sqlalchemy import select
@@ -15,19 +16,24 @@ from onbeat.storage.transaction import Reply, Tx
 
 _REFRESH_MS, _STALE_MS = 500, 2_000
 
+Resource = Literal["cpu", "memory", "descriptors"]
+
 
 class Peer(Struct, frozen=True):
     id: str
     ticking: bool
     slots: int
     provides: set[str]
+    short_of: Resource | None  # why its worker leaves steps queued
     seen_at: int
     silent_ms: int
 
 
 _c = instances.c
 _ALL = Prepared(
-    select(_c.id, _c.ticking, _c.slots, _c.provides, _c.seen_at, DatabaseNow() - _c.seen_at).order_by(_c.started_at),
+    select(_c.id, _c.ticking, _c.slots, _c.provides, _c.short_of, _c.seen_at, DatabaseNow() - _c.seen_at).order_by(
+        _c.started_at
+    ),
     Peer,
     {"provides": lambda text: set(from_json(text))},
 )

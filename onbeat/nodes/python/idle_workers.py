@@ -1,13 +1,11 @@
 """The workers that have nothing to do: how many are kept, and for how long."""
 
-import os
 import resource
 from collections import OrderedDict
-from contextlib import suppress
-from pathlib import Path
 from time import monotonic
 
 from onbeat.nodes.python.job import Job, JobChannel
+from onbeat.nodes.resources import measure_spare
 
 # So many jobs keep one worker for longer, and with it their imports.
 WARM_JOBS = 32
@@ -19,17 +17,10 @@ _FORK_MEGABYTES = 2  # what a worker does not share with its fork server, before
 _SHARE_OF_MEMORY = 1 / 8
 
 
-def _megabytes_of_memory() -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):  # there is no cgroup, or it says "max"
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory >> 20
-
-
 class IdleWorkers:
     def __init__(self) -> None:
         self._sizes: OrderedDict[JobChannel, int] = OrderedDict()  # the latest used is last
-        self._free_megabytes = int(_megabytes_of_memory() * _SHARE_OF_MEMORY)
+        self._free_megabytes = int((measure_spare().total_memory >> 20) * _SHARE_OF_MEMORY)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = _MOST_WORKERS if descriptors < 0 else min(_MOST_WORKERS, descriptors // _DESCRIPTORS_EACH)
 

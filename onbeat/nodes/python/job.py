@@ -77,13 +77,13 @@ class JobChannel(Channel[Request]):
 
     def give(self, requests: list[Request]) -> None:
         for request in requests:
-            request.channel = self
+            request.channel, request.call.session = self, self.pid
         super().give(requests)
 
     def take_back(self) -> list[Request]:
         requests = super().take_back()
         for request in requests:
-            request.channel = None
+            request.channel = request.call.session = None
         return requests
 
 

@@ -19,7 +19,7 @@ from onbeat.core.limits import MAX_NESTING
 from onbeat.core.values import checked_json, from_json
 from onbeat.nodes.output import STOPPED, brief, failure
 from onbeat.nodes.process_registry import ProcessRegistry
-from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit
+from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit, prefer_for_oom_kill
 from onbeat.nodes.protocol import Answer, Call, Failed, Succeeded
 from onbeat.nodes.python.channel import Report
 from onbeat.nodes.python.fork_server import ForkServer
@@ -284,6 +284,7 @@ class Pool:
             self._fork_server_works = True
             self._starting.remove(channel)
             self._registry.record(channel.slot, channel.pid)
+            prefer_for_oom_kill(channel.pid)
             self._spares.append(channel)
             self.dispatch()
         for report in reports:

@@ -44,8 +44,11 @@ _STILL_OPEN_REASON = (
 class Command:
     """Driven by callbacks on descriptors, so that a running step costs no thread and no task."""
 
-    def __init__(self, call: Call, processes: ProcessRegistry, reaper: Reaper) -> None:
+    def __init__(
+        self, call: Call, processes: ProcessRegistry, reaper: Reaper, on_spawned: Callable[[int], None]
+    ) -> None:
         self._call = call
+        self._on_spawned = on_spawned
         self._processes = processes
         self._reaper = reaper
         self._loop = asyncio.get_running_loop()
@@ -96,6 +99,8 @@ class Command:
             self.finish(spawned)
             return
         self._process, self._stdout_pipe = spawned.process, spawned.stdout
+        self._call.session = spawned.process.pid
+        self._on_spawned(spawned.process.pid)
         for pipe, keep in ((spawned.stdout, self._keep_stdout), (spawned.stderr, self._keep_stderr)):
             os.set_blocking(pipe, False)
             self._pipes[pipe] = LogDecoder(), keep

@@ -15,13 +15,14 @@ from onbeat.nodes.config import text_of, wrong_type
 from onbeat.nodes.environment import base_environment, command_variables
 from onbeat.nodes.output import STOPPED, failure
 from onbeat.nodes.process_registry import ProcessRegistry
-from onbeat.nodes.processes import Reaper
+from onbeat.nodes.processes import Reaper, members_of, prefer_for_oom_kill
 from onbeat.nodes.protocol import Call, Failed, Node
 from onbeat.nodes.shell.command import Command
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 _SPAWNING_THREADS = 4
 _TURN_SECONDS = 0.01
+_MARK_CHILDREN_AFTER_SECONDS = 0.05
 
 
 class ShellNode(Node):
@@ -33,17 +34,30 @@ class ShellNode(Node):
         self._environment = base_environment(processes)
         self._waiting: deque[tuple[Call, Command]] = deque()
         self._has_turn = False
+        self._new_sessions: set[int] = set()
         self._threads = ThreadPoolExecutor(_SPAWNING_THREADS, thread_name_prefix="onbeat-spawn")
         bash = shutil.which("bash")
         self._strict_shell = [bash, "-e", "-o", "pipefail"] if bash else ["/bin/sh", "-e"]
 
     def start(self, calls: list[Call]) -> None:
-        self._waiting.extend((call, Command(call, self._processes, self._reaper)) for call in calls)
+        self._waiting.extend((call, Command(call, self._processes, self._reaper, self._note_spawned)) for call in calls)
         if not self._has_turn:
             self._spawn_some()
 
     async def close(self) -> None:
         self._threads.shutdown()
+
+    def _note_spawned(self, session: int) -> None:
+        if not self._new_sessions:
+            asyncio.get_running_loop().call_later(_MARK_CHILDREN_AFTER_SECONDS, self._mark_children)
+        self._new_sessions.add(session)
+
+    def _mark_children(self) -> None:
+        """A command may have started some before it was itself marked for the OOM killer."""
+        sessions, self._new_sessions = self._new_sessions, set()
+        with suppress(OSError):
+            for pid in members_of(sessions):
+                prefer_for_oom_kill(pid)
 
     def _spawn_some(self) -> None:
         """Making a run's folder holds up the event loop, so a burst is spread over several turns of it."""

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import IO, NamedTuple
 
 from onbeat.core.errors import Invalid
+from onbeat.nodes.processes import prefer_for_oom_kill
 
 
 class Started(NamedTuple):
@@ -42,4 +43,5 @@ def start_process(argv: list[str], cwd: str, env: dict[bytes, bytes], stdin: str
                 cause = "its arguments and `env` are larger than the system allows; pass such data through `stdin`"
             raise Invalid(f"cannot run {error.filename or argv[0]}: {cause}") from None
         our_ends.pop_all()
+    prefer_for_oom_kill(process.pid)
     return Started(process, our_stdout, our_stderr)

@@ -26,6 +26,7 @@ class Kind:
     """Made directly, it is a kind known by its schema alone, as a signal is."""
 
     needs_folder = True
+    starts_process = False  # so a worker paces its steps, as it does those of signals
     # It does nothing but ask the engine for something, so after a crash its claim is simply given back.
     only_asks_engine = False
     # Unless an expression hands it over, its steps cannot see the output of a schedule's previous run.

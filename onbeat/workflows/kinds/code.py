@@ -15,6 +15,7 @@ from onbeat.workflows.kinds.base import FILLED, BuiltinKind, Config, config_sche
 
 
 class CodeKind(BuiltinKind):
+    starts_process = True
     name = short_form = "code"
     main_key = "source"
     schema = config_schema(["source"], source=FILLED)

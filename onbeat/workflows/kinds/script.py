@@ -10,6 +10,7 @@ from onbeat.workflows.kinds.shell import ENVIRONMENT_VARIABLES
 
 
 class ScriptKind(Kind):
+    starts_process = True
     sees_previous_output = False
 
     def __init__(self) -> None:

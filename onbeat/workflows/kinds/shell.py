@@ -17,6 +17,7 @@ ENVIRONMENT_VARIABLES = ("input", "schedule", "event")  # they reach a command t
 
 
 class ShellKind(BuiltinKind):
+    starts_process = True
     name = "shell"
     short_form = main_key = "run"
     schema = config_schema(
