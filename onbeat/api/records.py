@@ -189,6 +189,11 @@ class RunDetail(Run):
     steps: list[Step]
 
 
+class Cancelled(TypedDict):
+    ids: list[str]  # of the chosen runs that had not ended, newest first
+    dryRun: bool
+
+
 class LogChunk(TypedDict):
     """A piece of one attempt's log. It need not end at a line break."""
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
 
-from onbeat.api.records import EventType, Kind, Priority, Scope
+from onbeat.api.records import EventType, Kind, Priority, RunStatus, Scope
 from onbeat.api.setting_types import CadenceFields, PolicyFields
 
 
@@ -37,6 +37,16 @@ class RunRequest(Strict, total=False):
 class ScheduleRequest(RunRequest, CadenceFields, PolicyFields, total=False):
     name: str | None
     enabled: bool | None
+
+
+class CancelRequest(Strict, total=False):
+    """Either `ids` (or unique prefixes), or filters as for listing runs."""
+
+    ids: list[str] | None
+    tags: list[str] | None
+    status: RunStatus | None
+    workflow: str | None
+    dryRun: bool
 
 
 class PreviewRequest(Strict, total=False):

@@ -4,12 +4,13 @@ from typing import Any, get_args
 
 import click
 
-from onbeat.api.records import LogChunk, RunDetail, RunStatus
+from onbeat.api.records import Cancelled, LogChunk, RunDetail, RunStatus
 from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import run_ids, schedule_names, workflow_names
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.log_lines import LogPrinter
 from onbeat.cli.output import output_option, print_fields, print_table, show, show_list
+from onbeat.cli.parameters import given, together
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.watching import conclude, minding, run_in_foreground, tell_outcome
 from onbeat.cli.wording import as_json, clipped, relative, took, versioned
@@ -18,6 +19,12 @@ from onbeat.core.durations import parse_duration
 from onbeat.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
+_filter_options = together(
+    click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only runs with this tag. Repeatable."),
+    click.option("--status", type=click.Choice(get_args(RunStatus)), help="Only runs with this status."),
+    click.option("-w", "--workflow", metavar="NAME", shell_complete=workflow_names, help="Only runs of this workflow."),
+    click.option("--schedule", metavar="SCHEDULE", shell_complete=schedule_names, help="Only runs of this schedule."),
+)
 
 
 def leave_running(client: Client, started: RunDetail, output: str) -> None:
@@ -101,10 +108,7 @@ def runs() -> None:
 
 
 @runs.command("list")
-@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only runs with this tag. Repeatable.")
-@click.option("--status", type=click.Choice(get_args(RunStatus)), help="Only runs with this status.")
-@click.option("-w", "--workflow", metavar="NAME", shell_complete=workflow_names, help="Only runs of this workflow.")
-@click.option("--schedule", metavar="SCHEDULE", shell_complete=schedule_names, help="Only runs of this schedule.")
+@_filter_options
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="The most to list.  [default: 100]")
 @output_option
 def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: str, **filters: Any) -> None:
@@ -115,8 +119,7 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
       onbeat runs list --schedule nightly --status failed --limit 5
     """
     client = connect()
-    if schedule is not None:
-        tags += (f"schedule:{client.schedules.get(schedule)['id']}",)
+    tags = _with_schedule(client, tags, schedule)
     found = client.runs.list(tags=tags, limit=limit + 1, **filters)
     show_list(
         found[:limit],
@@ -177,17 +180,31 @@ def wait(run_id: str, timeout: str | None, output: str) -> None:
 
 
 @runs.command()
-@_run_argument
+@click.argument("ids", metavar="[RUN]...", nargs=-1, shell_complete=run_ids)
+@_filter_options
+@click.option("--dry-run", is_flag=True, help="Print the runs that would be cancelled, and cancel none.")
 @output_option
-def cancel(run_id: str, output: str) -> None:
-    """Cancel a run and its children. Steps get TERM, and KILL 5 seconds later.
+def cancel(
+    ids: tuple[str, ...], tags: tuple[str, ...], schedule: str | None, dry_run: bool, output: str, **filters: Any
+) -> None:
+    """Cancel runs and their children: those named, or all that match the filters.
+
+    Steps get TERM, and KILL 5 seconds later.
 
     \b
-    Example:
+    Examples:
       onbeat runs cancel run-01k5
+      onbeat runs cancel --workflow deploy --status queued --dry-run
     """
-    found = connect().runs.cancel(run_id)
-    show(found, output, lambda _: tell(f"{found['id']} is {found['status'] if found['finishedAt'] else 'stopping'}."))
+    if bool(ids) == bool(given({"tags": tags, "schedule": schedule, **filters})):
+        raise click.UsageError("Give either RUN, or filters: --tag, --status, --workflow or --schedule.")
+    client = connect()
+    if len(ids) == 1 and not dry_run:
+        one = client.runs.cancel(ids[0])
+        show(one, output, lambda _: tell(f"{one['id']} is {one['status'] if one['finishedAt'] else 'stopping'}."))
+        return
+    tags = _with_schedule(client, tags, schedule)
+    show(client.runs.cancel_many(ids or None, tags=tags, dry_run=dry_run, **filters), output, _print_cancelled)
 
 
 @runs.command()
@@ -202,6 +219,16 @@ def retry(run_id: str, output: str) -> None:
     """
     client = connect()
     leave_running(client, client.runs.retry(run_id), output)
+
+
+def _with_schedule(client: Client, tags: tuple[str, ...], schedule: str | None) -> tuple[str, ...]:
+    return tags if schedule is None else (*tags, f"schedule:{client.schedules.get(schedule)['id']}")
+
+
+def _print_cancelled(result: Cancelled) -> None:
+    if ids := result["ids"]:
+        say("\n".join(ids))
+    tell(f"{'Would cancel' if result['dryRun'] else 'Cancelled'} {len(ids):,} {'run' if len(ids) == 1 else 'runs'}.")
 
 
 def _print_run(found: RunDetail) -> None:

@@ -1,4 +1,6 @@
-"""What people ask of runs: start one, cancel one, retry one."""
+"""What people ask of runs: start one, cancel some, retry one."""
+
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
@@ -77,6 +79,18 @@ def cancel_run(tx: Tx, run: Run) -> None:
         raise Conflict(f"{run.id} has already {run.status}, so there is nothing to cancel")
     Runs.of(tx).stop(run, Stop("cancelled", f"cancelled by {tx.actor}", cleanup_too=run.context.stop is not None))
     Runs.of(tx).settle()
+
+
+def cancel_runs(tx: Tx, run_ids: Sequence[str]) -> list[str]:
+    """Returns those that had not ended. The clean-up of one that is already stopping goes on."""
+    runs = Runs.of(tx)
+    known = runs.store.load(run_ids)
+    live = [run for run in map(known.get, run_ids) if run and run.finished_at is None]
+    runs.progress.shut_out_claims(*live)
+    for run in live:
+        runs.stop(run, Stop("cancelled", f"cancelled by {tx.actor}"))
+    runs.settle()
+    return [run.id for run in live]
 
 
 def retry_run(tx: Tx, old: Run) -> Run:

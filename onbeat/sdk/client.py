@@ -147,6 +147,19 @@ class Runs(_Resource):
     def cancel(self, run: str) -> records.RunDetail:
         return self._call("POST", f"/runs/{segment(run)}/cancel")
 
+    def cancel_many(
+        self,
+        ids: Sequence[str] | None = None,
+        *,
+        tags: Sequence[str] = (),
+        status: records.RunStatus | None = None,
+        workflow: str | None = None,
+        dry_run: bool = False,
+    ) -> records.Cancelled:
+        """These runs, or else all that match the filters. Those that have ended are passed over."""
+        request = {"ids": ids, "tags": tags, "status": status, "workflow": workflow, "dryRun": dry_run}
+        return self._call("POST", "/runs/cancel", request)
+
     def retry(self, run: str) -> records.RunDetail:
         return self._call("POST", f"/runs/{segment(run)}/retry")
 

@@ -3,7 +3,7 @@
 from tests.api.served import APP_FILE, HELLO, SHELL
 
 _OPTIONS = {"env": {"A": "b"}, "cwd": "sub", "python": "python3", "timeout": "1m", "retries": 1, "folder": "/app"}
-_COMMON = {"input": {"currency": "EUR"}, "tags": ["a"], "requires": "gpu"}
+_COMMON = {"input": {"currency": "EUR"}, "tags": ["a"], "requires": "gpu", "priority": "low"}
 _CRON = {"cron": "30 6 * * *", "timezone": "Asia/Tokyo", "jitter": "1m", "from": "2027-02-01", "until": "2030-01-01"}
 _POLICIES = {
     "overlapPolicy": "allow", "overlapScope": "target", "misfirePolicy": "skip", "misfireGraceMs": 1000,
@@ -31,6 +31,7 @@ BODIES = {
     "backfill_schedule": {"from": "2027-01-01", "to": "2027-01-03", "maxParallel": 2, "dryRun": True},
     "start_run": {"kind": "script", "target": "job.sh", "body": "echo hello", **_OPTIONS, **_COMMON},
     "start_runs": [_PIPELINE, {"kind": "signal", "target": "fetch_rates", "config": {"currency": "EUR"}}],
+    "cancel_runs": {"tags": ["a"], "status": "queued", "workflow": "deploy", "dryRun": True},
     "set_workflow": _WORKFLOW,
     "post_workflow": {"name": "other", **_WORKFLOW},
     "publish_workflow": {"version": 1, "force": False},

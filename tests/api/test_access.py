@@ -17,7 +17,7 @@ OPEN_ROUTES = {"/healthz", "/sign-in", "/sign-out", "/static"}
 EXCEPTIONS = {
     "list_keys": "admin",
     **dict.fromkeys(["preview_cadence", "preview_schedule", "validate_file"], "read"),
-    **dict.fromkeys(["start_run", "start_runs", "cancel_run", "retry_run"], "run"),
+    **dict.fromkeys(["start_run", "start_runs", "cancel_run", "cancel_runs", "retry_run"], "run"),
     **dict.fromkeys(["run_schedule_now", "backfill_schedule"], "run"),
 }
 

@@ -62,6 +62,16 @@ def test_a_waiting_run_says_what_for(cli):
     assert cli.json(f"runs cancel {run_id}")["status"] == "cancelled"
 
 
+def test_several_runs_are_cancelled_by_ids_or_by_filters(cli):
+    first, second, third = (cli.id("run job.sh --requires gpu --tag backlog --priority low --detach") for _ in range(3))
+    assert cli("runs cancel --tag backlog --dry-run").stdout.split() == [third, second, first]
+    assert cli.json(f"runs cancel {first} {second}") == {"ids": [second, first], "dryRun": False}
+    assert "Cancelled 1 run." in cli("runs cancel --tag backlog").stderr
+    assert cli.json(f"runs get {third}")["priority"] == "low"
+    for neither_or_both in ("", f"{first} --tag backlog"):
+        assert "Give either RUN, or filters" in cli(f"runs cancel {neither_or_both}", code=2).stderr
+
+
 def test_a_file_runs_in_its_folder_and_a_node_where_it_was_typed(cli):
     cli.write("deep/where.sh", "pwd -P")
     cli.write("other/.keep", "")

@@ -13,12 +13,16 @@ from onbeat.engine.runs.failure_index import RARE_ENDS, ending_key
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.state import Run
+from onbeat.storage.sql import among
+from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import runs, tags
 from onbeat.storage.transaction import Tx
 
 LISTED = [column for column in runs.c if column.name != "context"]
 _ID_LENGTH = len(new_run_id(0))
 SCHEDULE_TAG = "schedule:"
+LIVE = ("queued", "running")
+_STATUSES = Prepared(select(runs.c.id, runs.c.status).where(among(runs.c.id, "ids")))
 
 
 def find_run_id(tx: Tx, reference: str) -> str:
@@ -44,6 +48,14 @@ def get_run(tx: Tx, reference: str) -> Run:
     return store.load([run_id])[run_id]
 
 
+def live_among(tx: Tx, references: Sequence[str]) -> list[str]:
+    """The ids of those that have not ended. Each must exist."""
+    status_of: dict[str, str] = dict(tx.rows(_STATUSES, ids=[each for each in references if each.isprintable()]))
+    by_prefix = [find_run_id(tx, each) for each in references if each not in status_of]
+    status_of.update(tx.rows(_STATUSES, ids=by_prefix))
+    return [run_id for run_id, status in status_of.items() if status in LIVE]
+
+
 def list_runs(
     tx: Tx,
     *,
@@ -56,7 +68,7 @@ def list_runs(
     filters: list[Any] = [runs.c.id < before] if before else []
     wanted = sorted(with_tags, key=lambda tag: not tag.startswith(SCHEDULE_TAG))
     # Live runs are few, so their status finds them faster than any tag.
-    leading = wanted.pop(0) if wanted and status not in ("queued", "running") else None
+    leading = wanted.pop(0) if wanted and status not in LIVE else None
     if status in RARE_ENDS and (leading or workflow):
         leading = ending_key(status, tag=leading, workflow=workflow)
     for column, value in ((runs.c.status, status), (runs.c.workflow, workflow)):

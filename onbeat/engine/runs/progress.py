@@ -35,6 +35,7 @@ class Progress:
         self._vault = vault_of(tx)
         self._readable = self._vault.masker.mask_error
         self._settled: deque[tuple[Run, StepState]] = deque()
+        self._locked: set[str] = set()  # the runs whose steps no worker can claim until the commit
         # What the caller has to follow up:
         self.ready: list[tuple[Run, StepState]] = []
         self.timed: list[Run] = []  # their timeouts have begun
@@ -72,17 +73,22 @@ class Progress:
                 run.wake_at = at + run.graph.timeout_ms
                 self.timed.append(run)
 
-    def shut_out_claims(self, run: Run) -> None:
+    def shut_out_claims(self, *runs: Run) -> None:
         """Before a step that waits for a slot is changed: a worker may have claimed it, and not said so yet."""
-        live = run.unfinished_states()
-        if any(state.lane and state.is_stored for state in live):
-            for row in self._store.lock_live_steps(run):
-                if row.owner and (state := run.state(row.step, row.item)) and state.lane:
-                    self.claim(state, row.owner)
-                    state.started_at = row.started_at
-        for state in live:
-            if state.owner:
-                self.begin(run, state, state.started_at or self._tx.now)
+        claimable = {
+            run.id: run
+            for run in runs
+            if run.id not in self._locked and any(state.lane and state.is_stored for state in run.unfinished_states())
+        }
+        self._locked.update(claimable)
+        for row in self._store.lock_live_steps(list(claimable)) if claimable else ():
+            if row.owner and (state := claimable[row.run_id].state(row.step, row.item)) and state.lane:
+                self.claim(state, row.owner)
+                state.started_at = row.started_at
+        for run in runs:
+            for state in run.unfinished_states():
+                if state.owner:
+                    self.begin(run, state, state.started_at or self._tx.now)
 
     def succeed(self, run: Run, state: StepState, output: str | None) -> None:
         if state.error:

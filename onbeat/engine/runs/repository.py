@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-from sqlalchemy import bindparam
-
 from onbeat.engine.runs.rows import LIVE_STEPS, RUNS_BY_ID, ended_steps_where, with_graphs
 from onbeat.engine.runs.state import Run, StepState
 from onbeat.engine.runs.wakeups import Wakeups
@@ -25,7 +23,7 @@ _INSERT_ENDED = Insert(steps, status="ended_as")
 _INSERT_TAGS = Insert(tags)
 _LIVE_OF_RUNS = Prepared(LIVE_STEPS.where(among(live_steps.c.run_id, "ids")), StepState)
 _ENDED_OF_RUNS = ended_steps_where(among(steps.c.run_id, "ids"))
-_LOCK_LIVE = Prepared(LIVE_STEPS.where(live_steps.c.run_id == bindparam("run")).with_for_update(), StepState)
+_LOCK_LIVE = Prepared(LIVE_STEPS.where(among(live_steps.c.run_id, "ids")).with_for_update(), StepState)
 
 
 class _Remembered:
@@ -81,9 +79,9 @@ class RunRepository(Part):
                 known[state.run_id].add(state)
         return known
 
-    def lock_live_steps(self, run: Run) -> Sequence[StepState]:
+    def lock_live_steps(self, run_ids: list[str]) -> Sequence[StepState]:
         """Copies of their rows, which no worker can claim from now until the commit."""
-        return self.tx.rows(_LOCK_LIVE, run=run.id)
+        return self.tx.rows(_LOCK_LIVE, ids=run_ids)
 
     def _write_runs(self) -> None:
         tx, taken = self.tx, self._changed_runs.take()

@@ -1,6 +1,7 @@
 """Routes for runs and their logs."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request, Response
@@ -8,10 +9,10 @@ from fastapi.responses import StreamingResponse
 from pydantic import SkipValidation, StringConstraints
 
 from onbeat.api import records, requests
-from onbeat.core.errors import NotFound, OnbeatError
+from onbeat.core.errors import Invalid, NotFound, OnbeatError
 from onbeat.engine import commands
 from onbeat.engine.history.records import ended_run_detail, is_all_in_memory, run_detail, run_record
-from onbeat.engine.history.runs import SCHEDULE_TAG, find_run_id, get_run, list_runs
+from onbeat.engine.history.runs import LIVE, SCHEDULE_TAG, find_run_id, get_run, list_runs, live_among
 from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.engine.runs.logs import LogReader
 from onbeat.engine.runs.outputs import output_of
@@ -29,6 +30,8 @@ routes = Routes("runs")
 _Tag = Annotated[str, StringConstraints(max_length=320, pattern=r"^[^\x00]*$")]
 _IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
 _KEYED_WEIGHT = 10  # each key is looked up
+_CANCELS_PER_TURN = 250
+_MOST_TAGS = 10
 _CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority"}
 
 
@@ -82,7 +85,7 @@ async def start_runs(
 @routes.add("GET", "/runs", "read", records.Page[records.Run])
 async def get_runs(
     request: Request,
-    tag: Annotated[list[_Tag], Query(default_factory=list, max_length=10)],
+    tag: Annotated[list[_Tag], Query(default_factory=list, max_length=_MOST_TAGS)],
     status: records.RunStatus | None = None,
     workflow: Label = None,
     limit: Limit = 100,
@@ -132,6 +135,40 @@ async def cancel_run(request: Request, run: str) -> Response:
         return run_detail(tx, found)
 
     return reply(await write(request, cancel))
+
+
+@routes.add("POST", "/runs/cancel", "run", records.Cancelled)
+async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Response:
+    """Those of the chosen runs that have not ended. The clean-up of one that is already stopping goes on."""
+    system, ids, tags = system_of(request), fields.get("ids"), fields.get("tags") or []
+    status, workflow, is_dry = fields.get("status"), fields.get("workflow"), fields.get("dryRun", False)
+    if (ids is None) != bool(tags or status or workflow):
+        raise Invalid("say which runs to cancel: either their ids, or filters by tag, status or workflow")
+    if status not in (None, *LIVE):
+        raise Invalid(f"runs with the status {status} have ended; choose queued or running", field="status")
+    if len(tags) > _MOST_TAGS:
+        raise Invalid(f"there are {len(tags)} tags; the limit is {_MOST_TAGS}", field="tags")
+    for field, labels in (("tags", tags), ("workflow", [] if workflow is None else [workflow])):
+        if not all(label and label.isprintable() for label in labels):
+            raise Invalid(f"`{field}` is empty or not printable, so it matches no run", field=field)
+
+    def matching(status: str, before: str | None, tx: Tx) -> list[str]:
+        wanted = [_with_schedule_id(tx, one) for one in tags]
+        found = list_runs(tx, with_tags=wanted, status=status, workflow=workflow, before=before, limit=1_000)
+        return [run["id"] for run in found]
+
+    chosen = set(await system.read(lambda tx: live_among(tx, ids)) if ids else ())
+    for each in () if ids is not None else [status] if status else LIVE:
+        before = None
+        while found := await system.read(partial(matching, each, before)):
+            chosen.update(found)
+            before = found[-1]
+    # Newest first, so that a cancel does not let in a run that waits behind it and is about to be cancelled too.
+    ordered, cancelled = sorted(chosen, reverse=True), []
+    for at in range(0, len(ordered), _CANCELS_PER_TURN):
+        part = ordered[at : at + _CANCELS_PER_TURN]
+        cancelled += part if is_dry else await write(request, partial(commands.cancel_runs, run_ids=part))
+    return reply({"ids": cancelled, "dryRun": is_dry})
 
 
 @routes.add("POST", "/runs/{run}/retry", "run", records.RunDetail, 201)
