@@ -8,6 +8,7 @@ import pytest
 from onbeat.nodes import processes
 from onbeat.nodes.protocol import Upcoming
 from onbeat.nodes.python import idle_workers, pool
+from onbeat.nodes.resources import Spare
 from tests.support.processes import is_alive
 
 PID = "import os; return os.getpid()"
@@ -155,7 +156,7 @@ def test_many_jobs_at_once_get_a_process_each_and_only_the_latest_stay(rig, monk
 
 
 def test_idle_workers_are_let_go_at_once_when_they_hold_too_much_memory(rig, monkeypatch):
-    monkeypatch.setattr(idle_workers, "_megabytes_of_memory", lambda: 8 * 50)
+    monkeypatch.setattr(idle_workers, "measure_spare", lambda: Spare(2, 8 * 50 << 20, 0, 0))
     source = "import os, sys, time\nsys.held = b'x' * (30 << 20)\ntime.sleep(0.003)\nreturn os.getpid()"
     first, second = (rig.python(source, job=job).output for job in "ab")
     rig.until(lambda: not is_alive(first))
