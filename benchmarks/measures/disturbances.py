@@ -29,24 +29,33 @@ def child_input(_bench, server):
     _finish(server, document(steps=[call]) | {"input": {"rows": [{"id": n} for n in range(3_900)]}})
 
 
-def conditions(bench, server):
-    _finish(server, document("graph", nodes={f"s{n}": {"if": _SLOW, "sleep": "0s"} for n in range(bench.size(50))}))
-
-
-def look_ups(bench, server):
-    """All 256 items take most of a minute, and any seconds of it are alike."""
-    found = "${{ (steps.rows.output | selectattr('id', 'eq', item) | first).id }}"
-    rows = {"id": "rows", "code": "return [{'id': n} for n in range(20_000)]"}
-    each = {"for_each": list(range(256)), "run": "echo $FOUND", "env": {"FOUND": found}}
+def _interrupt(server, request, is_far_enough):
+    """For work that takes half a minute, any seconds of which are alike."""
     runs = server.client.runs
-    run_id = runs.start(**document(steps=[rows, each]))["id"]
-    wait_for(lambda: len(list(runs.logs(run_id))) >= bench.size(20), "items to be looked up", every=0.2)
+    run_id = runs.start(**request)["id"]
+    wait_for(lambda: is_far_enough(run_id), "the slow work to get under way", every=0.2)
     runs.cancel(run_id)
     runs.wait(run_id, timeout=60)
 
 
+def conditions(bench, server):
+    def is_far_enough(run_id):
+        return sum(step["status"] == "succeeded" for step in server.client.runs.get(run_id)["steps"]) >= bench.size(8)
+
+    nodes = {f"s{n}": {"if": _SLOW, "sleep": "0s"} for n in range(50)}
+    _interrupt(server, document("graph", nodes=nodes), is_far_enough)
+
+
+def look_ups(bench, server):
+    found = "${{ (steps.rows.output | selectattr('id', 'eq', item) | first).id }}"
+    rows = {"id": "rows", "code": "return [{'id': n} for n in range(20_000)]"}
+    each = {"for_each": list(range(256)), "run": "echo $FOUND", "env": {"FOUND": found}}
+    logs = server.client.runs.logs
+    _interrupt(server, document(steps=[rows, each]), lambda run_id: len(list(logs(run_id))) >= bench.size(20))
+
+
 def keys_and_handlers(_bench, server):
-    server.client.handlers.set("picky", on="run.cancelled", condition=_SLOW, **code())
+    server.client.handlers.set("picky", on="run.cancelled", condition=_SLOW, **code("return event"))
     keyed = document(concurrency={"group": f"${{{{ {_SLOW} }}}}", "limit": 9}, steps=[{"sleep": "1h"}])
     for run in accepted(server.client.runs.start_many([keyed | {"input": {"n": n}} for n in range(3)])):
         server.client.runs.cancel(run["id"])
@@ -106,7 +115,7 @@ def many_conditions(bench, server):
 
 def failures(bench, server):
     count, client = bench.size(1_000), server.client
-    client.handlers.set("alert", on="run.failed", **code())
+    client.handlers.set("alert", on="run.failed", **code("return event"))
     accepted(client.runs.start_many([code("1 / 0")] * count))
     wait_for(
         lambda: len(client.runs.list(tags=["handler:alert"], status="succeeded", limit=count)) == count,
