@@ -1,19 +1,25 @@
 import os
+import random
 import signal
 import sqlite3
+import threading
 import time
 from collections import Counter
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from itertools import accumulate, pairwise
 
 import psutil
 import pytest
 
 from onbeat.core.clock import from_iso
+from onbeat.core.errors import Conflict
 from tests.fleet.servers import MariaDb, Postgres, Redis
 from tests.support.backends import connect
+from tests.support.delay_proxy import delayed
 from tests.support.processes import eventually
 
+FREEZES = int(os.environ.get("ONBEAT_TEST_FREEZES", "20"))  # raise it for a longer storm
 NOTE = 'steps: [run: echo "$ONBEAT_RUN_ID" >> executed]'
 GROUPED = "{concurrency: {group: pair, limit: 2}, steps: [run: sleep 0.5]}"
 THROTTLED = "{throttle: {key: few, limit: 3, period: 2s}, steps: [run: 'true']}"
@@ -40,7 +46,10 @@ def store(request, fleet):
             server = LockedFile(fleet)
         else:
             server = stack.enter_context({"postgres": Postgres, "mariadb": MariaDb, "redis": Redis}[request.param]())
-            fleet.env["ONBEAT_SCHEDULE_STORE" if request.param == "redis" else "ONBEAT_DB"] = server.address
+            if request.param == "redis":
+                fleet.env["ONBEAT_SCHEDULE_STORE"] = server.address
+            else:
+                fleet.env["ONBEAT_DB"] = stack.enter_context(delayed(server.address, 1))
         stack.callback(fleet.close)
         yield server
 
@@ -51,7 +60,7 @@ def commits(fleet):
 
 
 def freeze_between_turns(fleet, process):
-    """A process that freezes in its turn as the writer holds up all the others, which is a test of its own."""
+    """One that freezes in a write on SQLite, or while it stands in for the servers, holds up all the others."""
     os.kill(process.popen.pid, signal.SIGSTOP)
     time.sleep(0.3)
     before = commits(fleet)
@@ -90,7 +99,8 @@ def check_deadlines(api, schedule, interval_ms, paused_at):
 
 
 def test_nothing_is_lost_or_doubled_while_processes_and_the_database_fail(fleet, store):
-    survivor, killed_server, _ = [fleet.machine("serve") for _ in range(3)]
+    is_remote = isinstance(store, Postgres | MariaDb)
+    survivor, killed_server = [fleet.machine("serve", *["--no-worker"] * is_remote) for _ in range(2)]
     frozen_worker, killed_worker = [
         fleet.machine("worker", "--provides", "polyglot", "--provides", name) for name in ("frozen", "killed")
     ]
@@ -121,7 +131,7 @@ def test_nothing_is_lost_or_doubled_while_processes_and_the_database_fail(fleet,
     store.crash()
     fleet.release("patient")
     eventually(lambda: is_gone(patient_shell))
-    time.sleep(2)
+    time.sleep(1)
     store.start()
     assert fleet.ended(patient)["output"]["stdout"] == "began\nlate"
     assert fleet.logs(patient) == "began\nlate\n"
@@ -169,3 +179,48 @@ def test_four_servers_fire_each_deadline_once(fleet, empty_database):
         assert {tick["outcome"] for tick in ticks[:3]} == {"triggered"}
         assert all(from_iso(b["scheduledAt"]) - from_iso(a["scheduledAt"]) == 1000 for a, b in pairwise(ticks))
     assert sorted((fleet.folder / "executed").read_text().split()) == sorted(r["id"] for r in api.runs.list(limit=None))
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_a_worker_that_is_frozen_at_any_moment_of_a_storm_stalls_nobody(fleet, empty_database, kind):
+    """A stall would last until the database cut the worker off, and that would be in its log."""
+    chance, is_over = random.Random(1), threading.Event()
+    with delayed(empty_database(kind), 1) as address, ExitStack() as stack:
+        stack.callback(fleet.close)
+        fleet.env |= {"ONBEAT_DB": address, "ONBEAT_LEASE": "60s"}
+        server = fleet.machine("serve", "--no-worker")
+        eventually(lambda: fleet.connect(server).status()["instances"])  # or the workers would stand in for it
+        frozen = fleet.machine("worker")
+        fleet.machine("worker", "--provides", "polyglot", "--provides", "awake")
+        api = fleet.connect(server)
+
+        def submit_and_cancel():
+            started = []
+            while not is_over.is_set():
+                started += (api.runs.start(**fleet.body(NOTE))["id"] for _ in range(2))
+                with suppress(Conflict):
+                    api.runs.cancel(started[-1])
+                is_over.wait(0.02)
+            return started
+
+        with ThreadPoolExecutor(2) as threads:
+            callers = [threads.submit(submit_and_cancel) for _ in range(2)]
+            try:
+                for _ in range(FREEZES):
+                    time.sleep(chance.uniform(0, 0.05))
+                    os.kill(frozen.popen.pid, signal.SIGSTOP)
+                    probe = api.runs.start(**fleet.body("{requires: awake, steps: [sleep: 0s]}"))
+                    assert fleet.ended(probe["id"])["status"] == "succeeded"
+                    os.kill(frozen.popen.pid, signal.SIGCONT)
+            finally:
+                is_over.set()
+        eventually(lambda: (status := api.status())["queued"] + status["running"] == 0)
+
+        statuses = {run["id"]: run["status"] for run in api.runs.list(limit=None)}
+        started = {run_id: statuses[run_id] for caller in callers for run_id in caller.result()}
+        executed = Counter((fleet.folder / "executed").read_text().split())
+        assert set(executed.values()) == {1}
+        assert {run_id for run_id, status in started.items() if status != "cancelled"} <= set(executed)
+        assert set(started.values()) <= {"succeeded", "cancelled"}
+        assert not any("trying again" in process.log() for process in fleet.processes)
+        print("COUNTS", FREEZES, dict(Counter(started.values())), len(executed))

@@ -2,15 +2,18 @@
 
 import html
 import json
+import re
 import socket
 
 import pytest
+import zstandard
 
 from onbeat.core.errors import Conflict
-from onbeat.storage.tables import metadata
+from onbeat.storage.tables import metadata, reports
 from tests.engine.support import begun, blocked, ended, release
 from tests.support import backends
 from tests.support.loopback import loopback_server
+from tests.support.machines import finish_steps
 
 SECRET = 'opening-words of/a "long" secret & closing-words'
 TELLING = ("opening", "closing")  # every spelling and every cut of the secret has one of these
@@ -25,14 +28,22 @@ def refusing_url():
         yield server.url
 
 
+def readings_of(value):
+    """As it is stored, and each compressed part of it: a log, an output, or the logs within a report."""
+    yield str(value)
+    for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), value) if isinstance(value, bytes) else ():
+        yield zstandard.ZstdDecompressor().decompressobj().decompress(value[frame.start() :]).decode()
+
+
 def assert_hidden(rig):
     """From the API, from every row, and from SQLite's own files, where deleted rows linger."""
     runs = [rig.client.runs.get(run["id"]) for run in rig.client.runs.list()]
     with backends.connect(rig.config.database_address) as connection:
         rows = [connection.execute(table.select()).all() for table in metadata.tables.values()]
     places = [json.dumps(runs), *(rig.log(run["id"]) for run in runs)]
-    places += [str(value) for table in rows for row in table for value in row]
-    places += [path.read_text("latin-1") for path in rig.config.home.glob("onbeat.db*")]
+    places += [text for table in rows for row in table for value in row for text in readings_of(value)]
+    files = [*rig.config.home.glob("onbeat.db*"), *rig.config.home.parent.glob("shared.db*")]
+    places += [path.read_text("latin-1") for path in files]
     for word in TELLING:
         assert [place[max(0, at - 80) : at + 80] for place in places if (at := place.find(word)) >= 0] == []
 
@@ -165,3 +176,23 @@ def test_the_key_can_be_changed_once_every_secret_is_deleted(sqlite_rig):
 
     assert rig.run(f'{ENV}\nsteps: [run: test "$TOKEN" = renewed]')["status"] == "succeeded"
     assert rig.client.runs.get(old["id"])["output"]["stdout"] == MASK
+
+
+def test_a_report_holds_no_secret_while_it_waits_for_a_turn(sqlite_machines):
+    server, worker = sqlite_machines.server, sqlite_machines.add()
+    server.client.secrets.set("TOKEN", SECRET)
+    server.start(f"""
+        {ENV}
+        nodes:
+          large: {{run: 'for n in $(seq 50); do echo "$TOKEN"; done'}}
+          failing: {{run: echo "$TOKEN" >&2; exit 1}}
+          child: {{workflow: {{name: "${{{{ secrets.TOKEN }}}}", input: {{a: "${{{{ secrets.TOKEN }}}}"}}}}}}
+    """)
+    worker.step()
+    finish_steps(worker)
+    worker.step()
+    waiting = [text for row in sqlite_machines.rows(reports) for text in readings_of(row.content)]
+    assert any(f"{MASK}\n{MASK}" in text for text in waiting), "the search does not reach compressed logs"
+    assert_hidden(server)
+    server.step()
+    assert_hidden(server)

@@ -48,9 +48,12 @@ def full_disk(home):
     os.remove(home / "filler")
 
 
-def survive_faults(root, kills, seed):
+def survive_faults(root, kills, seed, database=None):
+    """With a `database`, the server executes nothing, and a separate worker is killed too."""
     site, chance, accepted = Site(root), random.Random(seed), []
     counts = {"kills": kills, "locks": 0, "full disks": 0}
+    options = ["--no-worker"] if database else []
+    site.env |= {"ONBEAT_DB": database} if database else {}
 
     def submit_for(seconds):
         deadline = time.monotonic() + seconds
@@ -60,37 +63,44 @@ def survive_faults(root, kills, seed):
             time.sleep(0.05)
 
     with small_disk(site.home, 160 + kills) as can_fill, failing_target(site.folder) as target, closing(site):
-        server, client = site.serve(), site.client()
+        worker = database and site.start("worker")
+        server, client = site.serve(*options), site.client()
         manual = {"kind": "pipeline", "body": bodies(target)[0], "folder": str(site.folder)}
         created = client.schedules.create_many(schedule_requests(site.folder, target, seed))
         for number in range(kills):
             submit_for(chance.uniform(0.05, 1.5))
-            if number % 40 == 1:
+            if number % 40 == 1 and not database:
                 with locked_database(site.home):
                     time.sleep(3)
                 counts["locks"] += 1
-            if number % 40 == 2 and can_fill:
+            if number % 40 == 2 and can_fill and not database:
                 with full_disk(site.home) as fill:
                     eventually(lambda: fill() or submit_for(0.2) or "disk is full" in server.log())  # noqa: B023
                     submit_for(2)
                 eventually(lambda: "is back" in server.log())  # noqa: B023
                 counts["full disks"] += 1
-            if number % 5 == 4:  # also in the middle of starting and recovering
+            if worker and number % 2:
+                worker.kill()
+                worker = site.start("worker")
+                counts["kills"] += 1
+            if number % 5 == 2:  # also in the middle of starting and recovering
                 server.kill()
-                server = site.start("serve", "--port", "0")
+                server = site.start("serve", "--port", "0", *options)
                 time.sleep(chance.uniform(0.4, 1.2))
                 counts["kills"] += 1
             server.kill()
-            server = site.serve()
+            server = site.serve(*options)
         submit_for(2)
 
         paused_at = time.time_ns() // 1_000_000
         client.schedules.pause(tag="soak")
         status = eventually(lambda: (found := client.status())["queued"] + found["running"] == 0 and found, 120)
-        assert [instance["busy"] for instance in status["instances"]] == [0], "a slot or an instance leaked"
+        busy = [instance["busy"] for instance in status["instances"]]
+        assert busy == ([0, 0] if worker else [0]), "a slot or an instance leaked"
         counts["deadlines"] = dict(audit_deadlines(client, created, paused_at))
         counts |= {"accepted runs": len(accepted), **audit_runs(client, site.folder, accepted)}
-        server.stop()
+        for process in filter(None, (worker, server)):
+            process.stop()
         eventually(lambda: not processes_of(site.home), 10)
         assert not [process.log() for process in site.processes if "Traceback" in process.log()]
     return counts

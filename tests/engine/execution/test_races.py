@@ -15,7 +15,11 @@ from tests.support.processes import eventually, is_alive
 
 NOTE = "steps: [run: echo $ONBEAT_RUN_ID >> ran]"
 ENDLESS = f"steps: [run: '{blocked('endless')}']"
-RETRIED = "steps: [{retries: {max: 1, delay: 1s}, run: echo $ONBEAT_ATTEMPT | tee -a ran}]"
+RETRIED = f"""
+    steps:
+      - retries: {{max: 1, delay: 1s}}
+        run: echo $ONBEAT_ATTEMPT | tee -a ran; if [ $ONBEAT_ATTEMPT = 2 ]; then {blocked("second")}; fi
+"""
 # On SQLite no two transactions overlap.
 with_row_locks = pytest.mark.parametrize("machines", ["postgres", "mysql"], indirect=True)
 
@@ -147,8 +151,11 @@ def test_a_late_report_changes_nothing_of_the_next_attempt(machines, successor):
     server.advance("1s")
     if successor == "another worker":
         machines.add()
+        server.step()
     late.step()
     server.step()
+    assert status(server, run_id) == "running"
+    release(server, "second")
 
     run = machines.ended(run_id)
     assert (run["output"]["json"], run["steps"][0]["attempts"]) == (2, 2)
