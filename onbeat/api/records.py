@@ -323,6 +323,10 @@ class FailingSchedule(TypedDict):
     reason: str
 
 
+class Reloaded(TypedDict):
+    pid: int  # of the new server
+
+
 class Status(TypedDict):
     version: str
     database: str

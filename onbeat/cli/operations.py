@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from onbeat.api.records import Status
+from onbeat.api.records import Instance, Status
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.output import joined, output_option, print_fields, print_table, show
 from onbeat.cli.parameters import PATH
@@ -83,6 +83,10 @@ def restore(file: str) -> None:
     tell(f"Restored into {config.home}. No schedule fires until `onbeat maintenance off`.")
 
 
+def _as_worker(instance: Instance) -> str | None:
+    return ("worker" if instance["provides"] else "finishing") if instance["slots"] else None
+
+
 def _print_status(found: Status) -> None:
     ticking = "yes" if found["ticking"] else "no: nothing is ticking; start `onbeat serve`"
     print_fields(
@@ -105,9 +109,7 @@ def _print_status(found: Status) -> None:
                 "INSTANCE": lambda each: each["id"],
                 "HOST": lambda each: each["host"],
                 "PID": lambda each: each["pid"],
-                "ROLE": lambda each: joined(
-                    ["ticker" if each["ticking"] else None, "worker" if each["slots"] else None]
-                ),
+                "ROLE": lambda each: joined(["ticker" if each["ticking"] else None, _as_worker(each)]),
                 "BUSY": lambda each: f"{each['busy']}/{each['slots']}" if each["slots"] else None,
                 "STARTED": lambda each: relative(each["startedAt"]),
                 "PROVIDES": lambda each: clipped(", ".join(each["provides"])),

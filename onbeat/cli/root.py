@@ -33,6 +33,7 @@ _SECTIONS = {
         "dev": ("serving", "Start everything on this machine, and reload files on save."),
         "serve": ("serving", "Start the ticker, a worker, the API and the console."),
         "worker": ("serving", "Start a worker alone."),
+        "reload": ("serving", "Replace the server with the installed code, interrupting nothing."),
         "status": ("operations", "Show what is running, waiting and failing."),
         "key": ("credentials", "Manage keys for the API and the console."),
         "maintenance": ("operations", "Stop or restart all ticking."),

@@ -1,12 +1,17 @@
 """`dev`, `serve` and `worker`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from onbeat.cli.parameters import PATH, app_python_option, given, together
+from onbeat.cli.terminal import tell
 from onbeat.core.durations import parse_duration
+from onbeat.core.errors import Conflict
 from onbeat.core.names import check_name
+
+if TYPE_CHECKING:
+    from onbeat.server.process import ServerProcess
 
 _port_option = click.option(
     "--port", metavar="N", type=click.IntRange(0, 65535), default=4400, help="0 picks a free port.  [default: 4400]"
@@ -55,7 +60,7 @@ def serve(host: str, port: int, no_worker: bool, **flags: Any) -> None:
     """Start the ticker, a worker, the API and the console.
 
     The workflow files and Python apps in PATH are applied at start. SIGTERM or Ctrl-C gives running steps the grace
-    period, and a second signal stops them at once.
+    period, and a second signal stops them at once. SIGHUP does what `onbeat reload` does.
 
     \b
     Examples:
@@ -73,13 +78,32 @@ def serve(host: str, port: int, no_worker: bool, **flags: Any) -> None:
 def worker(**flags: Any) -> None:
     """Execute steps from the database that a server uses. It does not tick, and has no API.
 
-    It runs the signals of the Python apps in PATH.
+    It runs the signals of the Python apps in PATH. SIGHUP replaces it with the installed code, and interrupts no step.
 
     \b
     Example:
       ONBEAT_DB=postgresql://db.example/onbeat onbeat worker app.py --provides gpu --slots 2
     """
     _run(flags, None)
+
+
+@click.command()
+def reload() -> None:
+    """Replace the running server with the installed code, and apply its paths again.
+
+    No step is interrupted: the old code finishes those that it has begun. If the new code cannot start, or needs a
+    migration, the old goes on and this command fails with the cause.
+
+    \b
+    Example:
+      onbeat reload
+    """
+    from onbeat.cli.connection import running_server
+
+    if not (client := running_server()):
+        raise Conflict("no server is running in this home; start one with `onbeat serve`")
+    with client:
+        tell(f"Reloaded. Process {client.reload()['pid']} has taken over.")
 
 
 def _run(flags: dict[str, Any], serving: dict[str, Any] | None, work: str = "any") -> None:
@@ -91,6 +115,16 @@ def _run(flags: dict[str, Any], serving: dict[str, Any] | None, work: str = "any
     if "provides" in settings:
         settings["provides"] = tuple(check_name(name, "capability") for name in settings["provides"])
 
+    from onbeat.server.process import ServerProcess
+
+    # Closing its terminal ends `dev`.
+    with ServerProcess(hangup_reloads=not (serving and serving.get("dev"))) as process:
+        _run_in(process, settings | {"work": work}, paths, serving)
+
+
+def _run_in(
+    process: "ServerProcess", settings: dict[str, Any], paths: list[str], serving: dict[str, Any] | None
+) -> None:
     from onbeat.sdk.collect import interpreter_path
     from onbeat.server.config import Config
     from onbeat.server.serve import Serving, run
@@ -98,5 +132,5 @@ def _run(flags: dict[str, Any], serving: dict[str, Any] | None, work: str = "any
     if "python" in settings and not paths:
         raise click.UsageError("--python goes with the PATH of a Python app.")
     (serving or settings)["python"] = interpreter_path(settings.pop("python", None))
-    config = Config.from_environment(ticking=serving is not None, work=work, **settings)
-    run(config, paths, Serving(**serving) if serving else None)
+    config = Config.from_environment(ticking=serving is not None, **settings)
+    run(config, paths, Serving(**serving) if serving else None, process)

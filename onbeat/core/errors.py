@@ -78,6 +78,12 @@ class Unavailable(OnbeatError):
     status = 503
 
 
+class DataLost(Unavailable):
+    """A store answers, but is no longer the one that held the data. Only an operator can mend that."""
+
+    code = "data_lost"
+
+
 class about:  # named as contextlib's are, and written out because every request passes several
     """A refusal inside is about this field of the request, unless it names its own. Also a decorator."""
 

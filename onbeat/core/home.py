@@ -16,9 +16,12 @@ def default_home() -> Path:
     return user_data_path("onbeat")
 
 
-def socket_path(home: Path) -> str:
-    """Where a running server listens. A home too deep for a socket address holds a link to it."""
-    return os.path.realpath(home / SOCKET_NAME)
+def is_open_as(path: Path, descriptor: int) -> bool:
+    """False once what was opened has been deleted, moved or replaced."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def database_fingerprint(address: str | None) -> str:

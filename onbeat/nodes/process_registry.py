@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from onbeat.core.home import is_open_as
 from onbeat.core.ids import random_id
 from onbeat.nodes.processes import living_groups, signal_group
 
@@ -72,9 +73,20 @@ class ProcessRegistry:
 
     def record(self, slot: int, session: int) -> None:
         if self._file is None:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._file = os.open(self.folder / (self.owner + _suffix()), os.O_WRONLY | os.O_CREAT, 0o600)
+            self._file = self._open()
         os.pwrite(self._file, _ENTRY.pack(session, _now()), slot * _ENTRY.size)
+
+    def keep_file(self) -> None:
+        """Write the record again if it has been deleted."""
+        if self._file is not None and not is_open_as(self._path, self._file):
+            lost, self._file = self._file, self._open()
+            with open(lost, "rb") as entries:
+                os.pwrite(self._file, entries.read(), 0)
+
+    def _open(self) -> int:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path = self.folder / (self.owner + _suffix())
+        return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
 
     def release(self, slot: int) -> None:
         self.record(slot, _FREE)

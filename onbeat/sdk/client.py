@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
-from onbeat.core.errors import Invalid, Unavailable
-from onbeat.core.home import default_home, socket_path
+from onbeat.core.errors import Conflict, Invalid, Unavailable
+from onbeat.core.home import SOCKET_NAME, default_home
 from onbeat.sdk.transport import Transport, segment
 
 if TYPE_CHECKING:
@@ -261,7 +261,9 @@ class Client:
         if home is None and not url and (url := os.environ.get("ONBEAT_URL")):
             key = key or os.environ.get("ONBEAT_KEY")
         self.is_remote = bool(url)
-        self.transport = Transport(url, key, None if url else socket_path(Path(home or default_home())))
+        self.transport = Transport(
+            url, key, None if url else str(Path(home or default_home()).absolute() / SOCKET_NAME)
+        )
         self.schedules = Schedules(self.transport)
         self.runs = Runs(self.transport)
         self.workflows = Workflows(self.transport)
@@ -288,6 +290,15 @@ class Client:
 
         options = {"remote": self.is_remote, "dryRun": dry_run, "prune": prune, "force": force}
         return self.transport.call("POST", "/apply", {**collect(paths, may_be_gone=prune, python=python), **options})
+
+    def reload(self) -> records.Reloaded:
+        """Replace the server with the installed code."""
+        while True:
+            try:
+                return self.transport.call("POST", "/reload")
+            except Conflict as error:
+                if error.code != "replaced":  # by another reload; the next connection is to the new server
+                    raise
 
     def backup(self, path: str | Path) -> None:
         """`path` is on the server's machine."""

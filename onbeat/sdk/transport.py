@@ -1,6 +1,7 @@
 """HTTP to an onbeat server, over TCP or its socket."""
 
 import json
+import os
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -113,7 +114,8 @@ class Transport:
         if self._socket_path:
             with socket.socket(socket.AF_UNIX) as local:
                 local.settimeout(_TIMEOUT_SECONDS)
-                local.connect(self._socket_path)
+                # A home too deep for a socket address holds a link to it, which each server makes anew.
+                local.connect(os.path.realpath(self._socket_path))
                 return Connection(local.dup())
         is_secure = self._url.scheme == "https"
         place = self._url.hostname, self._url.port or (443 if is_secure else 80)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -35,6 +36,7 @@ class Config:
     slots: int = 256
     provides: tuple[str, ...] = (DEFAULT_CAPABILITY,)
     executor: Literal["local", "celery"] = "local"
+    may_migrate: bool = True  # not beside the server that this one is to replace
     python: str | None = None  # a worker's interpreter for signals, in place of the one that `apply` remembered
 
     def __post_init__(self) -> None:
@@ -75,13 +77,26 @@ class Config:
         """For what live processes and runs keep on disk."""
         return self.home / "work" / database_fingerprint(self.database)
 
+    def prepare_database(self) -> None:
+        """SQLite would make its file readable by all. Its other files take the mode of this one."""
+        if not self.database:
+            with suppress(OSError):  # it exists, or opening it will say what is wrong
+                (self.home / DATABASE_FILE).touch(0o600, exist_ok=False)
+
     def prepare_home(self) -> None:
-        """Access to the home is the right to run anything, so it is its owner's alone."""
+        """Access to the home is the right to run anything, so it is its owner's alone.
+
+        Another user's is taken as it is, as a container's volume must be, and what is made in it is private.
+        """
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if self.home.stat().st_mode & stat.S_ISVTX:
+            found = self.home.stat()
+            is_own = found.st_uid == os.geteuid()
+            if found.st_mode & (stat.S_ISVTX if is_own else stat.S_ISVTX | stat.S_IWOTH):
                 raise Invalid(f"{self.home} is a shared folder; set ONBEAT_HOME to a folder of its own")
-            self.home.chmod(0o700)
-            self.work_folder.mkdir(parents=True, exist_ok=True)
+            if is_own:
+                self.home.chmod(0o700)
+            for folder in (self.work_folder.parent, self.work_folder):
+                folder.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise Invalid(f"cannot use {self.home} as onbeat's home: {error.strerror}; check ONBEAT_HOME") from None

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import socket
+import time
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,6 +15,7 @@ from onbeat.core.errors import Unavailable
 from onbeat.server.api.base import error_record, reply
 
 _LONGEST_HEAD = 64 * 1024
+_KEEP_ALIVE_SECONDS = 75
 _UPGRADE_HEADER = re.compile(rb"\r\nupgrade:[^\r\n]*(?=\r\n)", re.IGNORECASE)
 
 
@@ -72,7 +74,7 @@ class HttpServer(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             date_header=False,
-            timeout_keep_alive=75,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)
         self._app = app
@@ -84,6 +86,20 @@ class HttpServer(uvicorn.Server):
         self._serving = asyncio.create_task(self.serve([bound]))
         for first in (await asyncio.wait([self._serving, self._listening], return_when=asyncio.FIRST_COMPLETED))[0]:
             first.result()
+
+    def stop_accepting(self) -> None:
+        """Each connection ends with its next answer. Closing an idle one could cross a request."""
+        for server in self.servers:
+            server.close()
+        self.server_state.lame_duck = True
+        for connection in self.server_state.connections:
+            connection.retire(within=0)
+
+    async def finish(self) -> None:
+        idle_until = time.monotonic() + _KEEP_ALIVE_SECONDS
+        await asyncio.sleep(0.1)  # a connection that has just been accepted is not listed yet
+        while self._answering or (self.server_state.connections and time.monotonic() < idle_until):
+            await asyncio.sleep(0.1)
 
     async def stop(self, grace_seconds: float) -> None:
         if self._stopping.done():

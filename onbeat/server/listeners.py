@@ -1,36 +1,44 @@
 """Where the API listens: a TCP port that needs keys, and a socket in the home that needs none."""
 
 import asyncio
-import fcntl
 import getpass
+import logging
 import os
-import shutil
 import socket
-import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onbeat.core.errors import Conflict, Unavailable
-from onbeat.core.home import SERVER_LOCK, SOCKET_NAME, database_fingerprint
 from onbeat.server.api.base import LOCAL_PRINCIPAL
+from onbeat.server.home_socket import HomeSocket, bind_privately, remove_private_folder
 from onbeat.server.http_server import HttpServer
 from onbeat.server.keys import Principal
 
-_LONGEST_SOCKET_PATH = 100
+log = logging.getLogger("onbeat")
+
+_LOOK_SECONDS = 0.5
 
 
 class Listeners:
-    def __init__(self) -> None:
+    def __init__(self, inherited: Sequence[int] = ()) -> None:
+        """`inherited` is the `descriptors` of the server that this one replaces."""
+        self._inherited = list(inherited)
         self._sockets: list[socket.socket] = []
+        self._home: HomeSocket | None = None
         self._servers: list[HttpServer] = []
+        self._keeping_home: asyncio.Task[None] | None = None
         self._cleanup = ExitStack()
 
     def bind_port(self, host: str, port: int) -> int:
         try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            bound = socket.create_server((host, port), family=family, backlog=1024)
+            if self._inherited:
+                bound = socket.socket(fileno=self._inherited[0])
+            else:
+                family = socket.AF_INET6 if ":" in host else socket.AF_INET
+                bound = socket.create_server((host, port), family=family, backlog=1024)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise Conflict(f"cannot listen on {host}:{port}: {cause}; choose another --port or --host") from None
@@ -38,56 +46,62 @@ class Listeners:
         return int(bound.getsockname()[1])
 
     def bind_home(self, home: Path, database: str | None) -> bool:
-        """False if another server in this home has the socket already."""
-        lock = self._cleanup.enter_context(open(home / SERVER_LOCK, "a"))  # noqa: SIM115
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        lock.truncate(0)
-        print(database_fingerprint(database), end="", file=lock, flush=True)
-        path = home / SOCKET_NAME
-        path.unlink(missing_ok=True)
-        if _fits_an_address(path):
-            self._bind_socket(path)
-        else:
-            path.symlink_to(self.bind_privately(home) / SOCKET_NAME)
-        self._cleanup.callback(path.unlink, missing_ok=True)
-        return True
+        """False if another server in this home has the socket. This one takes it over when that one leaves."""
+        self._home = HomeSocket(home, database, self._inherited[1:])
+        self._cleanup.callback(self._home.close)
+        self._home.claim()
+        return self._home.bound is not None
 
     def bind_privately(self, home: Path) -> Path:
-        """A socket in a new folder, which a client can be given as its home."""
-        # Any of these may be read-only, or too deep for a socket's address.
-        for parent in (os.environ.get("TMPDIR") or "/tmp", "/tmp", str(home), "/dev/shm"):
-            with suppress(OSError):
-                folder = Path(tempfile.mkdtemp(prefix="onbeat-", dir=parent)).resolve()
-                self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-                if _fits_an_address(folder / SOCKET_NAME):
-                    self._bind_socket(folder / SOCKET_NAME)
-                    return folder
-        raise Unavailable("there is nowhere to put a socket; set TMPDIR to a writable folder with a short path")
-
-    def _bind_socket(self, path: Path) -> None:
-        bound = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        bound.bind(str(path))
-        path.chmod(0o600)
-        bound.listen(1024)
-        self._sockets.append(bound)
+        """A folder with a socket, which a client can be given as its home."""
+        self._sockets.append(bound := self._cleanup.enter_context(bind_privately(home)))
+        self._cleanup.callback(remove_private_folder, bound)
+        return Path(bound.getsockname()).parent
 
     async def serve(self, app: ASGIApp) -> None:
-        for bound in self._sockets:
-            server = HttpServer(_as_owner(app) if bound.family == socket.AF_UNIX else app)
-            await server.start(bound.dup())
-            self._servers.append(server)
+        for bound in filter(None, [*self._sockets, self._home.bound if self._home else None]):
+            await self._serve_on(bound, app)
+        if self._home:
+            self._home.is_shared = False
+            self._keeping_home = asyncio.create_task(self._keep_home(self._home, app))
+
+    def descriptors(self) -> list[int]:
+        return [self._sockets[0].fileno(), *(self._home.descriptors() if self._home else ())]
+
+    def hand_over(self) -> None:
+        """Leave new connections to the server that has inherited the sockets."""
+        if self._home:
+            self._home.is_shared = True
+        for server in self._servers:
+            server.stop_accepting()
+        self._close_sockets()
+
+    async def finish(self) -> None:
+        """After `hand_over`, until the clients that were connected have left."""
+        await asyncio.gather(*(server.finish() for server in self._servers))
 
     async def close(self, *, at_once: bool = False) -> None:
         """Requests under way get a second to finish, unless `at_once`."""
-        self._cleanup.close()
+        self._close_sockets()
         await asyncio.gather(*(server.stop(grace_seconds=0 if at_once else 1) for server in self._servers))
 
+    def _close_sockets(self) -> None:
+        if self._keeping_home:
+            self._keeping_home.cancel()
+        self._cleanup.close()
 
-def _fits_an_address(path: Path) -> bool:
-    return len(os.fsencode(path.resolve())) <= _LONGEST_SOCKET_PATH
+    async def _serve_on(self, bound: socket.socket, app: ASGIApp) -> None:
+        server = HttpServer(_as_owner(app) if bound.family == socket.AF_UNIX else app)
+        await server.start(bound.dup())
+        self._servers.append(server)
+
+    async def _keep_home(self, home: HomeSocket, app: ASGIApp) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(OSError, Unavailable):  # the home is gone or full; the next look may do better
+                if home.claim() and home.bound:
+                    await self._serve_on(home.bound, app)
+                    log.info("commands in this home now reach this server")
 
 
 def _as_owner(app: ASGIApp) -> ASGIApp:

@@ -19,6 +19,12 @@ from onbeat.storage.transaction import Tx
 _SHOWN = 100
 
 
+class Leaving:
+    """This process, once it has stopped ticking. It says so itself before the database does."""
+
+    instance_id: str | None = None
+
+
 def _count_by(tx: Tx, column_name: str) -> dict[str, int]:
     column = live_steps.c[column_name]
     return dict(tx.rows(select(column, func.count()).where(column.is_not(None)).group_by(column)))
@@ -42,7 +48,7 @@ def status(tx: Tx) -> Status:
             "id": row.id,
             "host": row.host,
             "pid": row.pid,
-            "ticking": row.ticking,
+            "ticking": row.ticking and row.id != tx.service(Leaving).instance_id,
             "slots": row.slots,
             "busy": busy.get(row.id, 0),
             "provides": from_json(row.provides),

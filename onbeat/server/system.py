@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from onbeat.core.clock import HOUR, MINUTE, SECOND, Clock, SystemClock
-from onbeat.core.errors import Unavailable
+from onbeat.core.errors import DataLost, Invalid, Unavailable
+from onbeat.core.temporary import TemporaryFolder
 from onbeat.engine.engine import Engine
 from onbeat.engine.events.handlers import graphs_of_handlers
 from onbeat.engine.execution.leases import Instance
@@ -25,6 +27,7 @@ from onbeat.server.apply.writing import forget_workflow
 from onbeat.server.config import Config
 from onbeat.server.ended_runs import EndedRuns
 from onbeat.server.keys import RecentKeys
+from onbeat.server.status import Leaving
 from onbeat.server.worker_setup import WorkerSetup
 from onbeat.storage.database import Database
 from onbeat.storage.transaction import ONBEAT, Tx
@@ -38,10 +41,12 @@ _LAST_WRITE_SECONDS = 15
 class System:
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         config.prepare_home()
+        config.prepare_database()
+        self._temporary_folder = TemporaryFolder(config.work_folder / "tmp")
         self.config = config
         self.clock = clock or SystemClock()
         self.store = open_store(config.schedule_store)
-        self.database = Database(config.database_address, self.clock)
+        self.database = Database(config.database_address, self.clock, may_migrate=config.may_migrate)
         secrets = Secrets(config.home, config.secret_key)
         self.engine = Engine(self.database, config.work_folder, secrets, config.lease_ms)
         self.engine.workflows.on_delete.append(forget_workflow)
@@ -55,24 +60,59 @@ class System:
         self.worker_setup: WorkerSetup | None = None
         self.closing = asyncio.Event()
         self.hurry = asyncio.Event()  # set it to end a shutdown's grace period
+        self.reload: Callable[[], Awaitable[int]] | None = None  # for a process that can be replaced
+        self.database.services[Leaving] = self._leaving = Leaving()
+        self._has_lost_data = False
+        self._upkeep: asyncio.Task[None] | None = None
+        self._retiring: asyncio.Task[None] | None = None
         self._running: asyncio.Task[None] | None = None
         self._chores: list[asyncio.Task[None]] = []
 
     async def read(self, work: Callable[[Tx], T]) -> T:
+        if self._has_lost_data:
+            await self.check_stores()
         return await self.database.read(work)
 
     async def write(self, work: Callable[[Tx], T], actor: str = ONBEAT) -> T:
+        if self._has_lost_data:
+            await self.check_stores()
         was_in_pass = self.database.on_request is not None
         result = await self.engine.slow_work.write(work, actor)
         if self.loop and not was_in_pass:
             self.loop.wake()
         return result
 
+    async def check_stores(self) -> None:
+        """Once this has found data lost, requests are refused until it finds it back."""
+        try:
+            await self.database.read(self.store.ping)
+        except DataLost as error:
+            if not self._has_lost_data:
+                log.error("%s", error.message)
+            self._has_lost_data = True
+            raise
+        self._has_lost_data = False
+
+    def keep_folders(self) -> None:
+        """Make again whatever has been deleted."""
+        with suppress(OSError, Invalid):  # whatever needs them will say so
+            if not self.config.work_folder.exists():
+                self.config.prepare_home()
+            self._temporary_folder.keep()
+            if self.loop and self.worker_setup:
+                self.loop.instance.keep_folder()
+                self.worker_setup.keep_folders()
+
+    def is_healthy(self) -> bool:
+        """A server that has been replaced answers for its replacement, on the connections that it still has."""
+        is_replaced = bool(self._leaving.instance_id)
+        return not self.closing.is_set() and (is_replaced or bool(self.loop and self.loop.is_healthy()))
+
     async def open(self, signal_files: Mapping[str, str] | None = None) -> None:
         """Get ready to run. `signal_files` says where this machine has each signal that it was given."""
         config = self.config
         self.engine.slow_work.open()
-        await self.database.read(self._check_stores)
+        await self.database.read(self._check_at_start)
         await self.finish_migration()
         await self.engine.recover()
         if config.ticking or config.work != "none":
@@ -83,6 +123,7 @@ class System:
                 self.loop.suspects += (suspect_schedules, suspect_backfills)
             if config.schedule_store:
                 self.loop.stages.append(StoreWatch(self.store, self.clock))
+            self.loop.followers.append(lambda _tx: self._temporary_folder.keep())  # before any step starts
             self.worker_setup = WorkerSetup(config, self.engine, self.loop, signal_files or {})
 
     async def finish_migration(self) -> None:
@@ -96,6 +137,7 @@ class System:
         )
         if self.loop:
             self._running = asyncio.create_task(self.loop.run())
+            self._upkeep = asyncio.create_task(_every(SECOND, self._keep_up, "looking for damage", SECOND))
         if self.config.ticking:
             period = max(SECOND, min(HOUR, self.config.retention_ms // 4))
             self._chores.append(
@@ -106,16 +148,32 @@ class System:
                 asyncio.create_task(_every(10 * MINUTE, self.worker_setup.tidy, "removing scratch folders"))
             )
 
+    def stop_taking_work(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        if self.loop:
+            self._leaving.instance_id = self.loop.instance.id
+            self.loop.stages = [stage for stage in self.loop.stages if isinstance(stage, StoreWatch)]
+            self.loop.stop_taking_work()
+
+    async def finish_steps(self) -> None:
+        """After `stop_taking_work`: however long they take. Then its lease ends, though it still answers requests."""
+        if loop := self.loop:
+            await _between_passes(loop)
+            if loop.worker and loop.worker.executing:
+                log.info("the old process %d is finishing %d steps", os.getpid(), len(loop.worker.executing))
+            while loop.worker and loop.worker.executing:
+                await asyncio.sleep(0.1)
+        await asyncio.shield(self._retired())
+
     async def drain(self) -> None:
         """Take no new work, and give running steps the grace period."""
         self.closing.set()
-        for chore in self._chores:
-            chore.cancel()
+        self.stop_taking_work()
         loop, worker = self.loop, self.loop and self.loop.worker
         if loop:
             loop.stages = []
         if loop and worker:
-            worker.accepting = False
             self._running = self._running or asyncio.create_task(loop.run())
             # A pass under way may still claim steps.
             await self._within(_LAST_WRITE_SECONDS, _between_passes(loop))
@@ -130,6 +188,19 @@ class System:
     async def close(self) -> None:
         if not self.closing.is_set():
             await self.drain()
+        await self._retired()
+        self.engine.slow_work.close()
+        self.store.close()
+        await self.database.close()
+
+    def _retired(self) -> asyncio.Task[None]:
+        self._retiring = self._retiring or asyncio.create_task(self._retire())
+        return self._retiring
+
+    async def _retire(self) -> None:
+        if self._upkeep:
+            self._upkeep.cancel()
+            await asyncio.wait([self._upkeep])
         if loop := self.loop:
             loop.stop()
             if self._running:
@@ -141,11 +212,13 @@ class System:
                 await loop.retire()
                 retired = True
             loop.instance.close(retired=retired)
-        self.engine.slow_work.close()
-        self.store.close()
-        await self.database.close()
 
-    def _check_stores(self, tx: Tx) -> None:
+    async def _keep_up(self) -> None:
+        self.keep_folders()
+        if self.config.schedule_store:  # the database's own file is looked at in every transaction
+            await self.check_stores()
+
+    def _check_at_start(self, tx: Tx) -> None:
         self.store.ping(tx)
         if self.config.ticking or self.config.work != "none":
             self.engine.secrets.check_key(tx)

@@ -40,7 +40,7 @@ class WorkerSetup:
         self._signal_files = signal_files
         self._signals: dict[str, Signal] | None = None
         self._scratch = Scratch(scratch_root(config.work_folder))
-        self._nodes = Nodes(ProcessRegistry(loop.instance.folder / "processes"), runnable_kinds)
+        self._nodes = Nodes(ProcessRegistry(loop.instance.processes_folder), runnable_kinds)
         self._source = (Family if config.work == "own" else Source)(config.provides)
         self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
         self._consumer: Consumer | None = None
@@ -66,6 +66,9 @@ class WorkerSetup:
         if isinstance(self._source, Family):
             self._source.run_ids.add(run_id)
             self._loop.wake()
+
+    def keep_folders(self) -> None:
+        self._nodes.processes.keep_file()
 
     async def tidy(self) -> None:
         await self._scratch.sweep(self._engine.database)
@@ -107,7 +110,8 @@ class WorkerSetup:
 
     def _load(self, sources: dict[str, SignalSource]) -> None:
         self._nodes.load_signals(sources)
-        self._loop.announce(self._source.capabilities)
+        if self._loop.worker and self._loop.worker.accepting:
+            self._loop.announce(self._source.capabilities)
 
 
 def _broker(config: Config) -> "Broker":

@@ -30,6 +30,7 @@ class WritingConnection:
         return self._connection
 
     def transaction(self) -> Tx:
+        self.backend.check_intact()
         return Tx(self.connected(), self.backend, self._services, self.clock.now(), self._memory)
 
     def abandon(self, error: Exception | None = None) -> None:

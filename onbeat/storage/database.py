@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from onbeat.core.clock import Clock
 from onbeat.storage.backends import backend_for
 from onbeat.storage.connection import WritingConnection
-from onbeat.storage.migrate import migrate
+from onbeat.storage.migrate import migrate, require_current
 from onbeat.storage.transaction import ONBEAT, Tx
 from onbeat.storage.turns import Request, Turns
 from onbeat.storage.watcher import Watcher
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Database:
-    def __init__(self, address: str, clock: Clock) -> None:
+    def __init__(self, address: str, clock: Clock, *, may_migrate: bool = True) -> None:
         self.backend = backend_for(address)
         self.clock = clock
         self.services: dict[type, Any] = {}  # for `Tx.service`
@@ -41,11 +41,14 @@ class Database:
                 self._connection = WritingConnection(self.backend, self._engine, self.services, clock)
                 undo.callback(self._connection.close)
                 self.backend.check_server(self._connection.connected())
+                if not may_migrate:
+                    require_current(self.backend, self._connection.connected())
                 migrate(self.backend, self._connection.connected(), clock)
             # Drivers answer a bad option in the URL with any of these.
             except (SQLAlchemyError, TypeError, ValueError, OSError) as error:
                 raise self.backend.unavailable(getattr(error, "orig", error)) from None
             undo.pop_all()
+        self.backend.note_opened()
         self._turns = Turns(self._connection)
         self.watcher = Watcher(self.backend, self._engine, lambda: self.revision)
 
@@ -96,6 +99,7 @@ class Database:
         def on_snapshot(connection: Connection) -> T:
             return work(Tx(connection, self.backend, self.services, self.clock.now(), None))
 
+        self.backend.check_intact()
         try:
             async with self._readers.connect() as connection:
                 return await connection.run_sync(on_snapshot)

@@ -65,6 +65,14 @@ def _upgrade(migration: Migration) -> None:
     migration.report_end(f"migrated to format {FORMAT}")
 
 
+def require_current(backend: Backend, connection: Connection) -> None:
+    if not _is_current(connection):
+        raise Conflict(
+            f"the database {backend.describe()} does not have format {FORMAT}, which the installed onbeat uses; "
+            "a migration needs every process stopped, and then started again"
+        )
+
+
 def _is_current(connection: Connection) -> bool:
     """Asked of the driver, so that the common start takes no lock and waits for no writer."""
     driver = connection.connection

@@ -30,11 +30,11 @@ def is_alive(pid):
 
 
 class Process:
-    def __init__(self, arguments, env, folder, log_path):
+    def __init__(self, command, env, folder, log_path):
         self._log_path = log_path
         with open(log_path, "w") as log:
             self.popen = subprocess.Popen(
-                [*ONBEAT, *arguments], env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def log(self):
@@ -74,10 +74,13 @@ class Site:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.env = {**os.environ, "ONBEAT_HOME": str(self.home), **env}
         self.processes = []
+        self.launcher = []  # a command that runs onbeat's
 
     def start(self, *arguments, **env):
         log_path = self.root / f"process-{len(self.processes)}.log"
-        self.processes.append(Process(arguments, {**self.env, **env}, self.folder, log_path))
+        self.processes.append(
+            Process([*self.launcher, *ONBEAT, *arguments], {**self.env, **env}, self.folder, log_path)
+        )
         return self.processes[-1]
 
     def serve(self, *arguments, **env):
@@ -88,7 +91,7 @@ class Site:
 
     def cli(self, *arguments, stdin="", **env):
         return subprocess.run(
-            [*ONBEAT, *arguments], env={**self.env, **env}, cwd=self.folder, input=stdin, text=True,
+            [*self.launcher, *ONBEAT, *arguments], env={**self.env, **env}, cwd=self.folder, input=stdin, text=True,
             capture_output=True, timeout=90, check=False,
         )  # fmt: skip
 

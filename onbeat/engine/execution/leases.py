@@ -12,6 +12,7 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, bindparam, exists, select, union
 
 from onbeat.core.clock import SECOND
+from onbeat.core.home import is_open_as
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
 from onbeat.engine.admission.lifecycle import Runs
@@ -41,6 +42,7 @@ _RENEW = Prepared(
     instances.update()
     .where(_c.id == bindparam("instance"))
     .values(
+        ticking=bindparam("ticks"),
         slots=bindparam("all_slots"),
         provides=bindparam("provided"),
         short_of=bindparam("lacking"),
@@ -51,30 +53,46 @@ _IS_LISTED = Prepared(select(_c.id).where(_c.id == bindparam("instance")))
 
 
 class Instance:
-    """This process. It holds a lock on a folder in the home, which the system frees when it dies."""
+    """This process. It holds a lock on a folder in the home, which the system frees when it dies.
+
+    Only it makes that folder, and locks it first. So an unlocked one proves a death, and a missing one proves nothing.
+    """
 
     def __init__(self, work_folder: Path, started_at: int, *, ticking: bool) -> None:
         self.id = random_id("inst")
         self.folder = work_folder / "instances" / self.id
+        self.processes_folder = _processes_folder(self.folder)
+        self.ticking = ticking
         self._started_at = started_at
-        self._ticking = ticking
+        self._lock = self._make_folder()
+
+    def keep_folder(self) -> None:
+        if not is_open_as(self.folder, self._lock):
+            lost, self._lock = self._lock, self._make_folder()
+            os.close(lost)
+
+    def _make_folder(self) -> int:
         unlisted = self.folder.with_name("." + self.id)
-        unlisted.mkdir(parents=True)
-        self._lock = os.open(unlisted, os.O_RDONLY)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        unlisted.rename(self.folder)
-        (self.folder / "processes").mkdir()
+        unlisted.mkdir(parents=True, exist_ok=True)
+        lock = os.open(unlisted, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            unlisted.rename(self.folder)
+        except OSError:
+            os.close(lock)
+            raise
+        return lock
 
     def renew(self, tx: Tx, slots: int, provides: Collection[str], short_of: Resource | None) -> None:
         provided = to_json(sorted(provides))
-        values = {"all_slots": slots, "provided": provided, "lacking": short_of}
+        values = {"ticks": self.ticking, "all_slots": slots, "provided": provided, "lacking": short_of}
         if not tx.later(_RENEW, incidental=True, instance=self.id, **values).count:
             tx.write(
                 instances.insert().values(seen_at=DatabaseNow()),
                 id=self.id,
                 host=socket.gethostname(),
                 pid=os.getpid(),
-                ticking=self._ticking,
+                ticking=self.ticking,
                 slots=slots,
                 provides=provided,
                 short_of=short_of,
@@ -88,8 +106,18 @@ class Instance:
     def close(self, *, retired: bool) -> None:
         """A folder that is left behind tells the next process to recover this one's steps."""
         if retired:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            _remove_folders(self.folder)
         os.close(self._lock)
+
+
+def _processes_folder(folder: Path) -> Path:
+    """Apart from the locked folder, because whatever needs it makes it again."""
+    return folder.parent.with_name("processes") / folder.name
+
+
+def _remove_folders(folder: Path) -> None:
+    for each in (_processes_folder(folder), folder):
+        shutil.rmtree(each, ignore_errors=True)
 
 
 def has_dead_neighbours(work_folder: Path) -> bool:
@@ -102,10 +130,11 @@ def dead_neighbours(work_folder: Path) -> Iterator[list[str]]:
     """The instances in this home that are proven dead, once their surviving processes have been killed."""
     with _unowned_folders(work_folder) as folders:
         for folder in folders:
-            kill_survivors(folder / "processes")
+            kill_survivors(_processes_folder(folder))
+            kill_survivors(folder / "processes")  # where 0.1.0 kept its record
         yield [folder.name for folder in folders]
         for folder in folders:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove_folders(folder)
 
 
 @contextmanager

@@ -100,10 +100,10 @@ class Scratch:
 
     def _make(self, run: Run, suffix: str) -> bool:
         name = _name(run) + suffix
-        if self._made.get(name) == run.id:
+        path = f"{self._root}/{name}"
+        if self._made.get(name) == run.id and os.path.isdir(path):
             return False
-        with suppress(FileExistsError):
-            os.mkdir(f"{self._root}/{name}")
+        os.makedirs(path, exist_ok=True)
         self._made[name] = run.id
         return True
 
@@ -124,6 +124,7 @@ class Scratch:
 
     async def sweep(self, database: Database) -> None:
         """Remove what runs that ended in another process, or long ago, have left."""
+        os.makedirs(self._root, 0o700, exist_ok=True)
         if owners := {name: name.removesuffix(_WORKSPACE) for name in os.listdir(self._root)}:
             kept = await database.read(lambda tx: _still_needed(tx, set(owners.values())))
             doomed = [name for name, first_run in owners.items() if first_run not in kept]

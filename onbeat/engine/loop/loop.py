@@ -113,6 +113,14 @@ class Loop:
         self._renew_at = self._clock.monotonic()
         self.wake()
 
+    def stop_taking_work(self) -> None:
+        """From the next pass on it only sees its own steps through, and takes turns only if no server does."""
+        self.instance.ticking = False
+        self.followers, self.on_due = [], lambda _: None
+        if self.worker:
+            self.worker.accepting = self._always_decides = False
+        self.announce([])
+
     def is_healthy(self) -> bool:
         return self.failure is None and self._clock.monotonic() - self._passed_at < LEASE_MS
 

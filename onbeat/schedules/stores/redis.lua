@@ -52,7 +52,9 @@ end
 local steps = {}
 
 -- From now on only this transaction may write. Returns the transaction whose note is still pending.
+-- Only the first transaction ever may find nothing here.
 function steps.begin(token)
+  if not ARGV[3] and redis.call('EXISTS', state) == 0 then return 'empty' end
   redis.call('HSET', state, 'writer', token)
   return redis.call('HGET', state, 'pending')
 end

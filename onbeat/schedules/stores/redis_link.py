@@ -17,7 +17,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from sqlalchemy import bindparam, select
 
-from onbeat.core.errors import Invalid, Unavailable
+from onbeat.core.errors import DataLost, Invalid, Unavailable
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
 from onbeat.schedules.store import StaleSchedule
@@ -30,6 +30,7 @@ T = TypeVar("T")
 log = logging.getLogger("onbeat")
 
 _TIMEOUT_SECONDS = 5  # well below the time for which a database lets its writer stand idle
+_EMPTY = b"empty"
 _SETTING = "redis_note"
 _LAST_TOKEN = select(settings.c.value).where(settings.c.name == _SETTING)
 _SET_TOKEN = settings.update().where(settings.c.name == _SETTING).values(value=bindparam("token"))
@@ -92,12 +93,13 @@ class Link:
 
     def ping(self, tx: Tx) -> None:
         if self._checked:
-            tx.wait_for(partial(self._call, Redis.ping))
+            self._require_data(tx)
             return
         if info := self.ask(tx, _info):
             self._check(info)
         else:
             log.info("%s does not allow INFO, so see to its appendonly and maxmemory-policy yourself", self._address)
+        self._require_data(tx)
         self._checked = True
 
     def _check(self, info: dict[str, Any]) -> None:
@@ -110,9 +112,24 @@ class Link:
     def close(self) -> None:
         self._redis.close()
 
+    def _require_data(self, tx: Tx) -> None:
+        """Every write leaves something in both stores, for good. Redis has it first, so it is asked last too."""
+
+        def is_empty() -> bool:
+            return not tx.wait_for(partial(self._call, lambda redis: redis.exists(self.keys.state)))
+
+        if is_empty() and tx.scalar(_LAST_TOKEN) and is_empty():
+            raise DataLost(
+                f"the schedule store {self._address} has lost its data, so onbeat accepts no work. Restore it, or go "
+                f"on without its schedules: redis-cli HSET '{self.keys.state}' writer none"
+            )
+
     def _begin(self, tx: Tx) -> str:
         token = random_id("note")
-        if pending := self._step("begin", token):
+        if (pending := self._step("begin", token)) == _EMPTY:
+            self._require_data(tx)
+            pending = self._step("begin", token, "first")
+        if pending:
             self._step("clear" if self.is_committed(tx, pending) else "undo", pending)
         return token
 

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from onbeat.core.errors import OnbeatError, Unavailable
+from onbeat.core.errors import DataLost, OnbeatError, Unavailable
 from onbeat.server import console
 from onbeat.server.api import handlers, operations, runs, schedules, workflows
 from onbeat.server.api.base import Routes, error_record, reply, system_of
@@ -32,11 +32,13 @@ def make_app(system: System) -> Starlette:
 async def _health(request: Request) -> Response:
     system = system_of(request)
     try:
-        await asyncio.wait_for(system.database.read(system.store.ping), _HEALTH_SECONDS)
+        await asyncio.wait_for(system.check_stores(), _HEALTH_SECONDS)
+    except DataLost:
+        raise DataLost("the store has lost its data; see the server's log") from None
     except (Unavailable, TimeoutError):
         raise Unavailable("the store does not answer") from None  # no detail: this route needs no key
-    if system.closing.is_set() or not (system.loop and system.loop.is_healthy()):
-        raise Unavailable("the ticker is not running")
+    if not system.is_healthy():
+        raise Unavailable("the server is shutting down" if system.closing.is_set() else "the ticker is not running")
     return reply({"status": "ok"})
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
-from onbeat.core.errors import Invalid
+from onbeat.core.errors import Conflict, Invalid
 from onbeat.schedules.ticking.ticker import set_maintenance
 from onbeat.secrets.vault import Secrets
 from onbeat.server import keys
@@ -87,6 +87,14 @@ async def get_status(request: Request) -> Response:
 async def switch_maintenance(request: Request, fields: requests.MaintenanceRequest) -> Response:
     await write(request, lambda tx: set_maintenance(tx, fields["enabled"]))
     return reply()
+
+
+@routes.add("POST", "/reload", "admin", records.Reloaded)
+async def reload_server(request: Request) -> Response:
+    """Replaces the server that answers with the installed code. The answer comes when the new one serves."""
+    if not (reload := system_of(request).reload):
+        raise Conflict("only `onbeat serve` and `onbeat dev` can be reloaded")
+    return reply({"pid": await reload()})
 
 
 @routes.add("POST", "/backup", "admin")

@@ -59,6 +59,12 @@ class Backend(ABC):
     def check_server(self, connection: Connection) -> None:
         """Refuse one that is too old, or is set up in a way that would harm data."""
 
+    def note_opened(self) -> None:  # noqa: B027
+        """From now on `check_intact` watches over the database that has been opened."""
+
+    def check_intact(self) -> None:  # noqa: B027
+        """Before each transaction. Raise `DataLost` if a commit would reach something that nobody can open again."""
+
     @abstractmethod
     def migration_lock(self, connection: Connection) -> AbstractContextManager[bool]:
         """Gives whether it was free, without waiting. It outlasts commits, but not its connection or process."""

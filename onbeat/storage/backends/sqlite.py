@@ -16,6 +16,7 @@ from sqlalchemy.pool import AsyncAdaptedQueuePool
 from onbeat.core.errors import Invalid
 from onbeat.core.ids import random_id
 from onbeat.storage.backends.base import LOCK_WAIT_SECONDS, Backend, Command, on_connect, require_version
+from onbeat.storage.backends.sqlite_files import OpenFiles
 from onbeat.storage.statements import Delete, Insert, Shape
 
 _DRIVER_OPTIONS = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False}
@@ -43,6 +44,7 @@ class Sqlite(Backend):
         super().__init__()
         self.url = url
         self._changes_seen = 0
+        self._files: OpenFiles | None = None
         self._bulk_sql = cache(self._compile_bulk)
 
     def describe(self) -> str:
@@ -89,6 +91,13 @@ class Sqlite(Backend):
                 yield False
             else:
                 yield True
+
+    def note_opened(self) -> None:
+        self._files = None if self.in_memory else OpenFiles(self.describe())
+
+    def check_intact(self) -> None:
+        if self._files:
+            self._files.check()
 
     def execute(self, driver_connection: Any, commands: list[Command]) -> None:
         for command in commands:
