@@ -8,12 +8,14 @@ from pathlib import Path
 
 from tests.soak.faults import survive_faults
 from tests.soak.levelling import level_off
+from tests.soak.reloads import survive_reloads
 from tests.support.backends import SERVERS, throwaway_database
 from tests.support.delay_proxy import delayed
 
 parser = argparse.ArgumentParser(description="Puts a real server through faults, and checks its promises from outside.")
 parser.add_argument("--kills", type=int, default=200)
 parser.add_argument("--level-seconds", type=int, default=180)
+parser.add_argument("--reloads", type=int, default=20)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--remote", choices=SERVERS, help="only the faults, with this database 1 ms away and a worker")
 options = parser.parse_args()
@@ -25,4 +27,5 @@ with tempfile.TemporaryDirectory(prefix="onbeat-soak-") as folder:
             print(json.dumps(faults(database), indent=2))
     else:
         print(json.dumps(faults(), indent=2), flush=True)
+        print(json.dumps(survive_reloads(Path(folder, "reloads"), options.reloads, options.seed), indent=2), flush=True)
         print(json.dumps(level_off(Path(folder, "levelling"), options.level_seconds), indent=2))
