@@ -89,7 +89,8 @@ def test_every_operation_answers_its_example_as_described(target):
         response = api.http.request(
             operation.method, api.url + operation.path.format(**stored), json=BODIES.get(name_of(operation))
         )
-        assert response.is_success or name_of(operation) == "cancel_run", (operation.label, response.text)
+        may_refuse = name_of(operation) in ("cancel_run", "reload_server")  # an embedded server cannot be replaced
+        assert response.is_success or may_refuse, (operation.label, response.text)
         parameters = {name: value for name, value in stored.items() if f"{{{name}}}" in operation.path}
         operation.Case(path_parameters=parameters).validate_response(response, checks=CHECKS)
 
