@@ -46,6 +46,7 @@ class Error(TypedDict):
     error: str
     message: str
     field: NotRequired[str]  # the part of the request at fault, such as `cron` or `input.days`
+    runs: NotRequired[list[str]]  # the first of the runs that stand in its way
 
 
 class Body(TypedDict):

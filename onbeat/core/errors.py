@@ -1,6 +1,6 @@
 """Errors meant for people: one or two lines with the cause and the fix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -11,15 +11,19 @@ class OnbeatError(Exception):
     """`code` and `status` are what the HTTP API answers with.
 
     `field` is the part of the request at fault, where there is one, as the API spells it: `cron`, `input.days`.
+    `runs` has the ids of runs that stand in its way.
     """
 
     code = "error"
     status = 400
 
-    def __init__(self, message: str, *, code: str | None = None, field: str | None = None) -> None:
+    def __init__(
+        self, message: str, *, code: str | None = None, field: str | None = None, runs: Sequence[str] = ()
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.field = field
+        self.runs = list(runs)
         if code is not None:
             self.code = code
 

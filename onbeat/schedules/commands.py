@@ -30,6 +30,7 @@ from onbeat.storage.transaction import Tx
 _BODY_FIELDS = RunRequest.__annotations__.keys()
 LAST_INPUT_EDIT = "last_input_edit"  # a setting, by which an apply knows that the inputs it checked still stand
 _RETIMED = "the schedule's timing was changed"
+_RUNS_NAMED = 10
 
 
 def create(tx: Tx, request: ScheduleRequest) -> Schedule:
@@ -168,11 +169,12 @@ def run_now(tx: Tx, schedule: Schedule, *, alongside: bool) -> list[Run]:
     replaces = all(group and group.policy == "cancel-running" for group in groups)
     live = live_runs(tx, "schedule_id", {schedule.id})[schedule.id]
     if live and not (alongside or replaces):
-        listed = first_few([f"{run.id} ({run.status})" for run in live], 10)
+        listed = first_few([f"{run.id} ({run.status})" for run in live], _RUNS_NAMED)
         raise Conflict(
             f"schedule {schedule.label} has runs in progress: {listed}\n"
             "Wait for them, cancel them, or pass --alongside.",
             code="runs_in_progress",
+            runs=[run.id for run in live[:_RUNS_NAMED]],
         )
     runs = [accepted(result) for result in Runs.of(tx).submit(submissions)]
     Runs.of(tx).settle()

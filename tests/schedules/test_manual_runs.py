@@ -48,8 +48,9 @@ def test_it_lists_the_runs_in_progress_unless_asked_to_run_alongside(sqlite_rig)
     rig = sqlite_rig
     schedule = create(rig, "1h")
     rig.advance("1m")
-    with pytest.raises(Conflict, match=rf"(?s){runs_of(rig, schedule)[0]['id']} \(running\).*--alongside"):
+    with pytest.raises(Conflict, match=rf"(?s){runs_of(rig, schedule)[0]['id']} \(running\).*--alongside") as refusal:
         rig.client.schedules.run(schedule)
+    assert refusal.value.runs == column(runs_of(rig, schedule), "id")
 
     rig.client.schedules.run(schedule, alongside=True)
     rig.settle()

@@ -176,4 +176,6 @@ def error_record(error: OnbeatError) -> Error:
     record: Error = {"error": error.code, "message": error.message}
     if error.field:
         record["field"] = error.field
+    if error.runs:
+        record["runs"] = error.runs
     return record

@@ -32,9 +32,7 @@ async function runNow({ id, label }) {
     await start(false);
   } catch (error) {
     if (error.code !== "runs_in_progress") throw error;
-    const runs = [...error.message.matchAll(/(run-\w{26}) \((\w+)\)/g)].map(([, run, status]) =>
-      h("li", {}, h("a", { class: "mono", href: `/runs/${run}` }, run), ` is ${status}`),
-    );
+    const runs = error.runs.map((run) => h("li", {}, h("a", { class: "mono", href: `/runs/${run}` }, run)));
     const content = [h("p", {}, `${label} has work in progress. You can wait for it to end, or start another run alongside.`), h("ul", {}, runs)];
     ask({ title: "Already running", content, confirm: "Run alongside", act: () => start(true) });
   }

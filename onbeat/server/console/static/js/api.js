@@ -4,9 +4,9 @@ export const CONSOLE_HEADERS = { "X-Onbeat-Console": "1" };
 
 export class Refusal extends Error {
   /** `field` names the form field at fault, where that is known. */
-  constructor(message, { code, field } = {}) {
+  constructor(message, { code, field, runs } = {}) {
     super(message);
-    Object.assign(this, { code, field });
+    Object.assign(this, { code, field, runs });
   }
 }
 
@@ -34,7 +34,7 @@ export async function send(method, address, { body, headers } = {}) {
   // Not a redirect, which would lose what was typed.
   const isSignedOut = response.status === 401 && address.startsWith("/api/");
   const message = isSignedOut ? "You are signed out. Sign in again in another tab, then try again here." : answer.message;
-  throw new Refusal(message, { code: answer.error, field: answer.field });
+  throw new Refusal(message, { code: answer.error, field: answer.field, runs: answer.runs });
 }
 
 export const api = (method, path, body) => send(method, `/api/v1${path}`, { body });
