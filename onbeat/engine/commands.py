@@ -1,6 +1,6 @@
 """What people ask of runs: start one, cancel some, retry one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
@@ -18,7 +18,8 @@ from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.state import Context, Run, StepState, Stop
 from onbeat.engine.runs.submission import Launch, Submission
-from onbeat.secrets.vault import vault_of
+from onbeat.secrets.retired import keep_retired_for
+from onbeat.secrets.vault import holds_secret, vault_of
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import idempotency
 from onbeat.storage.transaction import Tx
@@ -100,6 +101,10 @@ def retry_run(tx: Tx, old: Run) -> Run:
         raise Conflict(f"{old.id} succeeded, so there is nothing to retry")
     if not old.graph.steps:
         raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
+    reused = _reusable(tx, old)
+    with_secrets = [stored for stored in _carried_over(old, reused) if stored and holds_secret(stored)]
+    if not all(map(vault_of(tx).still_masks, with_secrets)):
+        raise Conflict(f"{old.id} holds a secret that has since been deleted or replaced; start a new run")
     program = Program(old.graph_id, old.graph, old.workflow, old.version)
     scratch = hand_over(old, scratch_root(tx.service(Engine).work_folder))
     had = old.context
@@ -119,13 +124,21 @@ def retry_run(tx: Tx, old: Run) -> Run:
         schedule_id=old.schedule_id,
         scheduled_at=old.scheduled_at,
         tags=tuple(from_json(old.tags)),
-        reused_steps=_reusable(tx, old),
+        reused_steps=reused,
     )
     run = accepted(*Runs.of(tx).submit([submission]))
+    if with_secrets:
+        keep_retired_for(tx, run.id)
     if scratch:
         old.context = replace(old.context, scratch_handed_to=run.id)
     Runs.of(tx).settle()
     return run
+
+
+def _carried_over(old: Run, reused: Sequence[tuple[StepState, str | None]]) -> Iterator[str | None]:
+    yield from (old.input, *old.context.variables.values())
+    for state, output in reused:
+        yield from (state.item_list, output)
 
 
 def _reusable(tx: Tx, old: Run) -> tuple[tuple[StepState, str | None], ...]:

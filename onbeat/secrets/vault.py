@@ -5,11 +5,12 @@ import os
 import secrets as random
 from base64 import urlsafe_b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from onbeat.core.allowance import check_allowance
 from onbeat.core.digests import digest
@@ -18,6 +19,7 @@ from onbeat.core.limits import MAX_ENV_VALUE
 from onbeat.core.names import check_name
 from onbeat.core.values import from_json, to_json
 from onbeat.secrets.masking import Masker
+from onbeat.secrets.retired import retire, retired_values
 from onbeat.storage.memory import cached
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.tables import secrets
@@ -31,6 +33,7 @@ _FINGERPRINT = "secret_key_fingerprint"
 # A stored value that holds a secret is this mark, the sealed JSON, a line break, and the masked JSON.
 _SEALED = "!"
 _ALL = secrets.select().order_by(secrets.c.name)
+_VALUES = select(secrets.c.sealed, secrets.c.previous).where(secrets.c.name == bindparam("wanted"))
 
 
 def shown(stored: str | None) -> Any:
@@ -40,16 +43,30 @@ def shown(stored: str | None) -> Any:
     return from_json(stored.partition("\n")[2] if stored[0] == _SEALED else stored)
 
 
+def holds_secret(stored: str) -> bool:
+    return stored[0] == _SEALED
+
+
 class Vault:
     """The secrets at one moment. Without the right key it is empty, and `problem` says why."""
 
-    def __init__(self, key: bytes | None = None, rows: Sequence[Any] = (), problem: str | None = None) -> None:
+    def __init__(
+        self,
+        key: bytes | None = None,
+        rows: Sequence[Any] = (),
+        retired: Sequence[str] = (),
+        problem: str | None = None,
+    ) -> None:
         self._key = key  # and not its cipher, which could not be sent to another process
         self.problem = problem
-        self.revision = digest(rows, size=8)  # equal in two processes that know the same secrets
+        self.revision = digest([rows, retired], size=8)  # equal in two processes that know the same secrets
         self.values = {name: self._unseal(sealed) for name, sealed, _, _ in rows}
         previous = [self._unseal(sealed) for _, _, sealed, _ in rows if sealed]
+        for sealed in retired:
+            with suppress(Invalid):  # the key has changed, so no run can read its copy either
+                previous.append(self._unseal(sealed))
         self.masker = Masker([*self.values.values(), *previous])
+        self.masks_anything = bool(self.values or previous)
 
     def protect(self, document: str) -> str:
         """JSON in the form that is stored."""
@@ -69,6 +86,10 @@ class Vault:
             return self.protect(stored)
         sealed, _, masked = stored.partition("\n")
         return f"{sealed}\n{to_json(self.masker.mask_value(from_json(masked)))}"
+
+    def still_masks(self, stored: str) -> bool:
+        """Whether it knows every secret that was masked when this was stored."""
+        return bool(self.masker.mask_value(self.reveal(stored)) == self.masker.mask_value(shown(stored)))
 
     def reveal(self, stored: str | None) -> Any:
         return None if stored is None else from_json(self.unsealed(stored))
@@ -99,10 +120,10 @@ class Secrets:
     def open(self, tx: Tx) -> Vault:
         if get_setting(tx, _FINGERPRINT) is None:
             return self._latest[1]
-        rows = [tuple(row) for row in tx.rows(_ALL)]
-        if rows != self._latest[0]:
+        rows, retired = [tuple(row) for row in tx.rows(_ALL)], retired_values(tx)
+        if (rows, retired) != self._latest[0]:
             try:
-                self._latest = rows, Vault(self._derived_key(tx), rows)
+                self._latest = (rows, retired), Vault(self._derived_key(tx), rows, retired)
             except OnbeatError as error:
                 return Vault(problem=error.message if rows else None)
         return self._latest[1]
@@ -120,14 +141,17 @@ class Secrets:
         if tx.first(_ALL.limit(1)) is None:
             set_setting(tx, _FINGERPRINT, _derive(self._read_key() or self._create_key())[1])
         sealed = _cipher(self._derived_key(tx)).encrypt(value.encode()).decode()
-        # Storing the same value again must not push out the one before it, which live runs may still carry.
-        before = secrets.c.previous if vault_of(tx).values.get(name) == value else secrets.c.sealed
-        previous = tx.scalar(select(before).where(secrets.c.name == name))
+        current, previous = tx.first(_VALUES, wanted=name) or (None, None)
+        if vault_of(tx).values.get(name) != value:
+            retire(tx, previous)
+            previous = current
         tx.put(secrets, name=name, sealed=sealed, previous=previous, updated_at=tx.now)
 
     def delete(self, tx: Tx, name: str) -> None:
-        if not tx.write(secrets.delete().where(secrets.c.name == check_name(name, "secret name"))):
+        if not (values := tx.first(_VALUES, wanted=check_name(name, "secret name"))):
             raise NotFound(f"there is no secret {name!r}; see `onbeat secret list`")
+        retire(tx, *values)
+        tx.write(secrets.delete().where(secrets.c.name == name))
 
     def _derived_key(self, tx: Tx) -> bytes:
         wanted = get_setting(tx, _FINGERPRINT)

@@ -148,6 +148,38 @@ def test_a_value_that_is_replaced_while_a_run_holds_it_stays_hidden(sqlite_rig):
     assert_hidden(rig)
 
 
+CARRIER = """
+    steps:
+      - {id: read, run: printf %s "$TOKEN", env: {TOKEN: "${{ secrets.TOKEN }}"}}
+      - sleep: 1m
+      - {id: late, run: 'echo "$OLD"; exit 1', env: {OLD: "${{ steps.read.output.stdout }}"}}
+"""
+
+
+@pytest.mark.parametrize("later_values", [[], ["second", "third", "fourth"]])
+def test_a_deleted_or_replaced_value_stays_hidden_while_runs_carry_it(sqlite_rig, later_values):
+    rig = sqlite_rig
+    rig.client.secrets.set("TOKEN", SECRET)
+    run_id = rig.start(CARRIER)
+    rig.settle()
+    for value in later_values:
+        rig.client.secrets.set("TOKEN", value)
+    if not later_values:
+        rig.client.secrets.delete("TOKEN")
+    rig.restart()
+    rig.prune()
+    rig.prune()
+    rig.advance("1m")
+    retry = rig.client.runs.retry(run_id)["id"]
+    rig.settle()
+    assert rig.log(run_id, "late") == rig.log(retry, "late") == f"{MASK}\n"
+    assert_hidden(rig)
+
+    rig.prune()
+    with pytest.raises(Conflict, match="deleted or replaced"):
+        rig.client.runs.retry(retry)
+
+
 def test_a_missing_secret_fails_the_step_that_reads_it(sqlite_rig):
     sqlite_rig.client.secrets.set("TOKEN", SECRET)
     sqlite_rig.client.secrets.delete("TOKEN")

@@ -207,7 +207,7 @@ class Worker:
         for attempt, answer in orders.unstartable:
             self._inbox.answer(attempt, answer)
         if orders.tasks:
-            self._vaults.update((task.attempt, task.vault) for task in orders.tasks if task.vault.values)
+            self._vaults.update((task.attempt, task.vault) for task in orders.tasks if task.vault.masks_anything)
             self.executor.start(orders.tasks)
         for attempt, reason, kill in orders.stops:
             self.executor.stop(attempt, reason, kill=kill)
