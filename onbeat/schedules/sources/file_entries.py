@@ -1,14 +1,19 @@
 """The entries of a file's `schedules:`, which use the command line's words."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from onbeat.api.requests import ScheduleRequest
 from onbeat.api.settings import ENTRY_KEYS, SENT_DEFAULTS, SETTINGS, Setting
+from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place, exact_value
+from onbeat.core.yaml import read_places
 from onbeat.engine.runs.body import check_tags
 from onbeat.schedules.cadence import check_cadence
 from onbeat.schedules.settings import read_name
+from onbeat.workflows.graph import Graph
 from onbeat.workflows.loading import fields
 
 _BY_KEY = {setting.key: setting for setting in SETTINGS}
@@ -33,6 +38,18 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
         seen.add(name)
         entry.check(check_cadence, request)
     return requests
+
+
+@contextmanager
+def at_entry(graph: Graph | None, index: int) -> Iterator[None]:
+    """Gives its line to a refusal that depends on what is stored, and so comes after the file was read."""
+    try:
+        yield
+    except Invalid as error:
+        if graph is None:
+            raise
+        entry = read_places(graph.source or "", graph.filename or "").at("schedules", index)
+        raise entry.at(*(error.field or "").split(".")).error(error.message) from None
 
 
 def _read_entry(entry: Place) -> ScheduleRequest:

@@ -1,5 +1,6 @@
 """Keeps file-defined schedules in step with their files. Ids, deadlines and pauses survive."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
@@ -16,10 +17,13 @@ from onbeat.schedules.cadence import read_cadence
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.settings import read_settings
 from onbeat.schedules.sources.bodies import with_graph
+from onbeat.schedules.sources.file_entries import at_entry
 from onbeat.schedules.sources.plans import rows_for
 from onbeat.schedules.state import ScheduleStates
+from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Graph
 from onbeat.workflows.inputs import check_input
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.stored_graphs import EncodedGraph, store_graphs
@@ -62,11 +66,21 @@ class FileSchedules:
         self._renamed[new] = old
         self._paths[WORKFLOW, old] = path
 
-    def plan(self, path: str, body: RunRequest, entries: list[ScheduleRequest], schema: dict[str, Any] | None) -> None:
-        """Check the entries that a file has for one signal, or for one workflow whose input has this `schema`."""
+    def plan(
+        self,
+        path: str,
+        body: RunRequest,
+        entries: list[ScheduleRequest],
+        schema: dict[str, Any] | None,
+        file: Graph | None,
+    ) -> None:
+        """Check the entries that a file has for one signal, or for one workflow whose input has this `schema`.
+
+        `file` is the workflow in whose text they are written, unless they come from Python.
+        """
         kind, target = body["kind"], body["target"] or ""
         self._paths[kind, target] = path
-        for fields in entries:
+        for index, fields in enumerate(entries):
             request: Any = {**fields, **body}
             name = fields.get("name")
             identity = (kind, target, name)
@@ -77,13 +91,14 @@ class FileSchedules:
             if schedule and (schedule.source, schedule.source_key) == (path, key):
                 self.changes.append(_change(schedule.label, "unchanged", path))
                 continue
-            # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
-            cadence = read_cadence(request, 0, schedule.settings.cadence if schedule else None)
+            with at_entry(file, index):
+                # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
+                cadence = read_cadence(request, 0, schedule.settings.cadence if schedule else None)
+                if schema:
+                    check_input(schema, request.get("input") or {})
             own, graph = Body(request["kind"], target, folder=body.get("folder"), **common_fields(request)), None
             if kind != WORKFLOW:
                 own, graph = with_graph(own, self._kinds)
-            elif schema:
-                check_input(schema, request.get("input") or {})
             names = (name, f"{target}.{name}") if name else (target,)
             entry = _Entry(key, names, read_settings(request, own, cadence), graph)
             self.edits.append(
@@ -121,6 +136,20 @@ class FileSchedules:
                 edit.change["name"] = edit.name or (before.id if before else random_id("sch"))
             taken.discard(old or "")
             taken.add(edit.name or "")
+
+
+def workflow_name(graph: Graph) -> str:
+    return graph.name or os.path.splitext(graph.filename or "")[0].replace(" ", "-")
+
+
+def stored_from_files(tx: Tx, workflow: str) -> list[Schedule]:
+    return list(Schedules.of(tx).scan(Filter(target=workflow, source="/")))
+
+
+def check_schedules(graph: Graph, stored: Iterable[Schedule]) -> None:
+    """Refuses the entries that an apply would refuse."""
+    body: RunRequest = {"kind": WORKFLOW, "target": workflow_name(graph)}
+    FileSchedules(stored, {}).plan("", body, graph.extensions["schedules"], graph.input_schema, graph)
 
 
 def write_schedules(tx: Tx, edits: list[ScheduleEdit], leaving: Collection[str]) -> None:

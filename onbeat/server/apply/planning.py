@@ -22,7 +22,7 @@ from onbeat.schedules.model import Schedule
 from onbeat.schedules.plugin import refuse_rejected_inputs
 from onbeat.schedules.sources.bodies import with_graph
 from onbeat.schedules.sources.file_entries import check_entries
-from onbeat.schedules.sources.file_sync import WORKFLOW, FileSchedules
+from onbeat.schedules.sources.file_sync import WORKFLOW, FileSchedules, workflow_name
 from onbeat.schedules.sources.plans import Plan, in_turns
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
@@ -30,6 +30,7 @@ from onbeat.server.apply.broadcasts import broadcast_text
 from onbeat.server.apply.paths import AppliedPaths
 from onbeat.server.apply.writing import APPLIED_ROWS, AppliedRow, DefinitionEdit, Edit, handled_targets, write_edits
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Graph
 from onbeat.workflows.kinds.registry import runnable_kinds
 from onbeat.workflows.loading.compile import load_workflow
 from onbeat.workflows.stored_graphs import EncodedGraph, encode_graph, load_graphs
@@ -65,7 +66,7 @@ class Planner:
         self._paths = AppliedPaths(request)
         self._rows = dict(stored.rows)  # as they will be
         self._defined: dict[tuple[str, str], str] = {}
-        self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest], dict[str, Any] | None]] = []
+        self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest], dict[str, Any] | None, Graph | None]] = []
         self._published: dict[str, EncodedGraph] = {}
         self._changed_signals: dict[str, str] = {}
         self._changes: list[Change] = []
@@ -103,9 +104,9 @@ class Planner:
             self._schedules.rename_workflow(old.name, new, path)
             if ("workflow", old.name) in self._rows:
                 self._rows["workflow", old.name] = replace(old, scheduled=False)
-        for path, body, entries, schema in self._wanted:
+        for path, body, entries, schema, file in self._wanted:
             with _in_file(path):
-                self._schedules.plan(path, body, entries, schema)
+                self._schedules.plan(path, body, entries, schema, file)
         self._schedules.plan_removals(self._is_covered)
         return self._schedules.wanted_names()
 
@@ -198,7 +199,9 @@ class Planner:
                 declaration.setdefault("python", python)
             if self._define("signal", name, file["path"], to_json(declaration), bool(entries)):
                 self._changed_signals[name] = file["path"]
-            self._wanted.append((file["path"], {"kind": "signal", "target": name, "folder": folder}, entries, None))
+            self._wanted.append(
+                (file["path"], {"kind": "signal", "target": name, "folder": folder}, entries, None, None)
+            )
 
     def _define_workflows(self, file: AppliedFile, folder: str | None) -> None:
         path = file["path"]
@@ -212,14 +215,15 @@ class Planner:
     ) -> None:
         filename = os.path.basename(path)
         graph = load_workflow(text, filename, folder, self._kinds, self._stored.file_keys)
-        name = check_name(graph.name or os.path.splitext(filename)[0].replace(" ", "-"), "workflow name")
+        name = check_name(workflow_name(graph), "workflow name")
         entries = _entries(broadcast["schedules"], path) if broadcast else graph.extensions.get("schedules", [])
         before, encoded = self._before.get(("workflow", name)), encode_graph(graph)
         if entries and not (before and before.scheduled):
             self._newly_scheduled.append((name, path, text))
         if self._define("workflow", name, path, encoded.id, bool(entries)):
             self._published[name] = encoded
-        self._wanted.append((path, {"kind": WORKFLOW, "target": name}, entries, graph.input_schema))
+        in_text = None if broadcast else graph
+        self._wanted.append((path, {"kind": WORKFLOW, "target": name}, entries, graph.input_schema, in_text))
 
     def _define(self, subject: Subject, name: str, path: str, content: str, scheduled: bool) -> bool:
         """True if its content is not what the last apply saw."""

@@ -242,14 +242,16 @@ def test_a_missing_path_or_a_script_is_refused(tmp_path):
 
 
 def test_an_ambiguous_cron_is_refused_unless_the_entry_already_has_it(sqlite_rig, monkeypatch):
-    write(sqlite_rig, "job.yaml", "[{cron: '0 15 10 ? * 6L'}]")
-    with pytest.raises(Invalid, match=r"job\.yaml: .*Quartz"):
+    text = write(sqlite_rig, "job.yaml", "\n  - tz: UTC\n    cron: 0 15 10 ? * 6L").read_text()
+    with pytest.raises(Invalid, match=r"job\.yaml:4: .*Quartz"):
         apply(sqlite_rig)
+    assert sqlite_rig.client.workflows.validate(text, "job.yaml")["line"] == 4
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(dialects, "weekday_ambiguity", lambda cron: None)
         apply(sqlite_rig)
 
     assert apply(sqlite_rig) == []
+    assert sqlite_rig.client.workflows.validate(text, "job.yaml")["valid"]
     write(sqlite_rig, "job.yaml", "[{cron: '0 15 10 ? * 6L', tags: [monthly]}]")
     assert "updated schedule job" in apply(sqlite_rig)
     assert sqlite_rig.client.schedules.get("job")["nextRunAt"] == "2027-01-30T10:15:00Z"
