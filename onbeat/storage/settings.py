@@ -7,8 +7,7 @@ from onbeat.storage.memory import cached
 from onbeat.storage.tables import settings
 from onbeat.storage.transaction import Tx
 
-WAITING_EVENT = "event:"  # rows whose names start so are no settings; see `raise_event`
-_ALL = settings.select().where(~settings.c.name.startswith(WAITING_EVENT))
+_ALL = settings.select()
 
 
 @cached

@@ -291,6 +291,15 @@ class HandlerRow(Row, table=True):
     document: str = _text()
 
 
+class WaitingEventRow(Row, table=True):
+    """An event whose handler has no run yet, because starting one takes slow work."""
+
+    __tablename__ = "onbeat_waiting_events"
+    serial: int = _number(primary=True)
+    handler: str = _name()
+    event: str = _text()  # sealed, if it holds a secret
+
+
 class ScheduleRow(Row, table=True):
     __tablename__ = "onbeat_schedules"
     __table_args__ = (
@@ -389,12 +398,13 @@ class BackfillRow(Row, table=True):
 
 
 class BackfillDeadlineRow(Row, table=True):
-    """A deadline that a backfill has yet to start."""
+    """Some consecutive deadlines that a backfill has yet to start."""
 
     __tablename__ = "onbeat_backfill_deadlines"
     __table_args__ = (CLUSTERED,)
     backfill_id: str = _id(primary=True)
-    scheduled_at: int = _number(primary=True)
+    scheduled_at: int = _number(primary=True)  # the first
+    later: str | None = _text()  # a JSON list: how long after it each of the others is
 
 
 def _table(name: str) -> Table:
@@ -425,8 +435,9 @@ steps = _table("ended_steps")
 tags = _table("tags")
 ticks = _table("ticks")
 versions = _table("versions")
+waiting_events = _table("waiting_events")
 workflows = _table("workflows")
 writer = _table("writer")
 
 # Definitions, which change rarely and only in a turn. What is read from them may be kept between transactions.
-CACHEABLE = frozenset({applied, backfills, graphs, handlers, keys, secrets, settings, versions, workflows})
+CACHEABLE = frozenset({applied, backfills, graphs, handlers, keys, secrets, settings, versions, waiting_events, workflows})

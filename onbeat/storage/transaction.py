@@ -175,7 +175,7 @@ class Tx:
             self._request_wrote = request_wrote
 
     def wait_for(self, call: Callable[[], T]) -> T:
-        """Make a blocking call to another server. Readers run on the event loop, which must not wait with them."""
+        """Make a long or blocking call. Readers run on the event loop, which must not wait with them."""
         return call() if self.writable else await_only(asyncio.to_thread(call))
 
     def number_from(self, revision: int) -> None:

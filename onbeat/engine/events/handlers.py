@@ -22,8 +22,7 @@ from onbeat.expressions.rendering import holds
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.database import Database
 from onbeat.storage.memory import cached
-from onbeat.storage.settings import WAITING_EVENT
-from onbeat.storage.tables import handlers, settings
+from onbeat.storage.tables import handlers, waiting_events
 from onbeat.storage.transaction import Tx, is_database_error
 from onbeat.workflows.stored_graphs import store_graph
 from onbeat.workflows.versions import Program
@@ -109,38 +108,42 @@ def raise_event(tx: Tx, event: Event) -> None:
             try:
                 start_handler(tx, handler, event)
             except Pending as pending:
-                name = f"{WAITING_EVENT}{tx.serial():016x}"
-                tx.write(settings.insert(), name=name, value=vault_of(tx).seal(to_json([handler.name, event])))
-                Results.of(tx).resume_after(pending, name, partial(_retry_event, name))
+                serial, stored = tx.serial(), vault_of(tx).seal(to_json(event))
+                tx.write(waiting_events.insert(), serial=serial, handler=handler.name, event=stored)
+                Results.of(tx).resume_after(pending, _waiter(serial), partial(_retry_event, serial))
 
 
 def retry_waiting_events(tx: Tx) -> None:
     """The process that stored them may have died."""
     awaited = tx.service(SlowWork).awaited
-    for name in [name for name in _waiting_events(tx) if name not in awaited][:_EVENTS_PER_TURN]:
-        _retry_event(name, tx)
+    for serial in [serial for serial in _waiting_events(tx) if _waiter(serial) not in awaited][:_EVENTS_PER_TURN]:
+        _retry_event(serial, tx)
+
+
+def _waiter(serial: int) -> str:
+    return f"event {serial}"
 
 
 @cached
-def _waiting_events(tx: Tx) -> list[str]:
-    return sorted(tx.scalars(select(settings.c.name).where(settings.c.name.startswith(WAITING_EVENT))))
+def _waiting_events(tx: Tx) -> list[int]:
+    return sorted(tx.scalars(select(waiting_events.c.serial)))
 
 
-def _retry_event(name: str, tx: Tx) -> None:
-    stored = tx.scalar(select(settings.c.value).where(settings.c.name == name))
-    if stored is None:
+def _retry_event(serial: int, tx: Tx) -> None:
+    row = tx.first(waiting_events.select().where(waiting_events.c.serial == serial))
+    if row is None:
         return
     try:
-        handler_name, event = vault_of(tx).reveal(stored)
+        event = vault_of(tx).reveal(row.event)
         for handler in handlers_on(tx, event["type"]):
-            if handler.name == handler_name:
+            if handler.name == row.handler:
                 start_handler(tx, handler, event)
     except Pending as pending:
-        Results.of(tx).resume_after(pending, name, partial(_retry_event, name))
+        Results.of(tx).resume_after(pending, _waiter(serial), partial(_retry_event, serial))
         return
     except Invalid as error:
         log.error("an event that waited for its handler cannot be read: %s", error.message)
-    tx.write(settings.delete().where(settings.c.name == name))
+    tx.write(waiting_events.delete().where(waiting_events.c.serial == serial))
     Runs.of(tx).settle()
 
 

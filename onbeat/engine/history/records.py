@@ -103,6 +103,8 @@ def _step_wait(run: Run, state: StepState, workers: _ByLane) -> str | None:
             return next((_start_wait(item, workers) for item in items if item.lane), None)
         case "expression":
             return "its `if` or `for_each` to be worked out"
+        case "turn":
+            return "its run's other steps to be queued"
         case "check":
             return "its child's input to be checked"
         case "child":

@@ -25,6 +25,10 @@ from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
 
+# How much of one run a turn reaches. A step counts as one, or as more if it has an `if` or a `for_each`.
+_STEPS_PER_TURN = 1_000
+_EXPRESSION_WEIGHT = 10
+
 
 class Progress:
     def __init__(self, tx: Tx, resume: Callable[[str, str | None, Tx], None]) -> None:
@@ -36,6 +40,7 @@ class Progress:
         self._readable = self._vault.masker.mask_error
         self._settled: deque[tuple[Run, StepState]] = deque()
         self._locked: set[str] = set()  # the runs whose steps no worker can claim until the commit
+        self._reached: dict[str, int] = {}  # by run, towards `_STEPS_PER_TURN`
         # What the caller has to follow up:
         self.ready: list[tuple[Run, StepState]] = []
         self.timed: list[Run] = []  # their timeouts have begun
@@ -131,6 +136,8 @@ class Progress:
         elif state.waiting_for == "expression":
             self._evaluate(run, step, state)
             self._propagate()
+        elif state.waiting_for == "turn":
+            self._reach_the_rest(run, step, state)
         elif state.waiting_for == "check":  # what it asked for was not stored, and has had no effect
             state.attempts -= 1
             self.make_ready(run, step, state)
@@ -148,6 +155,8 @@ class Progress:
         run.context, run.wake_at = replace(run.context, stop=stop), None
         never_began = run.started_at is None
         for state in run.unfinished_states():
+            if state.waiting_for == "turn":  # as good as unreached, and it stands for others that are
+                continue
             step = run.graph.by_id[state.step]
             if step.cleanup and not (stop.cleanup_too or never_began):
                 if state.waiting_for in ("result", "time", "child") and not step_settings.own_timeout(self._tx, step):
@@ -219,11 +228,37 @@ class Progress:
         self.children_to_stop.append((state.child_id, Stop("cancelled", reason, cleanup_too)))
 
     def _reach(self, run: Run, step: Step) -> None:
-        """All that the step needs has ended: skip it, queue it, or fan it out."""
+        """All that the step needs has ended.
+
+        The first step that is too much for this turn is stored with a timer, which leads to all the others.
+        """
+        reached = self._reached.get(run.id, 0)
+        if reached > _STEPS_PER_TURN:
+            return
         tainted = bool(step.needs) and any(run.steps[need].tainted for need in step.needs)
-        stop = run.context.stop
         state = self._store.add_step(run, StepState(run.id, step.id, tainted=tainted))
-        if (stop and stop.cleanup_too) or ((tainted or stop) and not step.cleanup):
+        reached += 1 if step.condition is None and step.for_each is None else _EXPRESSION_WEIGHT
+        self._reached[run.id] = reached
+        if reached > _STEPS_PER_TURN:
+            state.waiting_for, state.wake_at = "turn", self._tx.now
+        else:
+            self._decide(run, step, state)
+
+    def _reach_the_rest(self, run: Run, first: Step, state: StepState) -> None:
+        if self._reached.get(run.id, 0) > _STEPS_PER_TURN:
+            return  # its timer stays due
+        self._decide(run, first, state)
+        for step in run.graph.steps:
+            if self._reached.get(run.id, 0) > _STEPS_PER_TURN:
+                break
+            if step.id not in run.steps and all(_has_ended(run, need) for need in step.needs):
+                self._reach(run, step)
+        self._propagate()
+
+    def _decide(self, run: Run, step: Step, state: StepState) -> None:
+        """Skip it, queue it, or fan it out."""
+        stop = run.context.stop
+        if (stop and stop.cleanup_too) or ((state.tainted or stop) and not step.cleanup):
             self._finish(run, state, "skipped")
         elif step.condition is None and step.for_each is None:
             self.make_ready(run, step, state)
@@ -316,13 +351,16 @@ class Progress:
         self.end(run, status, error)
 
 
+def _has_ended(run: Run, step_id: str) -> bool:
+    return step_id in run.steps and run.steps[step_id].finished_at is not None
+
+
 def _needs_met(run: Run, step: Step, just_ended: str) -> bool:
     if len(step.needs) == 1:
         return True
     if run.derived.unmet is None:
         run.derived.unmet = {}
     if step.id not in run.derived.unmet:
-        ended = {need for need in step.needs if need in run.steps and run.steps[need].finished_at is not None}
-        run.derived.unmet[step.id] = set(step.needs) - ended
+        run.derived.unmet[step.id] = {need for need in step.needs if not _has_ended(run, need)}
     run.derived.unmet[step.id].discard(just_ended)
     return not run.derived.unmet[step.id]

@@ -12,8 +12,8 @@ from onbeat.workflows.graph import Graph
 WHOLE = -1  # the `item` of a step that is not one item of a for_each
 # What a step that has not ended waits for: a worker's slot, its worker's result, the time of its next attempt,
 # the end of its sleep, its child run, the items of its for_each, or slow work: its own `if` and `for_each`,
-# or the checks of its child's input.
-WaitingFor = Literal["slot", "result", "retry", "time", "child", "items", "expression", "check"]
+# or the checks of its child's input. Or for a later turn, because its run had too many steps for one.
+WaitingFor = Literal["slot", "result", "retry", "time", "child", "items", "expression", "check", "turn"]
 DEFAULT_CAPABILITY = "polyglot"
 
 # Where a run stands at admission. A run without a group is simply holding.
@@ -104,7 +104,7 @@ class StepState(Tracked):
 
 
 def status_while(waiting_for: WaitingFor | None) -> StepStatus:
-    return "queued" if waiting_for in ("slot", "retry", "expression") else "running"
+    return "queued" if waiting_for in ("slot", "retry", "expression", "turn") else "running"
 
 
 class Fanout(Struct, eq=False):

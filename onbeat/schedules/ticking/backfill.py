@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import exists, select
 
@@ -22,19 +22,20 @@ from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import BACKFILL, MANUAL, Schedule
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking import backfill_queue
 from onbeat.schedules.ticking.firing import fire
 from onbeat.schedules.ticking.rewind import SHIFT_MS
 from onbeat.schedules.ticking.watermark import LATE_SUCCESSES, SUCCESSFUL_TICKS
 from onbeat.storage.memory import cached
-from onbeat.storage.statements import Insert
-from onbeat.storage.tables import backfill_deadlines, backfills, late_successes, ticks
+from onbeat.storage.statements import Rows
+from onbeat.storage.tables import backfills, late_successes, ticks
 from onbeat.storage.transaction import Tx
 
 MAX_DEADLINES = 100_000
 MAX_PARALLEL = 1_000
 # Runs that end as they start would otherwise keep one transaction going, and every tick waiting.
 _ROUNDS_PER_TRANSACTION = 20
-_INSERT_DEADLINES = Insert(backfill_deadlines)
+_DEADLINES_PER_QUERY = 4_000  # a snapshot's rows arrive on the event loop
 _earlier = backfills.alias()
 _LIVE = (
     backfills.select()
@@ -52,35 +53,68 @@ _WITH_ROOM = select(backfills.c.id).where(
 )
 
 
-def start_backfill(tx: Tx, schedule: Schedule, request: BackfillRequest) -> Backfill:
-    """A schedule's backfills take turns, or together they would exceed the parallelism that each was given."""
+class Plan(NamedTuple):
+    schedule_id: str
+    max_parallel: int
+    is_dry: bool
+    total: int
+    preview: list[str]
+    packed: Rows
+    live: set[str]  # the schedule's backfills that it took into account
+    joins: str | None  # the one of them that will run all its deadlines anyway
+
+
+def plan_backfill(tx: Tx, schedule: Schedule, request: BackfillRequest) -> Plan:
+    """On a snapshot. Each deadline is checked again as it starts, so the plan may be a little out of date."""
     parallel = request.get("maxParallel", 1)
     if not 1 <= parallel <= MAX_PARALLEL:
         raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
+    in_range, deadlines = _deadlines_in_range(tx, schedule, request), []
+    for at in range(0, len(in_range), _DEADLINES_PER_QUERY):
+        deadlines += _open_deadlines(tx, schedule, in_range[at : at + _DEADLINES_PER_QUERY])
+    live = tx.scalars(_LIVE.where(backfills.c.schedule_id == schedule.id))
+    return Plan(
+        schedule.id,
+        parallel,
+        is_dry=bool(request.get("dryRun")),
+        total=len(deadlines),
+        preview=[to_iso(deadline) for deadline in deadlines[:MAX_PREVIEW]],
+        packed=tx.wait_for(lambda: backfill_queue.pack(deadlines)),
+        live=set(live),
+        joins=next((each for each in live if deadlines and backfill_queue.holds_all(tx, each, deadlines)), None),
+    )
+
+
+def start_backfill(tx: Tx, plan: Plan) -> Backfill | None:
+    """None if it must be planned again, because another has begun meanwhile that it may be able to join.
+
+    A schedule's backfills take turns, or together they would exceed the parallelism that each was given.
+    """
+    schedule = Schedules.of(tx).find(plan.schedule_id)
     launch_of(tx, schedule.settings.body)  # a body that cannot run is refused once, not per deadline
-    deadlines = _open_deadlines(tx, schedule, _deadlines_in_range(tx, schedule, request))
-    planned = [to_iso(deadline) for deadline in deadlines[:MAX_PREVIEW]]
-    counts = {"total": len(deadlines), "running": 0, "succeeded": 0, "failed": 0}
-    if request.get("dryRun"):
-        return _record(None, schedule.id, counts, planned)
+    counts = {"total": plan.total, "running": 0, "succeeded": 0, "failed": 0}
+    if plan.is_dry:
+        return _record(None, schedule.id, counts, plan.preview)
     live = tx.rows(_LIVE.where(backfills.c.schedule_id == schedule.id))
-    if backfill_id := next((row.id for row in live if deadlines and _will_run(tx, row.id, deadlines)), None):
-        tx.put(backfills, id=backfill_id, max_parallel=parallel)
+    if any(row.id not in plan.live for row in live):
+        return None
+    if backfill_id := plan.joins:
+        tx.write(backfills.update().where(backfills.c.id == backfill_id).values(max_parallel=plan.max_parallel))
     else:
         backfill_id = random_id("bkf")
         tx.write(
             backfills.insert(),
             id=backfill_id,
             schedule_id=schedule.id,
-            max_parallel=parallel,
+            max_parallel=plan.max_parallel,
             created_at=max(tx.now, live[-1].created_at + 1) if live else tx.now,  # its place in the queue
             **counts,
         )
-        tx.write_many(_INSERT_DEADLINES, [(backfill_id, deadline) for deadline in deadlines])
+        backfill_queue.add(tx, backfill_id, plan.packed)
     if not live or live[0].id == backfill_id:
         _advance(tx, backfill_id, Counter())
     Runs.of(tx).settle()
-    return {**get_backfill(tx, backfill_id), "deadlines": planned}
+    return {**get_backfill(tx, backfill_id), "deadlines": plan.preview}
 
 
 def get_backfill(tx: Tx, backfill_id: str) -> Backfill:
@@ -94,11 +128,6 @@ def get_backfill(tx: Tx, backfill_id: str) -> Backfill:
         )
         record["behind"] = ahead.id if ahead else None
     return record
-
-
-def _will_run(tx: Tx, backfill_id: str, deadlines: list[int]) -> bool:
-    queue = backfill_deadlines.c
-    return set(tx.scalars(select(queue.scheduled_at).where(queue.backfill_id == backfill_id))).issuperset(deadlines)
 
 
 def continue_backfills(tx: Tx, ended: Iterable[Run]) -> None:
@@ -130,8 +159,9 @@ def fill_backfills(tx: Tx, backfill_ids: Iterable[str]) -> None:
 
 def give_up_backfill(backfill_id: str, _cause: str, tx: Tx) -> None:
     """The deadlines that it has not begun count as failed."""
-    left = tx.write(backfill_deadlines.delete().where(backfill_deadlines.c.backfill_id == backfill_id))
-    tx.write(backfills.update().where(backfills.c.id == backfill_id).values(failed=backfills.c.failed + left))
+    backfill_queue.clear(tx, backfill_id)
+    others = backfills.c.total - backfills.c.running - backfills.c.succeeded
+    tx.write(backfills.update().where(backfills.c.id == backfill_id).values(failed=others))
 
 
 def _rounds(_tx: Tx) -> Counter[str]:
@@ -139,21 +169,19 @@ def _rounds(_tx: Tx) -> Counter[str]:
 
 
 def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
-    queue = backfill_deadlines.c
     row = tx.first(backfills.select().where(backfills.c.id == backfill_id))
     schedule = Schedules.of(tx).by_id(row.schedule_id)
-    mine = queue.backfill_id == backfill_id
     if schedule is None:
-        changes["total"] -= tx.write(backfill_deadlines.delete().where(mine))
+        backfill_queue.clear(tx, backfill_id)
+        changes["total"] -= row.total - row.running - row.succeeded - row.failed
     while schedule and (room := row.max_parallel - row.running - changes["running"]) > 0:
         rounds = tx.local(_rounds)
         rounds[backfill_id] += 1
         if rounds[backfill_id] > _ROUNDS_PER_TRANSACTION:
             break
-        taken = list(tx.scalars(select(queue.scheduled_at).where(mine).order_by(queue.scheduled_at).limit(room)))
+        taken = backfill_queue.take(tx, backfill_id, room)
         if not taken:
             break
-        tx.write(backfill_deadlines.delete().where(mine, queue.scheduled_at <= taken[-1]))
         # A retry or another backfill may have covered some since this one was planned.
         still_open = _open_deadlines(tx, schedule, taken)
         changes["total"] -= len(taken) - len(still_open)
@@ -161,7 +189,7 @@ def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
             try:
                 runs, _ = fire(tx, schedule, deadline, BACKFILL, "endless", backfill_id)
             except Pending as pending:
-                tx.write_many(_INSERT_DEADLINES, [(backfill_id, later) for later in still_open[at:]])
+                backfill_queue.add(tx, backfill_id, backfill_queue.pack(still_open[at:]))
                 Results.of(tx).resume_after(pending, backfill_id, lambda _: None)  # then the ticker carries on
                 schedule = None
                 break
@@ -191,9 +219,9 @@ def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) ->
     first = cadence.resume(schedule.anchor, start - 1)
     if first is None:
         return []
-    if (count := cadence.span(first, end, 0).count) > MAX_DEADLINES:
+    if (count := tx.wait_for(lambda: cadence.span(first, end, 0)).count) > MAX_DEADLINES:
         raise Invalid(f"that range has {count:,} deadlines; the limit for one backfill is {MAX_DEADLINES:,}")
-    return cadence.span(first, end, count).latest
+    return tx.wait_for(lambda: cadence.span(first, end, count)).latest
 
 
 def _open_deadlines(tx: Tx, schedule: Schedule, deadlines: list[int]) -> list[int]:

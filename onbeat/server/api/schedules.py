@@ -21,7 +21,7 @@ from onbeat.schedules.sources.plans import ROWS_PER_TURN
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.schedules.ticking.backfill import get_backfill, start_backfill
+from onbeat.schedules.ticking.backfill import get_backfill, plan_backfill, start_backfill
 from onbeat.schedules.ticking.skips import stop_firing
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
@@ -195,7 +195,10 @@ async def list_ticks(request: Request, schedule: str, limit: Limit = 100, cursor
 
 @routes.add("POST", _ONE + "/backfill", "run", records.Backfill)
 async def backfill_schedule(request: Request, schedule: str, fields: requests.BackfillRequest) -> Response:
-    return reply(await write(request, lambda tx: start_backfill(tx, Schedules.of(tx).find(schedule), fields)))
+    while True:
+        plan = await system_of(request).read(lambda tx: plan_backfill(tx, Schedules.of(tx).find(schedule), fields))
+        if started := await write(request, partial(start_backfill, plan=plan)):
+            return reply(started)
 
 
 @routes.add("GET", "/backfills/{backfill}", "read", records.Backfill)

@@ -59,6 +59,8 @@ def _change_schema() -> None:
         "run_id:id serial:number",
         "step:name item:number attempt:number start:number written_at:number compressed:bytes",
     )
+    create_table("waiting_events", "serial:number", "handler:name event:text")
+    add_column("backfill_deadlines", "later:text?")
     add_column("runs", "output_id:id?")
     add_column("instances", "short_of:id?")
     add_column("writer", "table_revisions:text?")
