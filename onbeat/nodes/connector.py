@@ -57,8 +57,7 @@ class Action(AsyncNode):
         self._function = function
 
     async def run(self, call: Call) -> Answer:
-        config = from_json(checked_json(call.config, "the config"))  # a copy: the function may change it
-        check_value(self.schema, config, self.name)
+        config = await call.work_out(_checked_config, self.schema, call.config, self.name)
         try:
             if inspect.iscoroutinefunction(self._function):
                 output = await self._function(config)
@@ -70,6 +69,12 @@ class Action(AsyncNode):
         except SystemExit as error:  # it would otherwise stop the event loop
             return Failed(f"SystemExit: {error}")
         return Succeeded(from_json(checked_json(output, f"the output of {self.name}")))
+
+
+def _checked_config(schema: dict[str, Any], given: dict[str, Any], kind: str) -> Any:
+    config = from_json(checked_json(given, "the config"))  # a copy: the action may change it
+    check_value(schema, config, kind)
+    return config
 
 
 async def _in_thread(function: Callable[[dict[str, Any]], Any], config: dict[str, Any]) -> Any:

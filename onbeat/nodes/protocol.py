@@ -3,12 +3,13 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
 from onbeat.core.errors import OnbeatError
 
+T = TypeVar("T")
 KILL_AFTER_SECONDS = 5.0
 
 
@@ -69,6 +70,11 @@ class Call(Protocol):
 
     def finish(self, answer: Answer) -> None:
         """Answer once, and only when the call's processes are gone, also after `on_stop`."""
+
+    async def work_out(self, function: Callable[..., T], *arguments: Any) -> T:
+        """A module's function that changes nothing, before the call's real work. If it proves slow it runs in another
+        process, and the timeout begins after it.
+        """
 
     def run_dir(self) -> str:
         """The scratch folder of the run, made on first use, with `input.json` and `event.json`."""

@@ -38,9 +38,11 @@ _VALUES = select(secrets.c.sealed, secrets.c.previous).where(secrets.c.name == b
 
 def shown(stored: str | None) -> Any:
     """A stored value as people may see it."""
-    if stored is None:
-        return None
-    return from_json(stored.partition("\n")[2] if stored[0] == _SEALED else stored)
+    return None if stored is None else from_json(shown_json(stored))
+
+
+def shown_json(stored: str) -> str:
+    return stored.partition("\n")[2] if stored[0] == _SEALED else stored
 
 
 def holds_secret(stored: str) -> bool:

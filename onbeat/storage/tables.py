@@ -440,4 +440,6 @@ workflows = _table("workflows")
 writer = _table("writer")
 
 # Definitions, which change rarely and only in a turn. What is read from them may be kept between transactions.
-CACHEABLE = frozenset({applied, backfills, graphs, handlers, keys, secrets, settings, versions, waiting_events, workflows})
+CACHEABLE = frozenset(
+    {applied, backfills, graphs, handlers, keys, secrets, settings, versions, waiting_events, workflows}
+)

@@ -44,6 +44,9 @@ class Step:
         assert not self.answers, "answered twice"
         self.answers.append(answer)
 
+    async def work_out(self, function, *arguments):
+        return function(*arguments)
+
     def run_dir(self):
         folder = self.scratch / self.run_id
         folder.mkdir(parents=True, exist_ok=True)

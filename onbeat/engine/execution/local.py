@@ -5,8 +5,9 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -27,6 +28,7 @@ from onbeat.workflows.graph import Step
 from onbeat.workflows.kinds.registry import kind_of
 from onbeat.workflows.rendering import render_step
 
+T = TypeVar("T")
 _Rendered = tuple[dict[str, Any], dict[str, str], str | None, bytes | None]  # config, env, cwd, and `steps` as JSON
 _BULKY_INPUT = 16_384  # characters
 _SECONDS_FOR_BULKY_CALLS = 0.005
@@ -165,6 +167,9 @@ class LocalCall:
         if kind.needs_folder:
             self._executor.scratch.require_inherited_files(task.run, step)
             self._locate(graph.folder, cwd)
+        self._begin_timeout()
+
+    def _begin_timeout(self) -> None:
         if self.timeout_ms:
             reason = timed_out(self.timeout_ms)
             self._timer = asyncio.get_running_loop().call_later(self.timeout_ms / 1000, self.stop, reason, False)
@@ -178,6 +183,16 @@ class LocalCall:
         self.cwd = os.path.join(folder or "", cwd) if cwd else folder
         if self.python and os.sep in self.python:
             self.python = os.path.join(folder or "", os.path.expanduser(self.python))
+
+    async def work_out(self, function: Callable[..., T], *arguments: Any) -> T:
+        slow_work, job = self._executor.slow_work, self._task.run.job
+        with suppress(TooSlow):
+            return slow_work.attempt(job, function, *arguments)
+        if self._timer:
+            self._timer.cancel()
+        result = await slow_work.hand_over(job, function, *arguments)
+        self._begin_timeout()
+        return result
 
     def log(self, text: str, stream: int = 0) -> None:
         if self._buffer is None:

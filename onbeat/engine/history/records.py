@@ -7,11 +7,12 @@ from onbeat.api import records
 from onbeat.core.clock import to_iso
 from onbeat.core.values import from_json
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.history.large_outputs import shown_later
 from onbeat.engine.runs.instances import Peer, Peers
-from onbeat.engine.runs.outputs import Outputs, output_of
+from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.queues import starts_process
 from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, serves
-from onbeat.engine.runs.variables import stored_outputs
+from onbeat.engine.runs.variables import output_owners
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.secrets.vault import shown
 from onbeat.storage.transaction import Tx
@@ -51,11 +52,11 @@ def run_record(run: Any, output: str | None) -> records.Run:
 
 
 def run_detail(tx: Tx, run: Run) -> records.RunDetail:
+    """Its large outputs are not read yet: see `RecordJson`."""
     workers = _capable_workers(tx, run)
     missing = {lane for lane, capable in workers.items() if not capable}
     waiting = _gate(tx, run) or (_capability_wait(missing) if missing else None)
-    steps = [_step_record(run, step, stored_outputs(tx, run, step), workers) for step in run.graph.steps]
-    return _detail(run, output_of(tx, run), waiting, steps)
+    return _detail(run, waiting, workers)
 
 
 def is_all_in_memory(run: Run) -> bool:
@@ -64,18 +65,23 @@ def is_all_in_memory(run: Run) -> bool:
 
 
 def ended_run_detail(run: Run) -> records.RunDetail:
-    outputs = {step_id: state.output for step_id, state in run.steps.items()}
-    steps = [_step_record(run, step, outputs.get(step.id), {}) for step in run.graph.steps]
-    return _detail(run, run.output, None, steps)
+    return _detail(run, None, {})
 
 
-def _detail(run: Run, output: str | None, waiting: str | None, steps: list[records.Step]) -> records.RunDetail:
-    return {**run_record(run, output), "priority": run.priority or "normal", "waitingFor": waiting, "steps": steps}
+def _detail(run: Run, waiting: str | None, workers: _ByLane) -> records.RunDetail:
+    return {
+        **run_record(run, None),
+        "output": shown_later(run),
+        "priority": run.priority or "normal",
+        "waitingFor": waiting,
+        "steps": [_step_record(run, step, workers) for step in run.graph.steps],
+    }
 
 
-def _step_record(run: Run, step: Step, stored: list[str | None] | str | None, workers: _ByLane) -> records.Step:
+def _step_record(run: Run, step: Step, workers: _ByLane) -> records.Step:
     unreached: records.StepStatus = "pending" if run.finished_at is None else "skipped"
     state = run.steps.get(step.id) or StepState(run.id, step.id, waiting_for=None, ended_as=unreached)
+    owners = output_owners(run, step)
     return {
         "id": step.id,
         "name": step.name,
@@ -83,7 +89,7 @@ def _step_record(run: Run, step: Step, stored: list[str | None] | str | None, wo
         "needs": list(step.needs),
         "status": (status := state.status),
         "attempts": state.attempts,
-        "output": list(map(shown, stored)) if isinstance(stored, list) else shown(stored),
+        "output": list(map(shown_later, owners)) if isinstance(owners, list) else shown_later(owners),
         "error": None if status == "running" else state.error,
         "waitingFor": _step_wait(run, state, workers),
         "childRunId": state.child_id,

@@ -20,6 +20,8 @@ _FEW = 4
 _INSERT = Insert(outputs)
 _BY_ID = Prepared(select(outputs.c.id, outputs.c.compressed).where(among(outputs.c.id, "ids")))
 _SIZE = Prepared(select(func.sum(func.length(outputs.c.compressed))).where(among(outputs.c.id, "ids")))
+_SIZES = Prepared(select(outputs.c.id, func.length(outputs.c.compressed)).where(among(outputs.c.id, "ids")))
+_BYTES_PER_QUERY = 4 << 20
 
 Decode = Callable[[Iterator[str | None]], Any]
 
@@ -93,6 +95,17 @@ class Unread:
 
 def _compressed(ids: list[str], tx: Tx) -> dict[str | None, bytes]:
     return {output_id: data for output_id, data in tx.rows(_BY_ID, ids=ids)}  # noqa: C416
+
+
+def read_compressed(tx: Tx, ids: list[str]) -> dict[str | None, bytes]:
+    """A few megabytes at a time, because a snapshot's rows arrive on the event loop."""
+    if len(ids) <= _FEW:
+        return _compressed(ids, tx)
+    parts: dict[int, list[str]] = {}
+    total = 0
+    for output_id, size in tx.rows(_SIZES, ids=ids):
+        parts.setdefault((total := total + size) // _BYTES_PER_QUERY, []).append(output_id)
+    return {output_id: data for part in parts.values() for output_id, data in _compressed(part, tx).items()}
 
 
 def _texts(stored: Sequence[bytes | str | None]) -> Iterator[str | None]:

@@ -7,7 +7,7 @@ from typing import Any
 from onbeat.core.allowance import TooSlow
 from onbeat.core.errors import Conflict
 from onbeat.core.values import from_json
-from onbeat.engine.runs.outputs import Outputs, Unread, output_of
+from onbeat.engine.runs.outputs import Outputs, Unread
 from onbeat.engine.runs.state import WHOLE, Run, StepState
 from onbeat.secrets.vault import Vault, vault_of
 from onbeat.storage.transaction import Part, Tx
@@ -29,13 +29,6 @@ def output_owners(run: Run, step: Step) -> list[StepState] | StepState | None:
     items = run.fanout(step.id).states
     # A retried run that is stopped early has gaps between the items that it took over.
     return [items.get(at) or StepState(run.id, step.id, at) for at in range(max(items, default=-1) + 1)]
-
-
-def stored_outputs(tx: Tx, run: Run, step: Step) -> list[str | None] | str | None:
-    owners = output_owners(run, step)
-    if isinstance(owners, list):
-        return Outputs.of(tx).read(owners)
-    return output_of(tx, owners) if owners else None
 
 
 def steps_read_by(run: Run, step: Step) -> Iterable[str]:

@@ -111,7 +111,7 @@ async def test_handler(request: Request, name: str) -> Response:
         Runs.of(tx).settle()
         return run_detail(tx, run)
 
-    return reply_started(request, await write(request, test))
+    return await reply_started(request, await write(request, test))
 
 
 @routes.add("DELETE", "/handlers/{name}", "admin")

@@ -11,6 +11,7 @@ from pydantic import SkipValidation, StringConstraints
 from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, NotFound, OnbeatError
 from onbeat.engine import commands
+from onbeat.engine.history.large_outputs import RecordJson
 from onbeat.engine.history.records import ended_run_detail, is_all_in_memory, run_detail, run_record
 from onbeat.engine.history.runs import LIVE, SCHEDULE_TAG, find_run_id, get_run, list_runs, live_among
 from onbeat.engine.runs.body import WORKFLOW_KINDS
@@ -18,7 +19,17 @@ from onbeat.engine.runs.logs import LogReader
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.server.api.base import Routes, caller, reply, reply_started, require, system_of, write
+from onbeat.server.api.base import (
+    Routes,
+    caller,
+    reply,
+    reply_in_pieces,
+    reply_run,
+    reply_started,
+    require,
+    system_of,
+    write,
+)
 from onbeat.server.api.batches import each_checked, write_in_turns
 from onbeat.server.api.following import follow
 from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, page
@@ -53,7 +64,7 @@ async def start_run(request: Request, fields: requests.RunRequest, idempotency_k
     def start(tx: Tx) -> records.RunDetail:
         return run_detail(tx, commands.start_run(tx, fields, idempotency_key or None))
 
-    return reply_started(request, await write(request, start))
+    return await reply_started(request, await write(request, start))
 
 
 @routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH)
@@ -124,7 +135,7 @@ async def get_one_run(request: Request, run: str, wait: Annotated[float, Query(g
             run = await system.read(lambda tx: find_run_id(tx, run))
         if (ended := await system.ended_runs.wait(run, wait)) and is_all_in_memory(ended):
             return reply(ended_run_detail(ended))
-    return reply(await system.read(lambda tx: run_detail(tx, get_run(tx, run))))
+    return reply_in_pieces(await system.read(lambda tx: RecordJson(run_detail(tx, get_run(tx, run))).read_outputs(tx)))
 
 
 @routes.add("POST", "/runs/{run}/cancel", "run", records.RunDetail)
@@ -134,7 +145,7 @@ async def cancel_run(request: Request, run: str) -> Response:
         commands.cancel_run(tx, found)
         return run_detail(tx, found)
 
-    return reply(await write(request, cancel))
+    return await reply_run(request, await write(request, cancel))
 
 
 @routes.add("POST", "/runs/cancel", "run", records.Cancelled)
@@ -176,7 +187,7 @@ async def retry_run(request: Request, run: str) -> Response:
     def retry(tx: Tx) -> records.RunDetail:
         return run_detail(tx, commands.retry_run(tx, get_run(tx, run)))
 
-    return reply_started(request, await write(request, retry))
+    return await reply_started(request, await write(request, retry))
 
 
 @routes.add(

@@ -6,8 +6,11 @@ import signal
 import psutil
 import pytest
 
+from onbeat.core.allowance import MOST_DATA, check_allowance
 from onbeat.core.errors import Conflict, Invalid
+from onbeat.engine.runs import progress
 from onbeat.engine.runs.slow_processes import SlowProcesses
+from onbeat.nodes import connector
 from tests.engine.support import ended, start, status, statuses, step
 from tests.schedules.helpers import at, column, create, listen, napping, outcomes, runs_of
 from tests.support.processes import eventually
@@ -182,3 +185,39 @@ def test_one_jobs_slow_work_holds_up_no_other_jobs_and_outlives_its_process(rig)
     finally:
         frozen.kill()
     assert ended(rig, first)["status"] == "succeeded"
+
+
+def test_a_connectors_config_is_checked_apart_and_outside_its_timeout(rig, held, monkeypatch):
+    monkeypatch.setattr(connector, "check_value", lambda *_: check_allowance(MOST_DATA + 1))  # in this process only
+    run = rig.start("steps:\n- uses: slack.post\n  with: {webhook: '${{ 5 }}', text: hi}\n  timeout: 300ms")
+    rig.until(lambda: held)
+    others_go_on(rig)
+    held.release()
+    assert ended(rig, run)["error"].startswith("slack.post.webhook ")
+
+
+def test_large_outputs_are_the_same_in_every_answer(rig):
+    run = rig.run("steps:\n- for_each: ${{ range(6) }}\n  code: return [item, '\\0é' * 40_000]\n- run: exit 1")
+    expected = [[number, "\0é" * 40_000] for number in range(6)]
+    assert run["steps"][0]["output"] == rig.client.runs.retry(run["id"])["steps"][0]["output"] == expected
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_wide_run_is_reached_over_several_turns_and_restarts(rig, monkeypatch, is_cancelled):
+    monkeypatch.setattr(progress, "_STEPS_PER_TURN", 25)
+    wide = {f"s{number}": {"needs": "first", "if": f"{number} % 2 == 0", "sleep": "0s"} for number in range(12)}
+    last = {"needs": list(wide), "if": "always()", "sleep": "0s"}
+    run = rig.start(f"nodes: { {'first': {'sleep': '1m'}, **wide, 'last': last} }")
+    rig.settle()
+    rig.clock.advance(60_000)
+    rig.step()
+    assert step(rig, run, "s2")["waitingFor"] == "its run's other steps to be queued"
+    assert {step(rig, run, name)["status"] for name in list(wide)[3:]} == {"pending"}
+
+    if is_cancelled:
+        rig.client.runs.cancel(run)
+    rig.restart()
+    found = ended(rig, run)
+    assert found["status"] == ("cancelled" if is_cancelled else "succeeded")
+    expected = ["skipped" if is_cancelled else "succeeded", "skipped"] * 5 + ["succeeded"]
+    assert list(statuses(found).values())[3:] == expected

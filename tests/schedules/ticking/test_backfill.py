@@ -4,6 +4,9 @@ import pytest
 from sqlalchemy import func, select
 
 from onbeat.core.errors import Conflict, Invalid
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking import backfill_queue
+from onbeat.schedules.ticking.backfill import plan_backfill, start_backfill
 from onbeat.storage import tables
 from tests.schedules.helpers import BROKEN, GROUP, at, column, create, listen, occupy_group, outcomes, runs_of
 
@@ -183,3 +186,24 @@ def test_a_date_as_its_end_includes_that_whole_day(sqlite_rig):
     schedule = create(sqlite_rig, cron="0 2 * * *", timezone="Asia/Tokyo")
     plan = sqlite_rig.client.schedules.backfill(schedule, "2026-12-02", "2026-12-03", dry_run=True)
     assert plan["deadlines"] == ["2026-12-01T17:00:00Z", "2026-12-02T17:00:00Z"]
+
+
+def test_deadlines_share_rows_and_each_still_runs_once(sqlite_rig, monkeypatch):
+    rig = sqlite_rig
+    monkeypatch.setattr(backfill_queue, "_PER_ROW", 4)
+    schedule = create(rig, "1s", enabled=False)
+    rig.advance("15m")
+    backfill = rig.client.schedules.backfill(schedule, at("1m"), "now", max_parallel=3)["id"]
+    assert rig.system.database.transact(lambda tx: len(tx.rows(tables.backfill_deadlines.select()))) == 4
+    rig.advance("5s")
+    assert sorted(column(backfilled(rig, schedule), "scheduledAt")) == [at(f"{n}m") for n in range(1, 16)]
+    assert rig.client.schedules.backfill_progress(backfill)["done"]
+
+
+def test_a_plan_is_not_used_once_another_backfill_has_begun(sqlite_rig):
+    rig, transact = sqlite_rig, sqlite_rig.system.database.transact
+    schedule = create(rig, "1s", enabled=False)
+    rig.advance("5m")
+    plan = transact(lambda tx: plan_backfill(tx, Schedules.of(tx).find(schedule), {"from": at("1m"), "to": "now"}))
+    rig.client.schedules.backfill(schedule, at("1m"), "now")
+    assert transact(lambda tx: start_backfill(tx, plan)) is None
