@@ -42,7 +42,7 @@ def main(task="", *arguments):
         os.execve(PYTHON, [PYTHON, "-m", "onbeat", "dev", "examples/hello", *arguments], env)
     elif task == "test":
         install("test")
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "3", "--dist", "loadfile", *arguments])
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "4", "--dist", "loadfile", *arguments])
     else:
         sys.exit(__doc__)
 
