@@ -180,6 +180,20 @@ def test_a_deleted_or_replaced_value_stays_hidden_while_runs_carry_it(sqlite_rig
         rig.client.runs.retry(retry)
 
 
+def test_a_deleted_value_does_not_reach_the_next_run_of_a_schedule(sqlite_rig):
+    rig = sqlite_rig
+    rig.client.secrets.set("TOKEN", SECRET)
+    rig.publish("job", f"""steps: [{{run: 'printf %s "$TOKEN"', {ENV}}}]""")
+    schedule = rig.client.schedules.create(kind="graph", target="job", interval="1m")
+    rig.advance("1m")
+    rig.client.secrets.delete("TOKEN")
+    rig.publish("job", """steps: [{run: 'echo "$OLD"', env: {OLD: '${{ schedule.previous.output.stdout }}'}}]""")
+    rig.advance("1m")
+    newest = max(rig.ticks(schedule["id"]), key=lambda tick: tick["scheduledAt"])
+    assert rig.log(newest["runId"]) == f"{MASK}\n"
+    assert_hidden(rig)
+
+
 def test_a_missing_secret_fails_the_step_that_reads_it(sqlite_rig):
     sqlite_rig.client.secrets.set("TOKEN", SECRET)
     sqlite_rig.client.secrets.delete("TOKEN")

@@ -1,5 +1,6 @@
 """`schedule.previous`: the successful run with the greatest deadline before a run's own."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.variables import NO_PREVIOUS
 from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.secrets.vault import shown, vault_of
+from onbeat.secrets.retired import keep_retired_for
+from onbeat.secrets.vault import holds_secret, shown, vault_of
 from onbeat.storage.tables import late_successes, runs, ticks
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
@@ -55,10 +57,7 @@ def give_watermarks(tx: Tx, readers: dict[Run, str]) -> None:
         watermark: object = NO_PREVIOUS
         if success := previous[run]:
             stored = output_of(tx, earlier_runs[success.run_id]) if success.run_id in earlier_runs else None
-            try:
-                output = vault.reveal(stored)
-            except OnbeatError:
-                output = shown(stored)
+            output = _output_for(tx, run, stored)
             watermark = {"run_id": success.run_id, "scheduled_at": to_iso(success.scheduled_at), "output": output}
         seen = {
             "id": schedule_id,
@@ -69,6 +68,16 @@ def give_watermarks(tx: Tx, readers: dict[Run, str]) -> None:
         run.context = replace(
             run.context, variables={**run.context.variables, "schedule": vault.protect(to_json(seen))}
         )
+
+
+def _output_for(tx: Tx, reader: Run, stored: str | None) -> object:
+    """A secret that is no longer masked would show in the reader's logs, so the reader gets the mask instead."""
+    if stored and holds_secret(stored):
+        with suppress(OnbeatError):  # the key has changed
+            if vault_of(tx).still_masks(stored):
+                keep_retired_for(tx, reader.id)
+                return vault_of(tx).reveal(stored)
+    return shown(stored)
 
 
 def _deadline(run: Run) -> int:
