@@ -9,7 +9,7 @@ import uvloop
 
 from onbeat.core.clock import Clock
 from onbeat.sdk.client import Client
-from onbeat.server.api.app import make_app
+from onbeat.server.app import make_app
 from onbeat.server.config import Config
 from onbeat.server.listeners import Listeners
 from onbeat.server.system import System

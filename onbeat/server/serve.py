@@ -90,7 +90,7 @@ async def _open_server(
     reloader: Reloader,
     tasks: list[asyncio.Task[Any]],
 ) -> None:
-    from onbeat.server.api.app import make_app
+    from onbeat.server.app import make_app
     from onbeat.server.console import sign_in_link
     from onbeat.server.metrics import metrics_of
 

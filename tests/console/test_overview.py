@@ -109,6 +109,6 @@ def test_empty_pages_say_what_to_do(make_rig):
 
 
 def test_building_the_app_loads_none_of_the_console():
-    code = "import sys, onbeat.server.api.app as a; a.make_app(None); print(*sys.modules)"
+    code = "import sys, onbeat.server.app as a; a.make_app(None); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert [name for name in loaded if "server.console" in name] == ["onbeat.server.console"]

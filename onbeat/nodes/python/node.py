@@ -16,8 +16,8 @@ from onbeat.nodes.protocol import Call, Node, Upcoming
 from onbeat.nodes.python.job import JobKey, run_dir_of
 from onbeat.nodes.python.pool import Pool
 from onbeat.nodes.python.signals import SignalSource
+from onbeat.nodes.python.source_usage import SourceUsage, usage_of
 from onbeat.nodes.python.worker.wire import VARIABLES
-from onbeat.nodes.source_usage import SourceUsage, usage_of
 
 _encode = msgspec.json.Encoder().encode
 

@@ -9,8 +9,8 @@ from onbeat.core.values import to_json
 from onbeat.expressions.expression import OPEN, Expression
 from onbeat.expressions.rendering import Rendering
 from onbeat.expressions.usage import Usage, first_expression
+from onbeat.nodes.python.source_usage import usage_of
 from onbeat.nodes.python.worker.wire import VARIABLES
-from onbeat.nodes.source_usage import usage_of
 from onbeat.workflows.kinds.base import FILLED, BuiltinKind, Config, config_schema
 
 
