@@ -2,6 +2,7 @@
 
 python3 scripts/project.py demo [OPTIONS OF onbeat dev]
 python3 scripts/project.py test [OPTIONS OF pytest]
+python3 scripts/project.py install [EXTRA ...]
 """
 
 import hashlib
@@ -14,21 +15,23 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
+BY_FILE = ["--dist", "loadfile", "--no-loadscope-reorder"]
 
 
-def install(extras):
+def install(*extras):
     """Does nothing if these extras were installed from this pyproject.toml before."""
-    stamp = VENV / f"installed-{extras or 'base'}"
+    stamps = [VENV / f"installed-{each}" for each in ("base", *extras)]
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    if stamp.exists() and stamp.read_text() == wanted:
+    if all(stamp.exists() and stamp.read_text() == wanted for stamp in stamps):
         return
     print(f"Installing onbeat into {VENV} ...", file=sys.stderr, flush=True)
     if not (VENV / "bin" / "pip").exists():
         venv.create(VENV, with_pip=True, symlinks=True)
-    target = f".[{extras}]" if extras else "."
+    target = f".[{','.join(extras)}]" if extras else "."
     if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", target], cwd=ROOT):
         sys.exit("The installation failed; pip says why above.")
-    stamp.write_text(wanted)
+    for stamp in stamps:
+        stamp.write_text(wanted)
 
 
 def main(task="", *arguments):
@@ -36,13 +39,15 @@ def main(task="", *arguments):
         sys.exit("onbeat needs Python 3.11 or later.")
     os.chdir(ROOT)
     if task == "demo":
-        install("")
+        install()
         env = {name: value for name, value in os.environ.items() if not name.startswith("ONBEAT_")}
         env["ONBEAT_HOME"] = str(ROOT / ".demo")
         os.execve(PYTHON, [PYTHON, "-m", "onbeat", "dev", "examples/hello", *arguments], env)
     elif task == "test":
         install("test")
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "4", "--dist", "loadfile", *arguments])
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "4", *BY_FILE, *arguments])
+    elif task == "install":
+        install(*arguments)
     else:
         sys.exit(__doc__)
 

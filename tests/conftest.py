@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import os
+import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -14,6 +16,15 @@ from tests.support.processes import Site
 from tests.support.rig import Rig
 
 SQL_BACKENDS = ["sqlite", "postgres", "mysql"]
+_SLOW_FOLDERS = {"fleet", "soak", "operations", "storage", "cli"}
+
+
+def pytest_collection_modifyitems(items):
+    """The slow tests go first, so that no process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in _SLOW_FOLDERS)
+    # Every collection of garbage would otherwise go through all the libraries that the tests import.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,14 +54,25 @@ def empty_database():
         yield address
 
 
+@pytest.fixture(scope="session")
+def empty_sqlite_file(tmp_path_factory):
+    """Copying it is quicker than migrating for each test."""
+    path = tmp_path_factory.mktemp("empty") / "onbeat.db"
+    backends.migrate(f"sqlite:///{path}")
+    return path
+
+
 @pytest.fixture
-def make_rig(tmp_path, empty_database):
+def make_rig(tmp_path, empty_database, empty_sqlite_file):
     def make(backend="sqlite", clock=None, **settings):
         folder = tmp_path / "work"
         folder.mkdir(exist_ok=True)
         settings = {"home": tmp_path / "home", "ticking": True, "work": "any", **settings}
         if "database" not in settings:
             settings["database"] = empty_database(backend)
+        if not (settings["database"] or settings["home"].exists()):
+            settings["home"].mkdir(0o700, parents=True)
+            shutil.copy(empty_sqlite_file, settings["home"])
         made = Rig(Config(**settings), folder, clock)
         stack.callback(made.close)
         return made

@@ -70,7 +70,7 @@ def stock(rig):
 
 
 def refusal(response):
-    """The status and code of an error, which must have just the two fields."""
+    """The status and code of an error, which must have those two fields, and may name a field or runs."""
     answer = response.json()
-    assert answer.keys() - {"field"} == {"error", "message"}, answer
+    assert answer.keys() - {"field", "runs"} == {"error", "message"}, answer
     return response.status_code, answer["error"]

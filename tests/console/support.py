@@ -41,6 +41,7 @@ def sign_in(http, key):
 
 
 def press(page, name):
+    page.wait_for_load_state("domcontentloaded")  # until then a button has no script behind it
     page.get_by_role("button", name=name, exact=True).click()
 
 

@@ -45,7 +45,9 @@ def test_as_process_1_it_reaps_orphans_reloads_and_stops(site):
         server.kill()
 
 
-def test_only_the_home_needs_to_be_writable(site):
+def test_only_the_home_needs_to_be_writable(site, tmp_path_factory):
+    site.home = tmp_path_factory.mktemp("short") / "home"  # it must have room for a socket's address
+    site.env["ONBEAT_HOME"] = str(site.home)
     site.home.mkdir()
     home = shlex.quote(str(site.home))
     read_only = f"""
