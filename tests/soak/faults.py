@@ -69,6 +69,8 @@ def survive_faults(root, kills, seed, database=None):
         created = client.schedules.create_many(schedule_requests(site.folder, target, seed))
         for number in range(kills):
             submit_for(chance.uniform(0.05, 1.5))
+            while len(accepted) < 4 * (number + 1):  # on a slow machine too
+                submit_for(0.05)
             if number % 40 == 1 and not database:
                 with locked_database(site.home):
                     time.sleep(3)
