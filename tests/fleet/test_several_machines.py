@@ -94,7 +94,7 @@ def check_deadlines(api, schedule, interval_ms, paused_at):
     assert starts[-1] > paused_at
     runs = api.runs.list(tags=[f"schedule:{schedule['id']}"], limit=None)
     fired = [(tick["scheduledAt"], tick["runId"]) for tick in ticks if tick["outcome"] == "triggered"]
-    assert sorted((run["scheduledAt"], run["id"]) for run in runs) == fired
+    assert sorted(((run["scheduledAt"], run["id"]) for run in runs), key=lambda each: from_iso(each[0])) == fired
     return ticks
 
 

@@ -2,6 +2,7 @@ import stat
 
 import pytest
 
+from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.server.backup import restore
 from onbeat.server.config import Config
@@ -43,7 +44,7 @@ def test_a_backup_taken_while_ticks_fire_restores_whole_and_in_maintenance(site,
             ticks = restored.schedules.history(schedule["id"], limit=None)
             runs = restored.runs.list(tags=[f"schedule:{schedule['id']}"], limit=None)
             assert [tick["runId"] for tick in ticks if tick["runId"]] == [run["id"] for run in runs] != []
-            assert all(tick["decidedAt"] < run["createdAt"] for tick in ticks)
+            assert all(from_iso(tick["decidedAt"]) < from_iso(run["createdAt"]) for tick in ticks)
     finally:
         other.close()
 
