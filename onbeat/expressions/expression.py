@@ -9,6 +9,9 @@ from onbeat.core.errors import Invalid
 
 OPEN = "${{"
 VARIABLES = ("input", "steps", "secrets", "run", "schedule", "event", "item")
+OUTPUT = "output"  # of a try, for the `until` of a poll alone
+ZONE = "zone"  # the schedule's. No expression can name it, but these filters default to it:
+TIME_FILTERS = frozenset({"date", "shift"})
 STATUS_FUNCTIONS = ("success", "failure", "always")
 STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 
@@ -18,7 +21,7 @@ Path = tuple[str | int, ...]
 class Expression(Struct, frozen=True):
     source: str
     paths: tuple[Path, ...]  # each use of a variable, with the constant keys that follow it
-    functions: frozenset[str] = frozenset()
+    functions: frozenset[str] = frozenset()  # those that it calls, and the time filters that it may apply
     tree: Any = None  # Jinja's syntax tree; None if the expression is just its one path
 
 

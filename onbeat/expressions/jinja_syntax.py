@@ -10,7 +10,9 @@ from jinja2.parser import Parser
 from onbeat.core.limits import MAX_NESTING
 from onbeat.core.names import did_you_mean
 from onbeat.expressions.expression import (
+    OUTPUT,
     STATUS_FUNCTIONS,
+    TIME_FILTERS,
     VARIABLES,
     BadExpression,
     Expression,
@@ -54,7 +56,8 @@ def analyse(source: str) -> Expression:
         children = list(node.iter_child_nodes())
         if (path := _path_of(node)) is not None:
             if path != ("null",):
-                _check_known(source, "name", str(path[0]), VARIABLES)
+                if path[0] != OUTPUT:
+                    _check_known(source, "name", str(path[0]), VARIABLES)
                 paths.append(path)
             children = children[1:] if isinstance(node, nodes.Call) else []
         elif isinstance(node, nodes.Call):
@@ -69,6 +72,7 @@ def analyse(source: str) -> Expression:
                 raise BadExpression(f"{shown(source)} calls something that is not a function or a method")
         elif isinstance(node, nodes.Filter):
             _check_known(source, "filter", node.name, FILTERS)
+            functions |= _time_filters(node)
         elif isinstance(node, nodes.Test):
             _check_known(source, "test", node.name, TESTS)
         elif isinstance(node, nodes.Const) and isinstance(node.value, float) and math.isinf(node.value):
@@ -94,6 +98,13 @@ def syntax_tree(source: str) -> nodes.Expr:
         hint = f"; write {_OTHER_LANGUAGES[foreign]} in place of {foreign}" if foreign else ""
         raise BadExpression(f"syntax error in {shown(source)}: {cause[:200].rstrip('.')}{hint}") from None
     return tree
+
+
+def _time_filters(node: nodes.Filter) -> frozenset[str]:
+    """`map` applies the filter that its first argument names."""
+    if node.name != "map" or not node.args:
+        return TIME_FILTERS & {node.name}
+    return TIME_FILTERS & {node.args[0].value} if isinstance(node.args[0], nodes.Const) else TIME_FILTERS
 
 
 def _path_of(node: nodes.Node) -> Path | None:

@@ -11,6 +11,7 @@ from jinja2.tests import TESTS as JINJA_TESTS
 
 from onbeat.core.errors import Invalid
 from onbeat.expressions.budget import ITEM, MAX_DATA, weight
+from onbeat.expressions.expression import TIME_FILTERS
 
 MAX_INTEGER_BITS = 4096
 
@@ -29,6 +30,7 @@ _LIST_FILTERS = _names(
 FILTERS = (
     TEXT_FILTERS
     | _LIST_FILTERS
+    | TIME_FILTERS
     | _names("abs count d default filesizeformat first float int last length random round tojson urlencode")
 )
 TESTS = frozenset(JINJA_TESTS) - {"filter", "test", "callable", "escaped"} | {"null"}

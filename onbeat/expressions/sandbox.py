@@ -19,6 +19,8 @@ from onbeat.core.names import did_you_mean
 from onbeat.core.schemas import spell_path
 from onbeat.core.values import as_text, from_json, lenient_json
 from onbeat.expressions.budget import ITEM, Budget, weight
+from onbeat.expressions.dates import date, shift
+from onbeat.expressions.expression import ZONE
 from onbeat.expressions.operations import (
     FILTERS,
     MAX_INTEGER_BITS,
@@ -80,6 +82,7 @@ class Sandbox(Environment):
         # Most expressions use no filter, and need not pay for setting up an environment.
         super().__init__(undefined=StrictUndefined, cache_size=0)
         self.filters.update(join=self._join, tojson=self._tojson, format=self._format)
+        self.filters.update(date=self._date, shift=self._shift)
         self.tests["null"] = self.tests["none"]
         self.tests["divisibleby"] = lambda value, num: self.operate("%", value, num) == 0
         self.tests["odd"] = lambda value: self.operate("%", value, 2) == 1
@@ -198,6 +201,15 @@ class Sandbox(Environment):
 
     def _format(self, value: str, *args: Any, **kwargs: Any) -> Any:
         return self.operate("%", value, kwargs or args)
+
+    def _date(self, value: Any, format: Any = "%Y-%m-%d", tz: Any = None) -> str:
+        return date(value, format, self._zone(tz))
+
+    def _shift(self, value: Any, duration: Any, tz: Any = None) -> str:
+        return shift(value, duration, self._zone(tz))
+
+    def _zone(self, given: Any) -> Any:
+        return given or self._variables.get(ZONE) or "UTC"
 
     def _tojson(self, value: Any, indent: int | None = None) -> str:
         """Plain JSON. Jinja's own filter sorts keys and escapes for HTML."""

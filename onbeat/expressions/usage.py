@@ -5,7 +5,17 @@ from collections.abc import Collection
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place
 from onbeat.core.schemas import spell_path
-from onbeat.expressions.expression import OPEN, STATUS_FUNCTIONS, VARIABLES, BadExpression, Expression, shown
+from onbeat.expressions.expression import (
+    OPEN,
+    OUTPUT,
+    STATUS_FUNCTIONS,
+    TIME_FILTERS,
+    VARIABLES,
+    ZONE,
+    BadExpression,
+    Expression,
+    shown,
+)
 from onbeat.expressions.syntax import split
 
 WITHOUT_ITEM = tuple(name for name in VARIABLES if name != "item")
@@ -54,10 +64,14 @@ class Usage:
         return True
 
     def note(self, expression: Expression, place: Place, allowed: Collection[str], line: int = 1) -> None:
+        if expression.functions & TIME_FILTERS:
+            self.variables.add(ZONE)
         for name, *keys in expression.paths:
             if name not in allowed:
                 why = f"only {', '.join(allowed)} is known here"
-                if "steps" in allowed:
+                if name == OUTPUT:
+                    why = "it exists only in the `until` of a poll; write steps.ID.output"
+                elif "steps" in allowed:
                     why = "it exists only in the action, env and cwd of a step that has for_each"
                 raise place.error(f"{shown(expression.source)} cannot use {name}: {why}", text_line=line)
             self.variables.add(str(name))

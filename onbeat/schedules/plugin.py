@@ -9,7 +9,6 @@ from onbeat.core.wording import first_few
 from onbeat.engine.engine import Engine
 from onbeat.engine.history.retention import Retention
 from onbeat.engine.runs.body import WORKFLOW_KINDS, check_document, check_run_input
-from onbeat.engine.runs.state import Run
 from onbeat.schedules.commands import pause
 from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
 from onbeat.schedules.history.records import runs_of_ticks
@@ -19,7 +18,7 @@ from onbeat.schedules.store import Filter, ScheduleStore
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.tick_log import TickObservers
 from onbeat.schedules.ticking.run_results import note_ended_runs
-from onbeat.schedules.ticking.watermark import give_watermarks
+from onbeat.schedules.ticking.run_variables import give_schedule_variables
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Program
 
@@ -27,7 +26,7 @@ from onbeat.workflows.versions import Program
 def join_engine(engine: Engine, store: ScheduleStore, retention: Retention) -> None:
     database, hooks, workflows = engine.database, engine.hooks, engine.workflows
     database.services.update({ScheduleStore: store, TickObservers: TickObservers()})
-    hooks.on_admitted.append(_on_admitted)
+    hooks.on_admitted.append(give_schedule_variables)
     hooks.on_ended.append(note_ended_runs)
     hooks.describe_schedules.append(_describe)
     hooks.unindexed_runs.append(runs_of_ticks)
@@ -37,11 +36,6 @@ def join_engine(engine: Engine, store: ScheduleStore, retention: Retention) -> N
     workflows.file_keys["schedules"] = check_entries
     retention.sweeps.append(partial(prune_ticks, database))
     retention.graph_users.append(partial(graphs_in_use, database))
-
-
-def _on_admitted(tx: Tx, admitted: list[Run]) -> None:
-    if readers := {run: run.schedule_id for run in admitted if run.schedule_id and "schedule" in run.graph.uses}:
-        give_watermarks(tx, readers)
 
 
 def _describe(tx: Tx, ids: set[str]) -> dict[str, dict[str, Any]]:

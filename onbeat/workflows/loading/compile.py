@@ -12,7 +12,7 @@ from onbeat.core.names import check_label
 from onbeat.core.places import Place
 from onbeat.core.values import checked_json
 from onbeat.core.yaml import checked_text, read_places
-from onbeat.expressions.expression import VARIABLES
+from onbeat.expressions.expression import VARIABLES, ZONE
 from onbeat.expressions.usage import WITHOUT_ITEM, Usage
 from onbeat.workflows.graph import Graph, Step
 from onbeat.workflows.kinds.base import Kind
@@ -159,7 +159,7 @@ def _only_step(
 
 
 def _in_order(variables: set[str]) -> tuple[str, ...]:
-    return tuple(name for name in VARIABLES if name in variables)
+    return tuple(name for name in (*VARIABLES, ZONE) if name in variables)
 
 
 def _read_settings(found: dict[str, Place], usage: Usage) -> dict[str, Any]:
