@@ -4,7 +4,7 @@ from typing import Any, Generic, Literal, NotRequired, TypeVar
 
 from typing_extensions import TypedDict
 
-from onbeat.api.setting_types import CadenceRecord, PolicyRecord
+from onbeat.api.setting_types import CadenceRecord, EventRecord, PolicyRecord
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ Outcome = Literal[
     "skipped:throttle",
     "skipped:invalid",
     "skipped:dropped",
+    "skipped:filter",
+    "skipped:unmet",
 ]
 Priority = Literal["high", "normal", "low"]
 RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -74,7 +76,7 @@ class Pause(TypedDict):
     reason: str | None
 
 
-class Schedule(Body, CadenceRecord, PolicyRecord):
+class Schedule(Body, CadenceRecord, EventRecord, PolicyRecord):
     id: str
     name: str | None
     enabled: bool
@@ -86,6 +88,10 @@ class Schedule(Body, CadenceRecord, PolicyRecord):
     lastRunStatus: Outcome | None
     lastRunReason: str | None
     failing: str | None  # why, during a streak of failures or skips
+    heldEvents: int
+    webhookUrl: str | None  # only its path, until a server has said where it listens
+    badSignatures: int | None  # of a webhook, since the answering server started
+    existingFiles: int | None  # those that matched when it began to watch, and so do not count
     owners: list[str]  # the handlers that run instead of the body
     source: str | None
     createdAt: str
@@ -94,6 +100,7 @@ class Schedule(Body, CadenceRecord, PolicyRecord):
 
 
 class Tick(TypedDict):
+    id: str
     scheduledAt: str
     decidedAt: str
     outcome: Outcome

@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired, Required
 from typing_extensions import TypedDict
 
 from onbeat.api.records import EventType, Kind, Priority, RunStatus, Scope
-from onbeat.api.setting_types import CadenceFields, PolicyFields
+from onbeat.api.setting_types import CadenceFields, EventFields, PolicyFields
 
 
 class Strict(TypedDict):
@@ -34,7 +34,7 @@ class RunRequest(Strict, total=False):
     retries: int | None
 
 
-class ScheduleRequest(RunRequest, CadenceFields, PolicyFields, total=False):
+class ScheduleRequest(RunRequest, CadenceFields, EventFields, PolicyFields, total=False):
     name: str | None
     enabled: bool | None
 
@@ -66,8 +66,13 @@ class PauseRequest(Strict, total=False):
     reason: str | None
 
 
+class ResumeRequest(PauseRequest, total=False):
+    dropHeld: bool
+
+
 class RunNowRequest(Strict, total=False):
     alongside: bool
+    event: dict[str, Any] | None
 
 
 _Range = TypedDict("_Range", {"from": str, "to": str})

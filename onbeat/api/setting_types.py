@@ -3,7 +3,7 @@
 from msgspec import Struct
 from typing_extensions import TypedDict
 
-from onbeat.api.settings import MisfirePolicy, OverlapPolicy, OverlapScope
+from onbeat.api.settings import MisfirePolicy, OverlapPolicy, OverlapScope, WebhookSender
 
 _WindowFields = TypedDict("_WindowFields", {"from": str | None, "until": str | None}, total=False)
 _WindowRecord = TypedDict("_WindowRecord", {"from": str | None, "until": str | None})
@@ -21,6 +21,28 @@ class CadenceRecord(_WindowRecord):
     cron: str | None
     timezone: str | None
     jitter: str | None
+
+
+class EventFields(TypedDict, total=False):
+    afterRun: str | list[str] | None
+    webhook: WebhookSender | None
+    webhookSecret: str | None
+    onFile: str | None
+    settle: str | None
+    condition: str | None
+    lookBack: str | None
+    giveUp: str | None
+
+
+class EventRecord(TypedDict):
+    afterRun: list[str] | None
+    webhook: WebhookSender | None
+    webhookSecret: str | None
+    onFile: str | None
+    settle: str | None
+    condition: str | None
+    lookBack: str | None
+    giveUp: str | None
 
 
 class PolicyFields(TypedDict, total=False):

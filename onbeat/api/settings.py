@@ -11,9 +11,10 @@ from typing import Any, Literal, NamedTuple
 
 from onbeat.core.errors import Invalid
 
-OverlapPolicy = Literal["skip", "allow", "buffer-one", "cancel-other"]
+OverlapPolicy = Literal["skip", "allow", "buffer-one", "cancel-other", "queue"]
 OverlapScope = Literal["schedule", "target"]
 MisfirePolicy = Literal["skip", "fire-once", "catch-up"]
+WebhookSender = Literal["github", "stripe", "standard", "token"]
 
 _DAY_MS = 86_400_000
 
@@ -36,6 +37,7 @@ class Setting(NamedTuple):
     title: str = ""  # of its row where a schedule is shown, if not `label`. Settings may share a row
     shown: str = "{}"  # its value in that row
     unit: str = ""  # what a count counts
+    is_repeatable: bool = False  # its flag; in files and the API it is then text or a list
 
     @property
     def flag(self) -> str:
@@ -64,7 +66,7 @@ NAME = Setting(
     hint="Optional, and unique.",
     blank="nightly-backup",
 )
-# One for each kind of cadence. A schedule has exactly one of them.
+# One for each kind of cadence. A schedule has one of them, unless events fire it.
 TIMINGS = (
     Setting(
         "every",
@@ -120,12 +122,61 @@ ADJUSTMENTS = (
     ),
 )
 CADENCE = (*TIMINGS, ZONE, *ADJUSTMENTS)
+# Without a cadence, one of these fires the schedule. With one, its deadlines wait for them.
+EVENT_SOURCES = (
+    Setting(
+        "after_run",
+        "afterRun",
+        "When a run of this workflow or schedule succeeds. With a cadence, wait for that, and repeatable.",
+        "After a run of",
+        metavar="NAME",
+        shown="after {}",
+        is_repeatable=True,
+    ),
+    Setting(
+        "webhook",
+        "webhook",
+        "On each signed POST to /hooks/SCHEDULE from this kind of sender.",
+        "Webhook",
+        takes="choice",
+        choices={"github": "GitHub", "stripe": "Stripe", "standard": "Standard Webhooks", "token": "A bearer token"},
+        shown="{} webhook",
+    ),
+    Setting(
+        "on_file",
+        "onFile",
+        "For each new or changed file that matches, in quotes. With a cadence, wait for one.",
+        "On a file",
+        metavar="GLOB",
+        shown="on {}",
+    ),
+)
+EVENTS = (
+    *EVENT_SOURCES,
+    Setting("webhook_secret", "webhookSecret", "The stored secret that the sender has.", "Secret", metavar="NAME"),
+    Setting("settle", "settle", "How long a file must be unchanged.  [default: 5s]", "Settle", metavar="DURATION"),
+    Setting("if", "condition", "Only for events where this expression is true.", "If", metavar="EXPR"),
+    Setting(
+        "look_back",
+        "lookBack",
+        "How long before a deadline a run or a file counts.  [default: half the time since the last]",
+        "Look back",
+        metavar="DURATION",
+    ),
+    Setting(
+        "give_up",
+        "giveUp",
+        "When a deadline stops waiting, such as 4h or 06:00.  [default: when the next look-back begins]",
+        "Give up",
+        metavar="DUE",
+    ),
+)
 # These are stored as they are given.
 POLICIES = (
     Setting(
         "overlap",
         "overlapPolicy",
-        "What a tick does while an earlier run goes on.",
+        "What a tick does while an earlier run goes on. Without a cadence, the default is queue.",
         "If an earlier run is still going",
         takes="choice",
         choices={
@@ -133,6 +184,7 @@ POLICIES = (
             "allow": "Run anyway",
             "buffer-one": "Hold one tick until the run ends",
             "cancel-other": "Cancel the earlier run",
+            "queue": "Run every tick, one at a time",
         },
         default="skip",
         title="Overlap",
@@ -189,7 +241,7 @@ POLICIES = (
         unit="failure",
     ),
 )
-SETTINGS = (NAME, *CADENCE, *POLICIES)
+SETTINGS = (NAME, *CADENCE, *EVENTS, *POLICIES)
 # An entry of a file's `schedules:` may also say these things about what it runs.
 ENTRY_KEYS = (*(setting.key for setting in SETTINGS), "input", "tags", "requires", "priority")
 # What the command line and files send, because the API's own default is another.
@@ -198,9 +250,15 @@ SENT_DEFAULTS: Mapping[str, Any] = {
 }
 
 
-def timing_of(schedule: Mapping[str, Any]) -> Setting:
-    """The kind of cadence that a schedule's record has."""
-    return next(timing for timing in TIMINGS if schedule[timing.field])
+def timing_of(schedule: Mapping[str, Any]) -> Setting | None:
+    """The kind of cadence that a schedule's record has, if any."""
+    return next((timing for timing in TIMINGS if schedule[timing.field]), None)
+
+
+def event_rows(schedule: Mapping[str, Any], wanted: tuple[Setting, ...] = EVENTS) -> list[tuple[Setting, str]]:
+    """The settings about events that a schedule's record has a value for."""
+    given = ((setting, schedule[setting.field]) for setting in wanted)
+    return [(setting, ", ".join(value) if setting.is_repeatable else value) for setting, value in given if value]
 
 
 def policy_rows(schedule: Mapping[str, Any]) -> dict[str, list[tuple[Setting, Any]]]:

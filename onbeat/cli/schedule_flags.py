@@ -1,18 +1,30 @@
 """The flags of `schedule create` and `update`, and the request fields that they stand for."""
 
+import glob
+import os
 from typing import Any
 
 import click
 
 from onbeat.api.records import Schedule
-from onbeat.api.settings import CADENCE, NAME, POLICIES, SENT_DEFAULTS, SETTINGS, TIMINGS, Setting
+from onbeat.api.settings import (
+    CADENCE,
+    EVENT_SOURCES,
+    EVENTS,
+    NAME,
+    POLICIES,
+    SENT_DEFAULTS,
+    SETTINGS,
+    TIMINGS,
+    Setting,
+)
 from onbeat.cli.bodies import body_options, request_fields
 from onbeat.cli.completion import schedule_names
-from onbeat.cli.parameters import together
+from onbeat.cli.parameters import given, together
 from onbeat.core.durations import format_duration, parse_duration
 
 _CLEARABLE = {
-    **{setting.flag.removeprefix("--"): setting.field for setting in SETTINGS if setting not in TIMINGS},
+    **{setting.flag.removeprefix("--"): setting.field for setting in SETTINGS},
     **{name: name for name in ("input", "config", "requires", "priority")},
     **{name: name for name in ("env", "cwd", "python", "timeout", "retries")},
     "tag": "tags",
@@ -37,12 +49,16 @@ def _option(setting: Setting) -> Any:
     }
     default = format_duration(setting.default) if setting.default and setting.takes == "duration" else setting.default
     explanation = setting.help if default is None else f"{setting.help}  [default: {default}]"
-    return click.option(setting.flag, setting.field, help=explanation, **takes[setting.takes])
+    return click.option(
+        setting.flag, setting.field, help=explanation, multiple=setting.is_repeatable, **takes[setting.takes]
+    )
 
 
 schedule_argument = click.argument("which", metavar="SCHEDULE", shell_complete=schedule_names)
 cadence_options = together(*map(_option, CADENCE))
-schedule_options = together(_option(NAME), cadence_options, body_options, *map(_option, POLICIES))
+schedule_options = together(
+    _option(NAME), cadence_options, *map(_option, EVENTS), body_options, *map(_option, POLICIES)
+)
 clear_option = click.option(
     "--clear",
     metavar="FIELD",
@@ -53,10 +69,12 @@ clear_option = click.option(
 
 
 def check_one_cadence(flags: dict[str, Any], *, required: bool) -> None:
-    count = sum(flags[timing.field] is not None for timing in TIMINGS)
-    if count > 1 or (required and not count):
+    count = sum(timing.field in given(flags) for timing in TIMINGS)
+    sources = [source for source in EVENT_SOURCES if source.field in flags]
+    if count > 1 or (required and not count and not any(flags[source.field] for source in sources)):
         choices = " and ".join(f"{timing.flag} (such as {timing.example!r})" for timing in TIMINGS)
-        raise click.UsageError(f"Give exactly one of {choices}.")
+        events = f", or an event: {', '.join(source.flag for source in sources)}" if sources and not count else ""
+        raise click.UsageError(f"Give exactly one of {choices}{events}.")
 
 
 def new_schedule(flags: dict[str, Any], *, is_remote: bool) -> Any:
@@ -72,6 +90,9 @@ def schedule_edit(flags: dict[str, Any], clear: tuple[str, ...], stored: Schedul
 
 def _fields(flags: dict[str, Any], is_remote: bool, stored: Schedule | None) -> Any:
     fields = request_fields(flags, is_remote=is_remote, stored=stored)
+    if fields.get("onFile") and not (is_remote or os.path.isabs(fields["onFile"])):
+        typed = os.path.expanduser(fields["onFile"])
+        fields["onFile"] = os.path.join(glob.escape(os.getcwd()), typed)
     for setting in SETTINGS:
         if setting.takes == "duration" and setting.field in fields:
             fields[setting.field] = parse_duration(fields[setting.field])

@@ -6,7 +6,7 @@ from itertools import starmap
 from typing import Any
 
 from onbeat.api.records import Preview, Schedule, Tick
-from onbeat.api.settings import Setting, policy_rows, timing_of
+from onbeat.api.settings import EVENT_SOURCES, Setting, event_rows, policy_rows, timing_of
 from onbeat.cli.output import joined, print_fields, print_table
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.wording import body_fields, clipped, file_of, reference, relative, versioned, wall_time
@@ -23,7 +23,11 @@ def _state(schedule: Schedule) -> str:
 
 def _cadence(schedule: Schedule) -> str:
     timing = timing_of(schedule)
-    return joined([_worded(timing, schedule.get(timing.field)), schedule["timezone"]], " ")
+    return joined([timing and _worded(timing, schedule.get(timing.field)), schedule["timezone"]], " ")
+
+
+def _when(schedule: Schedule) -> str:
+    return joined([_cadence(schedule), *starmap(_worded, event_rows(schedule, EVENT_SOURCES))])
 
 
 def _worded(setting: Setting, value: Any) -> str:
@@ -47,7 +51,7 @@ LIST_COLUMNS: dict[str, Callable[[Schedule], object]] = {
     "RUNS": lambda schedule: (
         versioned(schedule["target"], schedule["version"]) + " (changed)" * schedule["fileChanged"]
     ),
-    "CADENCE": _cadence,
+    "CADENCE": _when,
     "STATE": _state,
     "NEXT": _next,
     "LAST TICK": _last_tick,
@@ -66,6 +70,10 @@ def print_schedule(schedule: Schedule, coming: Preview) -> None:
             "Jitter": schedule["jitter"],
             "From": wall_time(schedule["from"], zone) if schedule["from"] else None,
             "Until": wall_time(schedule["until"], zone) if schedule["until"] else None,
+            **{setting.label: value for setting, value in event_rows(schedule)},
+            "URL": schedule["webhookUrl"],
+            "Bad signatures": schedule["badSignatures"] or None,
+            "Held events": schedule["heldEvents"] or None,
             "Next": f"{_next(schedule)} ({wall_time(next_at, zone)})" if next_at and schedule["enabled"] else None,
             "Last tick": joined([_last_tick(schedule), schedule["lastRunReason"]], ": "),
             "Last run": schedule["lastRunId"],
@@ -104,7 +112,7 @@ def warn_if_paused(schedule: Schedule, coming: Preview) -> None:
         why = f" ({schedule['pausedReason']})" if schedule["pausedReason"] else ""
         how = (
             "To resume it"
-            if coming["fires"]
+            if coming["fires"] or not timing_of(schedule)
             else "It has no future deadline, so change its --until or --cron first. Then"
         )
         warn(f"This schedule is paused{why}. {how}: onbeat schedule resume {reference(schedule)}")

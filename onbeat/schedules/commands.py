@@ -1,6 +1,5 @@
 """What people do to schedules."""
 
-from typing import Any
 
 from onbeat.api.records import Pause
 from onbeat.api.requests import RunRequest, ScheduleRequest
@@ -15,9 +14,9 @@ from onbeat.engine.history.bodies import edited_request
 from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
-from onbeat.schedules.cadence import Cadence, edited_cadence, read_cadence
+from onbeat.schedules.cadence import Cadence, read_cadence
 from onbeat.schedules.model import MANUAL, Schedule, Settings
-from onbeat.schedules.settings import policy_fields, read_name, read_settings
+from onbeat.schedules.settings import edited_settings, read_name, read_settings
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.firing import plan_runs
@@ -94,8 +93,7 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
             literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
             body = compile_body(tx, request, literal=literal)
             set_setting(tx, LAST_INPUT_EDIT, tx.serial())
-        merged: Any = {**policy_fields(old), **patch}
-        settings = read_settings(merged, body, edited_cadence(old.cadence, patch, tx.now))
+        settings = edited_settings(old, patch, body, tx.now)
         reconfigure(tx, schedule, read_name(patch.get("name", schedule.name)), settings)
     if patch.get("enabled") is False:
         pause(tx, schedule, f"paused by {tx.actor}" if schedule.enabled else None)
@@ -143,11 +141,11 @@ def resume(tx: Tx, schedule: Schedule) -> None:
     except OnbeatError as error:
         raise Conflict(f"schedule {schedule.label} cannot resume: {error.message}") from None
     deadline = upcoming(schedule, now)
-    if deadline is None:
+    if deadline is None and settings.cadence.has_deadlines:
         raise Conflict(f"schedule {schedule.label} has no future deadline; update its --until or --cron first")
     state = ScheduleStates.of(tx).get(schedule.id)
     state.pause_cause, state.last_pause, state.failures, state.skips = None, None, 0, 0
-    if schedule.deadline is not None and schedule.deadline < deadline:
+    if schedule.deadline is not None and deadline is not None and schedule.deadline < deadline:
         ended = Pause(firstDeadline=to_iso(schedule.deadline), resumedAt=to_iso(now), reason=schedule.paused_reason)
         state.last_pause = to_json(ended)
     schedule.enabled, schedule.paused_reason = True, None
@@ -198,7 +196,7 @@ def refuse_if_file_defined(schedule: Schedule, verb: str) -> None:
 
 
 def _pause_if_ended(tx: Tx, schedule: Schedule) -> None:
-    if schedule.deadline is None and schedule.enabled:
+    if schedule.deadline is None and schedule.enabled and schedule.settings.cadence.has_deadlines:
         stop_firing(tx, schedule, "ended", "its final deadline has passed")
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import force_setattr
 from onbeat.api.setting_types import Policies
 from onbeat.engine.runs.body import Body
 from onbeat.schedules.cadence import Cadence
+from onbeat.schedules.triggers import Triggers
 
 CRONTAB_SOURCE = "crontab:"
 
@@ -20,6 +21,14 @@ TICK, MANUAL, BACKFILL = "tick", "manual", "backfill"
 class Settings(Policies, frozen=True):
     body: Body
     cadence: Cadence
+    triggers: Triggers | None = None
+
+    def describe(self) -> str:
+        """When it fires, in plain English."""
+        if self.triggers is None:
+            return self.cadence.describe()
+        events = self.triggers.describe()
+        return f"{self.cadence.describe()}, {events}" if self.cadence.has_deadlines else events[0].upper() + events[1:]
 
 
 _decode = lru_cache(maxsize=1024)(msgspec.json.Decoder(Settings).decode)

@@ -3,12 +3,13 @@
 from typing import Any
 
 from onbeat.api.requests import ScheduleRequest
-from onbeat.api.settings import POLICIES
+from onbeat.api.settings import POLICIES, OverlapPolicy
 from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label
 from onbeat.engine.runs.body import Body
-from onbeat.schedules.cadence import Cadence
+from onbeat.schedules.cadence import Cadence, edited_cadence
 from onbeat.schedules.model import Settings
+from onbeat.schedules.triggers import Triggers, edited_trigger_fields, read_triggers, trigger_fields
 
 _STORED_AS = {setting.field: setting.attribute for setting in POLICIES}
 
@@ -17,10 +18,26 @@ def policy_fields(settings: Settings) -> dict[str, Any]:
     return {field: getattr(settings, attribute) for field, attribute in _STORED_AS.items()}
 
 
-def read_settings(request: ScheduleRequest, body: Body, cadence: Cadence) -> Settings:
-    return Settings(
-        body, cadence, **{setting.attribute: setting.read(request.get(setting.field)) for setting in POLICIES}
-    )
+def read_settings(request: ScheduleRequest, body: Body, cadence: Cadence, previous: Triggers | None = None) -> Settings:
+    policies = {setting.attribute: setting.read(request.get(setting.field)) for setting in POLICIES}
+    if request.get("overlapPolicy") is None:
+        policies["overlap"] = _default_overlap(cadence)
+    triggers = read_triggers(request, has_cadence=cadence.has_deadlines, folder=body.folder, previous=previous)
+    return Settings(body, cadence, triggers, **policies)
+
+
+def edited_settings(old: Settings, patch: ScheduleRequest, body: Body, now: int) -> Settings:
+    cadence = edited_cadence(old.cadence, {**trigger_fields(old.triggers), **patch}, now)
+    events = edited_trigger_fields(old.triggers, patch, has_cadence=cadence.has_deadlines)
+    policies = policy_fields(old)
+    if old.overlap == _default_overlap(old.cadence):
+        policies["overlapPolicy"] = None  # which follows when it gains or loses its cadence
+    merged: Any = {**policies, **patch, **events}
+    return read_settings(merged, body, cadence, old.triggers)
+
+
+def _default_overlap(cadence: Cadence) -> OverlapPolicy:
+    return "skip" if cadence.has_deadlines else "queue"
 
 
 @about("name")

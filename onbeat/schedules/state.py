@@ -30,6 +30,9 @@ class ScheduleState(Tracked):
     pruned_through: int | None = None
     pause_cause: PauseCause | None = None  # while it is paused
     last_pause: str | None = None  # once resumed, the record of a pause that passed over a deadline
+    held_events: int | None = None  # how many ticks of events are held, in `stored_events`
+    event_tick_at: int | None = None  # the time of its last event's tick
+    event_came_at: int | None = None  # and when that event came
 
     @property
     def held(self) -> list[int]:
@@ -38,12 +41,12 @@ class ScheduleState(Tracked):
 
     def hold(self, deadlines: list[int]) -> None:
         self.held_json = to_json(deadlines) if deadlines else None
-        if not deadlines:
+        if not deadlines and not self.held_events:
             self.catching_up, self.wake_at, self.waiting_on = False, None, None
 
     def wake(self) -> None:
         """Have the ticker look at the held ticks again."""
-        if self.held_json:
+        if self.held_json or self.held_events:
             self.wake_at = 0
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import Struct
 
 from onbeat.api.records import Outcome
+from onbeat.core.ids import derived_run_id
 from onbeat.storage.changes import Changes
 from onbeat.storage.statements import Insert, Update
 from onbeat.storage.tables import ticks
@@ -13,6 +14,10 @@ from onbeat.storage.transaction import Part, Tx
 
 _INSERT = Insert(ticks)
 _UPDATE = Update(ticks)
+
+
+def tick_id(schedule_id: str, scheduled_at: int) -> str:
+    return "tck-" + derived_run_id(scheduled_at, schedule_id).removeprefix("run-")
 
 
 class _Tick(Struct, eq=False, gc=False):

@@ -14,7 +14,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from onbeat.api.settings import ENTRY_KEYS, TIMINGS
+from onbeat.api.settings import ENTRY_KEYS, EVENT_SOURCES, TIMINGS
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_name, did_you_mean
 
@@ -171,9 +171,11 @@ def _schedules(settings: dict[str, Any], other_keys: tuple[str, ...]) -> list[di
                 raise Invalid(f"unknown setting {key!r}.{did_you_mean(key, ENTRY_KEYS + other_keys)}")
         if not given and entry is settings:
             continue
-        if sum(timing.key in given for timing in TIMINGS) != 1:
+        timings = sum(timing.key in given for timing in TIMINGS)
+        if timings > 1 or not (timings or any(source.key in given for source in EVENT_SOURCES)):
             choices = " and ".join(f"{timing.key}=" for timing in TIMINGS)
-            raise Invalid(f"a schedule needs exactly one of {choices}, but has {', '.join(given)}")
+            events = ", ".join(f"{source.key}=" for source in EVENT_SOURCES)
+            raise Invalid(f"a schedule needs exactly one of {choices} (or else {events}), but has {', '.join(given)}")
         found.append(given)
     return found
 

@@ -359,6 +359,9 @@ class ScheduleStateRow(Row, table=True):
     pruned_through: int | None = _number()
     pause_cause: str | None = _id()
     last_pause: str | None = _text()
+    held_events: int | None = _number()
+    event_tick_at: int | None = _number()
+    event_came_at: int | None = _number()
 
 
 class TickRow(Row, table=True):
@@ -373,6 +376,63 @@ class TickRow(Row, table=True):
     reason: str | None = _text()
     run_id: str | None = _id()
     count: int = _number()
+
+
+class StoredEventRow(Row, table=True):
+    """An event that no run has had yet: its tick is held, or it is there for a deadline to use."""
+
+    __tablename__ = "onbeat_stored_events"
+    schedule_id: str = _id(primary=True)
+    source: str = _name(primary=True)  # `held`, or the condition that it meets: `file` or an upstream
+    serial: int = _number(primary=True)
+    tick_at: int | None = _number()  # while its tick is held
+    happened_at: int = _number()  # an upstream's deadline, or else when it came
+    trigger_tag: str = _id()
+    hops: int = _number()
+    is_wanted: bool  # the schedule's filter has let it through
+    document: str = _text()  # sealed, if it holds a secret
+
+
+class DeliveryRow(Row, table=True):
+    """A webhook's delivery, by which its repeats are known."""
+
+    __tablename__ = "onbeat_deliveries"
+    __table_args__ = (Index("onbeat_deliveries_tick", "tick_at", "schedule_id"), CLUSTERED)
+    id: str = _id(primary=True)
+    schedule_id: str = _id()
+    tick_at: int = _number()
+
+
+class UpstreamRow(Row, table=True):
+    """Finds the schedules that follow a workflow or a schedule, wherever schedules are kept."""
+
+    __tablename__ = "onbeat_upstreams"
+    __table_args__ = (CLUSTERED,)
+    source: str = _name(primary=True)
+    schedule_id: str = _id(primary=True)
+
+
+class FileWatchRow(Row, table=True):
+    __tablename__ = "onbeat_file_watches"
+    schedule_id: str = _id(primary=True)
+    pattern: str = _text()
+    settle_ms: int = _number()
+    since_ns: int = _number()  # when it began, by the clock that dates files
+    existing: int | None = _number()  # how many files were there by then; null until they have all been noted
+    revision: int = _number()  # changes with its seen files
+    unreadable_since: int | None = _number()
+    problem: str | None = _text()  # once the schedule is failing for it
+
+
+class SeenFileRow(Row, table=True):
+    __tablename__ = "onbeat_seen_files"
+    __table_args__ = (sparse_index("onbeat_seen_files_gone", "gone_at"), CLUSTERED)
+    schedule_id: str = _id(primary=True)
+    path_hash: str = _id(primary=True)
+    size: int = _number()
+    modified_ns: int = _number()
+    changed_ns: int = _number()
+    gone_at: int | None = _number()
 
 
 class LateSuccessRow(Row, table=True):
@@ -415,6 +475,8 @@ admissions = _table("admissions")
 applied = _table("applied")
 backfill_deadlines = _table("backfill_deadlines")
 backfills = _table("backfills")
+deliveries = _table("deliveries")
+file_watches = _table("file_watches")
 graphs = _table("graphs")
 handlers = _table("handlers")
 idempotency = _table("idempotency")
@@ -429,11 +491,14 @@ runs = _table("runs")
 schedule_states = _table("schedule_states")
 schedules = _table("schedules")
 secrets = _table("secrets")
+seen_files = _table("seen_files")
 sessions = _table("sessions")
 settings = _table("settings")
 steps = _table("ended_steps")
+stored_events = _table("stored_events")
 tags = _table("tags")
 ticks = _table("ticks")
+upstreams = _table("upstreams")
 versions = _table("versions")
 waiting_events = _table("waiting_events")
 workflows = _table("workflows")
@@ -442,4 +507,5 @@ writer = _table("writer")
 # Definitions, which change rarely and only in a turn. What is read from them may be kept between transactions.
 CACHEABLE = frozenset(
     {applied, backfills, graphs, handlers, keys, secrets, settings, versions, waiting_events, workflows}
+    | {file_watches, upstreams}
 )

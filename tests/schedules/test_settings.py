@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 import pytest
 
 from onbeat.api import setting_types
-from onbeat.api.settings import CADENCE, POLICIES, TIMINGS
+from onbeat.api.settings import CADENCE, EVENTS, POLICIES, TIMINGS
 from onbeat.core.errors import OnbeatError
 from onbeat.schedules.cadence import KINDS
 
@@ -16,6 +16,7 @@ SIZED = "input_schema: {properties: {größe-cm: {type: integer}}}\nsteps: [{run
 def test_the_types_match_the_declarations():
     for declared, request, record in (
         (CADENCE, setting_types.CadenceFields, setting_types.CadenceRecord),
+        (EVENTS, setting_types.EventFields, setting_types.EventRecord),
         (POLICIES, setting_types.PolicyFields, setting_types.PolicyRecord),
     ):
         assert {setting.field for setting in declared} == request.__optional_keys__ == record.__required_keys__

@@ -12,6 +12,7 @@ from onbeat.core.times import END_OF_TIME
 from onbeat.schedules.cadence.cron.kind import Cron
 from onbeat.schedules.cadence.interval import Interval
 from onbeat.schedules.cadence.kind import Kind
+from onbeat.schedules.cadence.no_cadence import NoCadence
 from onbeat.schedules.cadence.wording import describe_time
 
 _LAST = END_OF_TIME - 1
@@ -22,7 +23,8 @@ _rules_of = attrgetter("timezone", *(kind.stored_as for kind in KINDS))
 @lru_cache(maxsize=4096)
 def _kind_with(rules: tuple[Any, ...]) -> Kind:
     zone, *stored = rules
-    return next(kind(rule, zone or "UTC") for kind, rule in zip(KINDS, stored, strict=True) if rule is not None)
+    kind, rule = next((pair for pair in zip(KINDS, stored, strict=True) if pair[1] is not None), (NoCadence, None))
+    return kind(rule, zone or "UTC")
 
 
 class Span(msgspec.Struct, frozen=True, gc=False):
@@ -40,7 +42,7 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
     `timezone` and `offset_ms`, which mean the same for every kind.
     """
 
-    # One for each of KINDS, of which exactly one is set.
+    # One for each of KINDS, of which at most one is set.
     interval_ms: int | None = None
     cron: str | None = None
 
@@ -53,6 +55,11 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def kind(self) -> Kind:
         return _kind_with(_rules_of(self))
+
+    @property
+    def has_deadlines(self) -> bool:
+        """False for a schedule that only events fire."""
+        return type(self.kind) is not NoCadence
 
     @property
     def is_elapsed_time(self) -> bool:

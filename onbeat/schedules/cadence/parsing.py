@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from onbeat.api.settings import CADENCE, TIMINGS, ZONE
+from onbeat.api.settings import CADENCE, EVENT_SOURCES, TIMINGS, ZONE
 from onbeat.core.clock import DAY, to_iso
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
@@ -35,6 +35,8 @@ def check_cadence(fields: Mapping[str, Any]) -> None:
 def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None) -> Cadence:
     fields = _translated(fields)
     chosen = [kind for kind in KINDS if fields.get(kind.field) is not None]
+    if not chosen and any(fields.get(source.field) for source in EVENT_SOURCES):
+        return _read_no_cadence(fields)
     if len(chosen) != 1:
         raise Invalid("give exactly one of " + " and ".join(f"{each.flag} {each.example!r}" for each in TIMINGS))
     kind, zone = chosen[0], fields.get("timezone")
@@ -59,6 +61,14 @@ def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None) -> Cade
     return cadence
 
 
+def _read_no_cadence(fields: Mapping[str, Any]) -> Cadence:
+    for setting in CADENCE:
+        if setting is not ZONE and fields.get(setting.field) is not None:
+            raise Invalid(f"{setting.flag} applies to deadlines, and needs a cadence; drop it", field=setting.field)
+    with about("timezone"):
+        return Cadence(timezone=None if fields.get("timezone") is None else load_zone(fields["timezone"]).key)
+
+
 def cadence_fields(cadence: Cadence) -> dict[str, Any]:
     return {
         **_UNSET,
@@ -80,7 +90,7 @@ def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int) -> Cade
                 fields["timezone"] = None
     fields |= {key: value for key, value in patch.items() if key in before}
     # Unchanged, it is not checked again: it may well have run out by now.
-    return cadence if fields == before else read_cadence(fields, now, cadence)
+    return cadence if fields == before else read_cadence({**patch, **fields}, now, cadence)
 
 
 def _translated(fields: Mapping[str, Any]) -> Mapping[str, Any]:

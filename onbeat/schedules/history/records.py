@@ -15,8 +15,10 @@ from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.settings import policy_fields
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.tick_log import tick_id
 from onbeat.schedules.ticking.firing import owners
 from onbeat.schedules.ticking.overlap import scope_of
+from onbeat.schedules.triggers import trigger_fields
 from onbeat.storage.sql import among
 from onbeat.storage.tables import runs, schedule_states, ticks
 from onbeat.storage.transaction import Tx
@@ -33,6 +35,7 @@ _STANDING = (
         schedule_states.c.schedule_id,
         schedule_states.c.failing_reason,
         schedule_states.c.last_pause,
+        schedule_states.c.held_events,
         ticks.c.scheduled_at,
         ticks.c.outcome,
         ticks.c.reason,
@@ -45,7 +48,7 @@ _STANDING = (
     )
     .where(among(schedule_states.c.schedule_id, "ids"))
 )
-_NO_STANDING = (None,) * 6
+_NO_STANDING = (None,) * 7
 
 
 def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Schedule]:
@@ -54,13 +57,14 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
     bodies = body_records(tx, [settings.body for settings in all_settings])
     found: list[Any] = []
     for schedule, settings, body in zip(schedules, all_settings, bodies, strict=True):
-        failing, last_pause, last_at, outcome, reason, run_id = standings.get(schedule.id, _NO_STANDING)
+        failing, last_pause, held_events, last_at, outcome, reason, run_id = standings.get(schedule.id, _NO_STANDING)
         found.append(
             {
                 "id": schedule.id,
                 "name": schedule.name,
                 **body,
                 **cadence_fields(settings.cadence),
+                **trigger_fields(settings.triggers),
                 **policy_fields(settings),
                 "overlapScope": scope_of(tx, settings),
                 "enabled": schedule.enabled,
@@ -72,6 +76,10 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
                 "lastRunStatus": outcome,
                 "lastRunReason": reason,
                 "failing": failing,
+                "heldEvents": held_events or 0,
+                "webhookUrl": None,
+                "badSignatures": None,
+                "existingFiles": None,
                 "owners": [handler.name for handler in owners(tx, schedule)],
                 "source": schedule.file,
                 "createdAt": to_iso(schedule.created_at),
@@ -93,6 +101,7 @@ def tick_records(tx: Tx, schedule_id: str, before: int | None, limit: int) -> li
     rows = tx.rows(query if before is None else query.where(ticks.c.scheduled_at < before))
     return [
         {
+            "id": tick_id(schedule_id, scheduled_at),
             "scheduledAt": to_iso(scheduled_at),
             "decidedAt": to_iso(decided_at),
             "outcome": outcome,

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from onbeat.api.requests import ScheduleRequest
-from onbeat.api.settings import ENTRY_KEYS, SENT_DEFAULTS, SETTINGS, Setting
+from onbeat.api.settings import ENTRY_KEYS, SENT_DEFAULTS, SETTINGS, TIMINGS, Setting
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place, exact_value
@@ -13,6 +13,7 @@ from onbeat.core.yaml import read_places
 from onbeat.engine.runs.body import check_tags
 from onbeat.schedules.cadence import check_cadence
 from onbeat.schedules.settings import read_name
+from onbeat.schedules.triggers import read_triggers
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.loading import fields
 
@@ -37,7 +38,12 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
             raise entry.error(f"two schedules are named {name!r}; rename one")
         seen.add(name)
         entry.check(check_cadence, request)
+        entry.check(_check_triggers, request)
     return requests
+
+
+def _check_triggers(request: ScheduleRequest) -> None:
+    read_triggers(request, has_cadence=any(timing.field in request for timing in TIMINGS), folder="/")
 
 
 @contextmanager
@@ -74,8 +80,12 @@ def _read_entry(entry: Place) -> ScheduleRequest:
     return request  # type: ignore[no-any-return]
 
 
-def _read_value(setting: Setting, place: Place) -> str | int:
+def _read_value(setting: Setting, place: Place) -> str | int | list[str]:
     key, choices = setting.key, setting.choices
+    if setting.is_repeatable and isinstance(place.content, list):
+        return [fields.fixed(member, key) for member in place.content]
+    if key == "if" and isinstance(place.content, str):  # the one setting that is an expression
+        return place.content
     if setting.takes == "duration":
         return fields.duration(place, key)
     if setting.takes == "count":

@@ -58,7 +58,7 @@ async def index(request: Request) -> View:
     def read(tx: Tx) -> dict[str, Any]:
         stored = Schedules.of(tx).get(item["id"] for item in found["items"])
         return {
-            "cadences": {schedule.id: schedule.settings.cadence.describe() for schedule in stored.values()},
+            "cadences": {schedule.id: schedule.settings.describe() for schedule in stored.values()},
             "strips": {item["id"]: tick_records(tx, item["id"], None, _STRIP)[::-1] for item in found["items"]},
         }
 
@@ -69,10 +69,10 @@ async def detail(request: Request) -> View:
     reference = request.path_params["schedule"]
     schedule = await api(request, f"/schedules/{reference}")
     path = f"/schedules/{schedule['id']}"
-    cadence = await system_of(request).read(lambda tx: Schedules.of(tx).find(schedule["id"]).settings.cadence)
+    settings = await system_of(request).read(lambda tx: Schedules.of(tx).find(schedule["id"]).settings)
     ticks = await api(request, f"{path}/ticks", limit=_TICKS, cursor=request.query_params.get("cursor"))
     runs = (await api(request, "/runs", tag=SCHEDULE_TAG + schedule["id"], limit=_CHARTED))["items"]
-    values = {"schedule": schedule, "cadence": cadence.describe(), "ticks": ticks, "runs": runs}
+    values = {"schedule": schedule, "cadence": settings.describe(), "ticks": ticks, "runs": runs}
     return View("schedule.html", values | {"chart": durations(runs, _CHARTED)})
 
 

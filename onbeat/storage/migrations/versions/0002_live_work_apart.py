@@ -15,6 +15,7 @@ from onbeat.storage.migrations.steps_of_0001 import StepMover
 def upgrade(migration: Migration) -> None:
     migration.set_aside("steps", "marks", "logs")
     _change_schema()
+    _add_tables_for_events()
     _move_rows(migration)
     _ask_for_schedules_upgrade()
 
@@ -25,7 +26,8 @@ def _change_schema() -> None:
         "schedule_id:id",
         "held:text? catching_up:flag wake_at:number? waiting_on:id? skips:number failures:number "
         "failing_since:number? failing_reason:text? success_at:number? success_run_id:id? "
-        "pruned_through:number? pause_cause:id? last_pause:text?",
+        "pruned_through:number? pause_cause:id? last_pause:text? "
+        "held_events:number? event_tick_at:number? event_came_at:number?",
         **CLUSTERED,
     )
     for name, first in (("failing", "failing_since"), ("waiting", "waiting_on"), ("wake", "wake_at")):
@@ -65,6 +67,30 @@ def _change_schema() -> None:
     add_column("instances", "short_of:id?")
     add_column("writer", "table_revisions:text?")
     op.execute("UPDATE onbeat_writer SET table_revisions = '{}'")
+
+
+def _add_tables_for_events() -> None:
+    create_table(
+        "stored_events",
+        "schedule_id:id source:name serial:number",
+        "tick_at:number? happened_at:number trigger_tag:id hops:number is_wanted:flag document:text",
+    )
+    create_table("deliveries", "id:id", "schedule_id:id tick_at:number", **CLUSTERED)
+    create_index("deliveries_tick", "deliveries", "tick_at schedule_id")
+    create_table("upstreams", "source:name schedule_id:id", "", **CLUSTERED)
+    create_table(
+        "file_watches",
+        "schedule_id:id",
+        "pattern:text settle_ms:number since_ns:number existing:number? revision:number "
+        "unreadable_since:number? problem:text?",
+    )
+    create_table(
+        "seen_files",
+        "schedule_id:id path_hash:id",
+        "size:number modified_ns:number changed_ns:number gone_at:number?",
+        **CLUSTERED,
+    )
+    create_index("seen_files_gone", "seen_files", "gone_at", **only("gone_at IS NOT NULL"))
 
 
 def _move_rows(migration: Migration) -> None:

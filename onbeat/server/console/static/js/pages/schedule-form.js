@@ -17,7 +17,7 @@ const WORKFLOW_KINDS = ["graph", "broadcast-static", "broadcast-dynamic"];
 
 const form = $("#schedule-form"), fields = form.elements;
 const { schedule, schemas } = parseJson(form.dataset.page);
-const editor = new Editor(fields.body), cadence = new CadenceFields(form, schedule);
+const editor = new Editor(fields.body), cadence = $(".when", form) && new CadenceFields(form, schedule);
 const config = new SchemaForm($("#config"), "config", "Config", "Values may hold ${{ expressions }}.");
 const input = new SchemaForm($("#input"), "input", "Input", "A JSON object, given to every run.");
 const env = new SchemaForm($("#env"), "env", "Environment variables", 'A JSON object, such as {"REGION": "eu"}.');
@@ -56,7 +56,7 @@ const readForm = () => ({
   input: input.read(),
   requires: typed("requires"),
   priority: typed("priority"),
-  ...cadence.read(),
+  ...cadence?.read(),
   ...readSettings($("#policies")),
 });
 
@@ -91,7 +91,7 @@ async function submit(event) {
   button.disabled = true;
   try {
     const request = readForm();
-    await cadence.check();
+    await cadence?.check();
     const saved = schedule
       ? await api("PATCH", `/schedules/${schedule.id}`, changesIn(request))
       : await api("POST", "/schedules", { ...request, enabled: !fields.paused.checked });
