@@ -1,6 +1,5 @@
 """What people do to schedules."""
 
-
 from onbeat.api.records import Pause
 from onbeat.api.requests import RunRequest, ScheduleRequest
 from onbeat.core.clock import to_iso
