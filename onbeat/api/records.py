@@ -23,7 +23,7 @@ Outcome = Literal[
     "skipped:unmet",
 ]
 Priority = Literal["high", "normal", "low"]
-RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
 StepStatus = Literal["pending", "queued", "running", "succeeded", "failed", "cancelled", "skipped"]
 Scope = Literal["read", "run", "admin"]
 EventType = Literal[
@@ -134,6 +134,7 @@ class Backfill(TypedDict):
     total: int
     succeeded: int
     failed: int
+    skipped: int
     running: int
     done: bool
     behind: str | None  # an earlier backfill of the schedule, which this one waits for

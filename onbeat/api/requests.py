@@ -49,6 +49,24 @@ class CancelRequest(Strict, total=False):
     dryRun: bool
 
 
+class RejectRequest(Strict, total=False):
+    step: str | None  # needed if several wait
+    comment: str | None
+
+
+class AnswerRequest(RejectRequest, total=False):
+    input: dict[str, Any] | None  # for the step's `input_schema`
+
+
+_From = TypedDict("_From", {"from": str | list[str] | None}, total=False)
+
+
+class RetryRequest(_From, Strict, total=False):
+    """`from` names steps to run again, with all that follows them."""
+
+    latest: bool  # on the published version
+
+
 class PreviewRequest(Strict, total=False):
     n: int | None
     after: str | None
@@ -80,6 +98,7 @@ _Range = TypedDict("_Range", {"from": str, "to": str})
 
 class BackfillRequest(_Range, Strict, total=False):
     maxParallel: int
+    rerun: bool
     dryRun: bool
     force: bool
 

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import Any
 
 import click
 
@@ -25,14 +26,13 @@ _SECONDS_BETWEEN_LINES = 5
     "--to", "end", metavar="TIME", required=True, help="Its end, included, or `now`. A date includes its whole day."
 )
 @click.option("--max-parallel", metavar="N", default=1, show_default=True, help="How many run at once.")
+@click.option("--rerun", is_flag=True, help="Include the deadlines that have succeeded.")
 @click.option("--dry-run", is_flag=True, help="List the deadlines, and run none.")
 @click.option("--force", is_flag=True, help="Go ahead even if the range's history has been pruned.")
 @click.option("-d", "--detach", is_flag=True, help="Return at once, without showing progress.")
 @output_option
-def backfill(
-    which: str, start: str, end: str, max_parallel: int, dry_run: bool, force: bool, detach: bool, output: str
-) -> None:
-    """Run the past deadlines that have no successful run.
+def backfill(which: str, start: str, end: str, dry_run: bool, detach: bool, output: str, **options: Any) -> None:
+    """Run the past deadlines that have no successful run, or with --rerun all of them.
 
     They run oldest first. A server does the work, so it goes on if this command is interrupted.
     The exit status is 1 if any of the runs failed.
@@ -43,12 +43,11 @@ def backfill(
     """
     client = connect()
     schedule = client.schedules.get(which)
-    work = client.schedules.backfill(
-        schedule["id"], start, end, max_parallel=max_parallel, dry_run=dry_run, force=force
-    )
+    work = client.schedules.backfill(schedule["id"], start, end, dry_run=dry_run, **options)
     listing = f"onbeat runs list --schedule {schedule['id']} --tag trigger:backfill"
     if not work["total"]:
-        tell("Nothing to run: that range has no past deadline without a successful run.")
+        wanted = "that is not running already" if options["rerun"] else "without a successful run; see --rerun"
+        tell(f"Nothing to run: that range has no past deadline {wanted}.")
     elif dry_run:
         tell(f"Would run {counted(work['total'], 'deadline')}.")
     else:
@@ -71,8 +70,9 @@ def _await(client: Client, work: Backfill) -> Backfill:
     """Progress rewrites one line on a terminal. In a log file it adds a line now and then."""
     in_place, shown, shown_at = sys.stderr.isatty(), "", float("-inf")
     while True:
-        ended = work["succeeded"] + work["failed"]
+        ended = work["succeeded"] + work["failed"] + work["skipped"]
         line = f"{ended:,}/{work['total']:,} done: {work['succeeded']:,} succeeded, {work['failed']:,} failed"
+        line += f", {work['skipped']:,} skipped" if work["skipped"] else ""
         if in_place:
             click.echo(f"\r{line}", err=True, nl=work["done"])
         elif line != shown and (work["done"] or time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES):

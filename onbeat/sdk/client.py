@@ -95,11 +95,12 @@ class Schedules(_Resource):
         end: str,
         *,
         max_parallel: int = 1,
+        rerun: bool = False,
         dry_run: bool = False,
         force: bool = False,
     ) -> records.Backfill:
         request = {"from": start, "to": end, "maxParallel": max_parallel, "dryRun": dry_run, "force": force}
-        return self._call("POST", f"/schedules/{segment(schedule)}/backfill", request)
+        return self._call("POST", f"/schedules/{segment(schedule)}/backfill", {**request, "rerun": rerun})
 
     def backfill_progress(self, backfill_id: str) -> records.Backfill:
         return self._call("GET", f"/backfills/{segment(backfill_id)}")

@@ -6,8 +6,9 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from starlette.applications import Starlette
 
-from onbeat.api.records import Outcome
+from onbeat.api.records import Outcome, RunStatus
 from onbeat.core.clock import SECOND
+from onbeat.engine.history.runs import LIVE
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY, Run
 from onbeat.schedules.tick_log import TickLog
 from onbeat.server.status import backlog, live_counts
@@ -38,7 +39,7 @@ class Metrics:
             buckets=_DURATION_BUCKETS,
             registry=registry,
         )
-        self._durations = {status: durations.labels(status) for status in ("succeeded", "failed", "cancelled")}
+        self._durations = {status: durations.labels(status) for status in get_args(RunStatus) if status not in LIVE}
         self._runs = Gauge("onbeat_live_runs", "Runs that are queued or running", ["status"], registry=registry)
         self._depth = Gauge("onbeat_queue_depth", "Steps that wait for a slot", ["requires"], registry=registry)
         system.tick_observers.append(self._observe_ticks)

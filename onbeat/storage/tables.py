@@ -165,13 +165,15 @@ class LiveStepRow(Row, table=True):
     started_at: int | None = _number()
     error: str | None = _text()  # of the last attempt
     item_list: str | None = _text()  # of a whole for_each
+    question: str | None = _text()  # while it waits for approval: the message, and who may answer
+    last_try: str | None = _text()  # of a poll: how many it has made, and what became of the last
 
 
 class StepRow(Row, table=True):
     """A step or an item that has ended. It is written once."""
 
     __tablename__ = "onbeat_ended_steps"
-    __table_args__ = (CLUSTERED,)
+    __table_args__ = (sparse_index("onbeat_ended_steps_reused", "reused_from"), CLUSTERED)
     run_id: str = _id(primary=True)
     step: str = _name(primary=True)
     item: int = _number(primary=True)
@@ -185,6 +187,7 @@ class StepRow(Row, table=True):
     output: str | None = _text()
     output_id: str | None = _id()
     item_list: str | None = _text()
+    reused_from: str | None = _id()  # the earlier run that executed it, and has its log and artifacts
 
 
 class OutputRow(Row, table=True):
@@ -455,6 +458,8 @@ class BackfillRow(Row, table=True):
     succeeded: int = _number()
     failed: int = _number()
     created_at: int = _number()
+    skipped: int | None = _number()  # never null, nor is the next: both were added to a table with rows
+    rerun: bool | None  # it includes the deadlines that have succeeded
 
 
 class BackfillDeadlineRow(Row, table=True):

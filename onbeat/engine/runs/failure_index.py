@@ -7,7 +7,7 @@ from typing import Any
 
 from onbeat.core.values import from_json
 
-RARE_ENDS = ("failed", "cancelled")
+RARE_ENDS = ("failed", "cancelled", "skipped")
 FAILED_HANDLERS = "failed\thandler"
 
 

@@ -29,6 +29,7 @@ class Stop(Struct, frozen=True):
     status: Literal["cancelled", "failed"]
     reason: str
     cleanup_too: bool = False  # clean-up steps are stopped as well, and no more begin
+    is_unanswered: bool = False  # an approval timed out
 
 
 class LeftFiles(Struct, frozen=True):
@@ -81,10 +82,13 @@ class StepState(Tracked):
     started_at: int | None = None
     error: str | None = None
     item_list: str | None = None
+    question: str | None = None
+    last_try: str | None = None
     ended_as: StepStatus | None = None
     finished_at: int | None = None
     output: str | None = None
     output_id: str | None = None
+    reused_from: str | None = None
 
     @property
     def status(self) -> StepStatus:
@@ -170,6 +174,11 @@ class Run(Tracked):
     @property
     def job(self) -> str:
         return self.workflow or self.graph_id
+
+    @property
+    def counts_as_failure(self) -> bool:
+        """For its schedule. A run whose approval timed out is cancelled, but nobody chose that."""
+        return self.status == "failed" or bool(self.context.stop and self.context.stop.is_unanswered)
 
     @property
     def all_steps_ended(self) -> bool:

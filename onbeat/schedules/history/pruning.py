@@ -11,6 +11,7 @@ from onbeat.engine.history.runs import SCHEDULE_TAG, list_runs
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking.backfill import ended_count
 from onbeat.storage.database import Database
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Delete
@@ -72,7 +73,7 @@ async def prune_ticks(database: Database, cutoff: int) -> None:
     position: str | None = ""
     while position is not None:
         position = await database.write(partial(prune, position))
-    finished = backfills.c.succeeded + backfills.c.failed >= backfills.c.total
+    finished = ended_count(backfills.c) >= backfills.c.total
     await database.write(lambda tx: tx.write(backfills.delete().where(backfills.c.created_at < cutoff, finished)))
 
 

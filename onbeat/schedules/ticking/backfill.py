@@ -1,4 +1,4 @@
-"""Runs past deadlines that have no successful run. Each run's end starts the next, so nothing has to poll."""
+"""Runs past deadlines. Each run's end starts the next, so nothing has to poll."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -37,18 +37,21 @@ MAX_PARALLEL = 1_000
 _ROUNDS_PER_TRANSACTION = 20
 _DEADLINES_PER_QUERY = 4_000  # a snapshot's rows arrive on the event loop
 _earlier = backfills.alias()
-_LIVE = (
-    backfills.select()
-    .where(backfills.c.succeeded + backfills.c.failed < backfills.c.total)
-    .order_by(backfills.c.created_at)
-)
+
+
+def ended_count(counts: Any) -> Any:
+    """From a row's values, or from the table's columns."""
+    return counts["succeeded"] + counts["failed"] + counts["skipped"]
+
+
+_LIVE = backfills.select().where(ended_count(backfills.c) < backfills.c.total).order_by(backfills.c.created_at)
 _WITH_ROOM = select(backfills.c.id).where(
     backfills.c.running < backfills.c.max_parallel,
-    backfills.c.running + backfills.c.succeeded + backfills.c.failed < backfills.c.total,
+    backfills.c.running + ended_count(backfills.c) < backfills.c.total,
     ~exists().where(
         _earlier.c.schedule_id == backfills.c.schedule_id,
         _earlier.c.created_at < backfills.c.created_at,
-        _earlier.c.succeeded + _earlier.c.failed < _earlier.c.total,
+        ended_count(_earlier.c) < _earlier.c.total,
     ),
 )
 
@@ -57,6 +60,7 @@ class Plan(NamedTuple):
     schedule_id: str
     max_parallel: int
     is_dry: bool
+    rerun: bool
     total: int
     preview: list[str]
     packed: Rows
@@ -69,19 +73,21 @@ def plan_backfill(tx: Tx, schedule: Schedule, request: BackfillRequest) -> Plan:
     parallel = request.get("maxParallel", 1)
     if not 1 <= parallel <= MAX_PARALLEL:
         raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
-    in_range, deadlines = _deadlines_in_range(tx, schedule, request), []
+    in_range, deadlines, rerun = _deadlines_in_range(tx, schedule, request), [], bool(request.get("rerun"))
     for at in range(0, len(in_range), _DEADLINES_PER_QUERY):
-        deadlines += _open_deadlines(tx, schedule, in_range[at : at + _DEADLINES_PER_QUERY])
-    live = tx.scalars(_LIVE.where(backfills.c.schedule_id == schedule.id))
+        deadlines += _open_deadlines(tx, schedule, in_range[at : at + _DEADLINES_PER_QUERY], rerun)
+    live = tx.rows(_LIVE.where(backfills.c.schedule_id == schedule.id))
+    alike = [row.id for row in live if row.rerun or not rerun]
     return Plan(
         schedule.id,
         parallel,
         is_dry=bool(request.get("dryRun")),
+        rerun=rerun,
         total=len(deadlines),
         preview=[to_iso(deadline) for deadline in deadlines[:MAX_PREVIEW]],
         packed=tx.wait_for(lambda: backfill_queue.pack(deadlines)),
-        live=set(live),
-        joins=next((each for each in live if deadlines and backfill_queue.holds_all(tx, each, deadlines)), None),
+        live={row.id for row in live},
+        joins=next((each for each in alike if deadlines and backfill_queue.holds_all(tx, each, deadlines)), None),
     )
 
 
@@ -92,7 +98,7 @@ def start_backfill(tx: Tx, plan: Plan) -> Backfill | None:
     """
     schedule = Schedules.of(tx).find(plan.schedule_id)
     launch_of(tx, schedule.settings.body)  # a body that cannot run is refused once, not per deadline
-    counts = {"total": plan.total, "running": 0, "succeeded": 0, "failed": 0}
+    counts = {"total": plan.total, "running": 0, "succeeded": 0, "failed": 0, "skipped": 0}
     if plan.is_dry:
         return _record(None, schedule.id, counts, plan.preview)
     live = tx.rows(_LIVE.where(backfills.c.schedule_id == schedule.id))
@@ -107,6 +113,7 @@ def start_backfill(tx: Tx, plan: Plan) -> Backfill | None:
             id=backfill_id,
             schedule_id=schedule.id,
             max_parallel=plan.max_parallel,
+            rerun=plan.rerun,
             created_at=max(tx.now, live[-1].created_at + 1) if live else tx.now,  # its place in the queue
             **counts,
         )
@@ -136,7 +143,7 @@ def continue_backfills(tx: Tx, ended: Iterable[Run]) -> None:
         if backfill_id := run.context.ticket:
             tally = tallies.setdefault(backfill_id, Counter())
             tally["running"] -= 1
-            tally["succeeded" if run.status == "succeeded" else "failed"] += 1
+            tally["failed" if run.status == "cancelled" else run.status] += 1
     for backfill_id, tally in tallies.items():
         _advance(tx, backfill_id, tally)
 
@@ -160,7 +167,7 @@ def fill_backfills(tx: Tx, backfill_ids: Iterable[str]) -> None:
 def give_up_backfill(backfill_id: str, _cause: str, tx: Tx) -> None:
     """The deadlines that it has not begun count as failed."""
     backfill_queue.clear(tx, backfill_id)
-    others = backfills.c.total - backfills.c.running - backfills.c.succeeded
+    others = backfills.c.total - backfills.c.running - backfills.c.succeeded - backfills.c.skipped
     tx.write(backfills.update().where(backfills.c.id == backfill_id).values(failed=others))
 
 
@@ -173,7 +180,7 @@ def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
     schedule = Schedules.of(tx).by_id(row.schedule_id)
     if schedule is None:
         backfill_queue.clear(tx, backfill_id)
-        changes["total"] -= row.total - row.running - row.succeeded - row.failed
+        changes["total"] -= row.total - row.running - ended_count(row._mapping)
     while schedule and (room := row.max_parallel - row.running - changes["running"]) > 0:
         rounds = tx.local(_rounds)
         rounds[backfill_id] += 1
@@ -183,7 +190,7 @@ def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
         if not taken:
             break
         # A retry or another backfill may have covered some since this one was planned.
-        still_open = _open_deadlines(tx, schedule, taken)
+        still_open = _open_deadlines(tx, schedule, taken, row.rerun)
         changes["total"] -= len(taken) - len(still_open)
         for at, deadline in enumerate(still_open):
             try:
@@ -208,7 +215,7 @@ def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) ->
     if start > tx.now:
         raise Invalid("--from is in the future; a backfill runs past deadlines")
     pruned = ScheduleStates.of(tx).get(schedule.id).pruned_through
-    if pruned is not None and start <= pruned and not request.get("force"):
+    if pruned is not None and start <= pruned and not (request.get("force") or request.get("rerun")):
         raise Conflict(
             f"history up to {to_iso(pruned)} has been pruned, so deadlines that succeeded would run again; "
             "choose a later --from, or pass --force"
@@ -224,16 +231,18 @@ def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) ->
     return tx.wait_for(lambda: cadence.span(first, end, count)).latest
 
 
-def _open_deadlines(tx: Tx, schedule: Schedule, deadlines: list[int]) -> list[int]:
-    """Those that have not succeeded, and that nothing is working on."""
+def _open_deadlines(tx: Tx, schedule: Schedule, deadlines: list[int], rerun: bool) -> list[int]:
+    """Those that nothing is working on. Without `rerun`, they must not have succeeded either."""
     if not deadlines:
         return []
     state = ScheduleStates.of(tx).get(schedule.id)
     live = live_runs(tx, "schedule_id", {schedule.id})[schedule.id]
-    covered = {state.success_at, *state.held, *(run.scheduled_at for run in live if run.origin != MANUAL)}
-    for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes)):
-        in_range = table.c.scheduled_at.between(deadlines[0] - SHIFT_MS, deadlines[-1] + SHIFT_MS)
-        covered.update(tx.scalars(query.where(table.c.schedule_id == schedule.id, in_range)))
+    covered = {*state.held, *(run.scheduled_at for run in live if run.origin != MANUAL)}
+    if not rerun:
+        covered.add(state.success_at)
+        for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes)):
+            in_range = table.c.scheduled_at.between(deadlines[0] - SHIFT_MS, deadlines[-1] + SHIFT_MS)
+            covered.update(tx.scalars(query.where(table.c.schedule_id == schedule.id, in_range)))
     known = sorted(filter(None, covered))
     return [at for at in deadlines if bisect_left(known, at - SHIFT_MS) == bisect_left(known, at + SHIFT_MS)]
 
@@ -246,7 +255,8 @@ def _record(backfill_id: str | None, schedule_id: str, counts: Any, deadlines: l
         "total": counts["total"],
         "succeeded": counts["succeeded"],
         "failed": counts["failed"],
+        "skipped": counts["skipped"],
         "running": counts["running"],
-        "done": counts["succeeded"] + counts["failed"] >= counts["total"],
+        "done": ended_count(counts) >= counts["total"],
         "behind": None,
     }

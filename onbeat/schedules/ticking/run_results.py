@@ -22,20 +22,20 @@ def note_ended_runs(tx: Tx, ended: list[Run]) -> None:
     Schedules.of(tx).get(  # in one query, for `_update_streak`
         schedule_id
         for run, schedule_id in scheduled.items()
-        if run.status == "failed" or by_id[schedule_id].failing_since
+        if run.counts_as_failure or by_id[schedule_id].failing_since
     )
     for run, schedule_id in scheduled.items():
         state = by_id[schedule_id]
         state.wake()
         if run.status == "succeeded" and run.origin != MANUAL:
             note_success(tx, state, run)
-        if run.origin != BACKFILL and (run.status == "failed" or state.failures or state.failing_since):
+        if run.origin != BACKFILL and (run.counts_as_failure or state.failures or state.failing_since):
             _update_streak(tx, state, run)
     continue_backfills(tx, scheduled)
 
 
 def _update_streak(tx: Tx, state: ScheduleState, run: Run) -> None:
-    if run.status == "cancelled":
+    if not (run.status == "succeeded" or run.counts_as_failure):
         return
     schedule = Schedules.of(tx).by_id(state.schedule_id)
     if run.status == "succeeded" or schedule is None:
@@ -44,7 +44,7 @@ def _update_streak(tx: Tx, state: ScheduleState, run: Run) -> None:
         state.failures, state.skips, state.failing_since, state.failing_reason = 0, 0, None, None
         return
     state.failures += 1
-    begin_failing(tx, schedule, f"{run.id} failed: {run.error}", run=run)
+    begin_failing(tx, schedule, f"{run.id} {run.status}: {run.error}", run=run)
     limit = schedule.settings.pause_after_failures
     if limit and state.failures >= limit and schedule.enabled:
         close_arrivals(tx, schedule, downtime(tx), "the schedule was paused")

@@ -93,7 +93,7 @@ def _previous(tx: Tx, state: ScheduleState, deadline: int) -> _Success | None:
     found = [
         tx.first(
             query.where(table.c.schedule_id == state.schedule_id, table.c.scheduled_at < deadline)
-            .order_by(table.c.scheduled_at.desc())
+            .order_by(table.c.scheduled_at.desc(), table.c.run_id.desc())
             .limit(1)
         )
         for query, table in ((SUCCESSFUL_TICKS, ticks), (LATE_SUCCESSES, late_successes))

@@ -29,6 +29,7 @@ LOOKS = {
     "running": Look("Running", "busy"),
     "queued": Look("Queued", "waiting"),
     "cancelled": Look("Cancelled", "stopped"),
+    "skipped": Look("Skipped", "skipped"),
     "active": Look("Active", "good"),
     "failing": Look("Failing", "bad"),
     "paused": Look("Paused", "paused"),

@@ -207,3 +207,20 @@ def test_a_plan_is_not_used_once_another_backfill_has_begun(sqlite_rig):
     plan = transact(lambda tx: plan_backfill(tx, Schedules.of(tx).find(schedule), {"from": at("1m"), "to": "now"}))
     rig.client.schedules.backfill(schedule, at("1m"), "now")
     assert transact(lambda tx: start_backfill(tx, plan)) is None
+
+
+def test_a_rerun_includes_what_succeeded_and_each_run_reads_the_new_output_before_it(rig):
+    body = rig.pipeline("steps: [{sleep: 1s}]\noutput: ${{ schedule.previous.run_id }}")
+    schedule = create(rig, **body)
+    rig.advance("181s")
+    rig.client.schedules.pause(schedule)
+    assert rig.client.schedules.backfill(schedule, at("1m"), at("3m"))["total"] == 0
+
+    backfill = rig.client.schedules.backfill(schedule, at("1m"), at("3m"), rerun=True)["id"]
+    rig.restart()
+    rig.advance("3s")
+
+    runs = backfilled(rig, schedule)
+    assert column(runs, "scheduledAt") == [at("1m"), at("2m"), at("3m")]
+    assert column(runs, "output") == [None, *column(runs[:2], "id")]
+    assert rig.client.schedules.backfill_progress(backfill)["succeeded"] == 3

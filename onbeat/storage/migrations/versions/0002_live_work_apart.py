@@ -36,7 +36,8 @@ def _change_schema() -> None:
         "live_steps",
         "run_id:id step:name item:number",
         "waiting_for:id lane:name? queue:id? owner:id? claims:number attempts:number stopping:flag tainted:flag "
-        "wake_at:number? timeout_at:number? timed_out:flag child_id:id? started_at:number? error:text? item_list:text?",
+        "wake_at:number? timeout_at:number? timed_out:flag child_id:id? started_at:number? error:text? "
+        "item_list:text? question:text? last_try:text?",
         **CLUSTERED,
     )
     for name, columns in (
@@ -50,9 +51,10 @@ def _change_schema() -> None:
         "ended_steps",
         "run_id:id step:name item:number",
         "status:id attempts:number tainted:flag child_id:id? started_at:number? finished_at:number "
-        "error:text? output:text? output_id:id? item_list:text?",
+        "error:text? output:text? output_id:id? item_list:text? reused_from:id?",
         **CLUSTERED,
     )
+    create_index("ended_steps_reused", "ended_steps", "reused_from", **only("reused_from IS NOT NULL"))
     create_table("outputs", "id:id", "run_id:id compressed:bytes")
     create_index("outputs_run", "outputs", "run_id")
     create_table("reports", "serial:number owner:id", "content:bytes")
@@ -62,6 +64,9 @@ def _change_schema() -> None:
         "step:name item:number attempt:number start:number written_at:number compressed:bytes",
     )
     create_table("waiting_events", "serial:number", "handler:name event:text")
+    add_column("backfills", "skipped:number?")
+    add_column("backfills", "rerun:flag?")
+    op.execute("UPDATE onbeat_backfills SET skipped = 0, rerun = FALSE")
     add_column("backfill_deadlines", "later:text?")
     add_column("runs", "output_id:id?")
     add_column("instances", "short_of:id?")
