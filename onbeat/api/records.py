@@ -214,6 +214,39 @@ class LogChunk(TypedDict):
     text: str
 
 
+class LogLine(TypedDict):
+    """One that a search found."""
+
+    runId: str
+    step: str
+    item: int | None
+    attempt: int
+    at: str
+    text: str
+
+
+class Artifact(TypedDict):
+    name: str
+    step: str
+    item: int | None
+    size: int  # in bytes
+    sha256: str
+
+
+class Item(TypedDict):
+    """Of a for_each."""
+
+    item: int  # its position
+    value: Any
+    status: StepStatus
+    attempts: int
+    output: Any
+    error: str | None
+    childRunId: str | None
+    startedAt: str | None
+    finishedAt: str | None
+
+
 class StepChange(TypedDict):
     id: str
     status: StepStatus

@@ -197,6 +197,7 @@ class OutputRow(Row, table=True):
     __table_args__ = (Index("onbeat_outputs_run", "run_id"),)
     id: str = _id(primary=True)
     run_id: str = _id()
+    size: int = _number()  # in characters, before it was compressed
     compressed: bytes = _bytes()
 
 
@@ -226,6 +227,22 @@ class LogRow(Row, table=True):
     start: int = _number()  # the characters that the attempt wrote before this chunk
     written_at: int = _number()
     compressed: bytes = _bytes()
+
+
+class ArtifactRow(Row, table=True):
+    """A file that a step's last attempt saved. The row is written only once all of its content is in its store."""
+
+    __tablename__ = "onbeat_artifacts"
+    __table_args__ = (CLUSTERED,)
+    run_id: str = _id(primary=True)
+    step: str = _name(primary=True)
+    item: int = _number(primary=True)
+    position: int = _number(primary=True)
+    name: str = _name()
+    size: int = _number()
+    sha256: str = _name()
+    location: str = _name()
+    home: str | None = _text()
 
 
 class AdmissionRow(Row, table=True):
@@ -478,6 +495,7 @@ def _table(name: str) -> Table:
 
 admissions = _table("admissions")
 applied = _table("applied")
+artifacts = _table("artifacts")
 backfill_deadlines = _table("backfill_deadlines")
 backfills = _table("backfills")
 deliveries = _table("deliveries")

@@ -34,6 +34,7 @@ class HasOutput(Protocol):
 class _Row(NamedTuple):
     id: str
     run_id: str
+    size: int
     compressed: bytes
 
 
@@ -50,7 +51,7 @@ class Outputs(Part):
             return
         owner.output, owner.output_id = None, (output_id := f"{self.tx.serial():016x}")
         self._texts[output_id] = stored
-        self._new.add(_Row(output_id, run_id, compress(stored)))
+        self._new.add(_Row(output_id, run_id, len(stored), compress(stored)))
 
     def read(self, owners: Sequence[HasOutput]) -> list[str | None]:
         """In the form that is stored, which may be sealed."""

@@ -64,7 +64,8 @@ class StepMover:
         outputs = []
         for number, step in enumerate(steps, last + 1):
             step["output_id"] = f"{number:016x}"
-            outputs.append({"id": step["output_id"], "run_id": step["run_id"], "compressed": compress(step["output"])})
+            content = {"size": len(step["output"]), "compressed": compress(step["output"])}
+            outputs.append({"id": step["output_id"], "run_id": step["run_id"], **content})
             step["output"] = None
         self._migration.insert("outputs", outputs)
 

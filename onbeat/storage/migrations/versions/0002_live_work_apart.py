@@ -55,8 +55,14 @@ def _change_schema() -> None:
         **CLUSTERED,
     )
     create_index("ended_steps_reused", "ended_steps", "reused_from", **only("reused_from IS NOT NULL"))
-    create_table("outputs", "id:id", "run_id:id compressed:bytes")
+    create_table("outputs", "id:id", "run_id:id size:number compressed:bytes")
     create_index("outputs_run", "outputs", "run_id")
+    create_table(
+        "artifacts",
+        "run_id:id step:name item:number position:number",
+        "name:name size:number sha256:name location:name home:text?",
+        **CLUSTERED,
+    )
     create_table("reports", "serial:number owner:id", "content:bytes")
     create_table(
         "log_chunks",
