@@ -13,6 +13,7 @@ from onbeat import __version__
 from onbeat.cli.repeats import refuse_repeats
 from onbeat.cli.terminal import complain, tell
 from onbeat.core.errors import OnbeatError
+from onbeat.core.garbage import collect_rarely
 
 # Each command's module and summary, so that the help needs none of the modules.
 _SECTIONS = {
@@ -69,6 +70,7 @@ class _Root(click.Group):
                 formatter.write_dl([(f"{name:11}", summary) for name, (_, summary) in section.items()])
 
     def main(self, args: Any = None, prog_name: str | None = None, *_more: Any, **settings: Any) -> NoReturn:
+        collect_rarely()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

@@ -133,8 +133,5 @@ def _start(system: System) -> None:
     config = system.config
     work = "no worker" if config.work == "none" else f"{config.slots} slots for {', '.join(config.provides)}"
     log.info("using %s, with %s", system.database.backend.describe(), work)
-    # Batches make many short-lived objects; by default the collector would keep rescanning all the imports.
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # the collector would keep rescanning all the imports
     system.start()

@@ -108,7 +108,8 @@ def test_empty_pages_say_what_to_do(make_rig):
         assert hint in text and "Nothing is ticking" in text
 
 
-def test_building_the_app_loads_none_of_the_console():
+def test_building_the_app_loads_neither_the_console_nor_fastapi():
     code = "import sys, onbeat.server.app as a; a.make_app(None); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert [name for name in loaded if "server.console" in name] == ["onbeat.server.console"]
+    assert "fastapi" not in loaded

@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from onbeat.core.errors import Invalid, OnbeatError
+from onbeat.core.garbage import collect_rarely
 
 _MOST_PROCESSES = 8
 _IDLE_SECONDS = 30
@@ -137,6 +138,7 @@ class _Process:
 
 
 def answer_calls() -> None:
+    collect_rarely()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # an installed connector may print as it is imported
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), answers:

@@ -1,7 +1,7 @@
 """An endpoint's arguments, taken from a request and validated once.
 
-Endpoints are declared as FastAPI reads them, which gives the OpenAPI document. Its own way of calling one costs more
-than all the rest of a request, so that is done here.
+Endpoints are declared in FastAPI's manner, and it gives the OpenAPI document. Its own way of calling one costs more
+than all the rest of a request, and importing it is a sixth of a server's start, so nothing else uses it.
 """
 
 import inspect
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Annotated, Any, NotRequired, get_args, get_origin
 from urllib.parse import parse_qsl
 
-from fastapi import params
 from msgspec import UNSET
 from pydantic import Field, TypeAdapter, ValidationError
 from starlette.requests import Request
@@ -18,6 +17,24 @@ from typing_extensions import TypedDict, is_typeddict
 from onbeat.api.requests import Strict
 from onbeat.core.errors import Invalid
 from onbeat.server.api.reading import checked, explain
+
+
+class Query:
+    """Annotates a query parameter, with the keywords that FastAPI's class of this name shares with `Field`."""
+
+    def __init__(self, **rules: Any) -> None:
+        self.rules = rules
+
+
+class Header(Query):
+    """The same for a header."""
+
+
+def annotated(kind: Any, convert: Callable[[Query], Any]) -> Any:
+    """`kind`, with its `Query` or `Header` in the form that a library reads."""
+    if get_origin(kind) is not Annotated:
+        return kind
+    return Annotated[*(convert(part) if isinstance(part, Query) else part for part in get_args(kind))]
 
 
 class Arguments:
@@ -34,12 +51,12 @@ class Arguments:
                 self._body = parameter
                 continue
             plain, *notes = get_args(kind) if get_origin(kind) is Annotated else [kind]
-            alias = next((note.alias for note in notes if isinstance(note, params.Param) and note.alias), None)
-            if any(isinstance(note, params.Header) for note in notes):
+            alias = next((note.rules.get("alias") for note in notes if isinstance(note, Query)), None)
+            if any(isinstance(note, Header) for note in notes):
                 self._headers.append(alias := alias or name.replace("_", "-"))
             elif f"{{{name}}}" not in path and f"{{{name}:" not in path:
                 self._query[alias or name] = get_origin(plain) is list
-            kind = Annotated[kind, Field(validation_alias=alias or name)]
+            kind = Annotated[annotated(kind, lambda note: Field(**note.rules)), Field(validation_alias=alias or name)]
             kinds[name] = kind if parameter.default is parameter.empty else NotRequired[kind]
         self._validate = TypeAdapter(TypedDict("Parameters", kinds)).validator.validate_python  # type: ignore[operator]
 

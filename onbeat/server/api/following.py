@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from fastapi import Request
 from sqlalchemy import null, select, union_all
+from starlette.requests import Request
 
 from onbeat.api.records import StepChange
 from onbeat.core.clock import to_iso

@@ -1,6 +1,7 @@
 """Routes for handlers."""
 
-from fastapi import Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso

@@ -1,14 +1,18 @@
 """The API described as an OpenAPI document."""
 
-from functools import lru_cache
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, wraps
 from typing import Any
 
+import fastapi
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import APIRoute
 from starlette.applications import Starlette
 from starlette.routing import Route
 
 from onbeat import __version__
+from onbeat.server.api.arguments import Header, Query, annotated
 from onbeat.server.api.base import API_PREFIX, Operation
 
 
@@ -17,7 +21,7 @@ def describe(app: Starlette) -> dict[str, Any]:
     routes = [
         APIRoute(
             route.path,
-            operation.endpoint,
+            _as_fastapi_reads(operation.endpoint),
             operation_id=operation.endpoint.__name__,
             openapi_extra={"x-scope": operation.scope, "security": [{"key": []}]},
             **operation.description,
@@ -29,3 +33,17 @@ def describe(app: Starlette) -> dict[str, Any]:
     document = get_openapi(title="onbeat", version=__version__, routes=routes)
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return document
+
+
+def _as_fastapi_reads(endpoint: Callable[..., Any]) -> Any:
+    def convert(note: Query) -> Any:
+        return (fastapi.Header if isinstance(note, Header) else fastapi.Query)(**note.rules)
+
+    signature = inspect.signature(endpoint, eval_str=True)
+    described: Any = wraps(endpoint)(lambda: None)
+    described.__signature__ = signature.replace(
+        parameters=[
+            each.replace(annotation=annotated(each.annotation, convert)) for each in signature.parameters.values()
+        ]
+    )
+    return described

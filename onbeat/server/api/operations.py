@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fastapi import Request, Response
 from sqlalchemy import select
+from starlette.requests import Request
+from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso

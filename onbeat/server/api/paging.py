@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
-from fastapi import Query, Response
 from pydantic import AfterValidator
+from starlette.responses import Response
 
 from onbeat.core.clock import from_iso
+from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import reply
 
 _LARGEST_PAGE = 1_000

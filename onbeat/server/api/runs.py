@@ -4,9 +4,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import Header, Query, Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import SkipValidation, StringConstraints
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 
 from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, NotFound, OnbeatError
@@ -19,6 +19,7 @@ from onbeat.engine.runs.logs import LogReader
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.server.api.arguments import Header, Query
 from onbeat.server.api.base import (
     Routes,
     caller,

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fastapi import Request, Response
 from pydantic import SkipValidation
+from starlette.requests import Request
+from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import from_iso

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from fastapi import Query, Request, Response
 from sqlalchemy import select
+from starlette.requests import Request
+from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
@@ -11,6 +12,7 @@ from onbeat.core.differences import difference
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.schedules.sources.file_sync import check_schedules, stored_from_files, workflow_name
 from onbeat.schedules.sources.plans import aside
+from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.compiling import compile_file
 from onbeat.server.api.paging import Cursor, Limit, NameCursor, page, page_by_name

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from fastapi import Request
 from sqlalchemy import func, select
+from starlette.requests import Request
 
 from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.state import serves

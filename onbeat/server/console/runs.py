@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fastapi import Request
 from sqlalchemy import select
+from starlette.requests import Request
 
 from onbeat.engine.history.records import run_records
 from onbeat.engine.history.runs import LISTED, find_run_id

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fastapi import Request
 from sqlalchemy import select
+from starlette.requests import Request
 
 from onbeat.core.errors import Invalid
 from onbeat.engine.history.runs import SCHEDULE_TAG

@@ -2,8 +2,8 @@
 
 import re
 
-from fastapi import Request, Response
-from fastapi.responses import RedirectResponse
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
 
 from onbeat.core.clock import SECOND
 from onbeat.core.errors import Forbidden, Unauthorized

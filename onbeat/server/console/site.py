@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from fastapi import Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Mount, Route, Router, request_response
 from starlette.staticfiles import StaticFiles
 

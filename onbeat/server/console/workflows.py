@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import Request
+from starlette.requests import Request
 
 from onbeat.engine.history.runs import list_runs
 from onbeat.server.api.base import caller, require, system_of
