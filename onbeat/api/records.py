@@ -33,9 +33,11 @@ EventType = Literal[
     "run.cancelled",
     "schedule.skipped",
     "schedule.missed",
+    "schedule.late",
     "schedule.paused",
     "schedule.failing",
     "schedule.recovered",
+    "handler.failed",
 ]
 
 

@@ -51,6 +51,8 @@ class PolicyFields(TypedDict, total=False):
     misfirePolicy: MisfirePolicy | None
     misfireGraceMs: int | None
     pauseAfterFailures: int | None
+    expectBy: str | None
+    expectEvery: str | None
 
 
 class PolicyRecord(TypedDict):
@@ -59,6 +61,8 @@ class PolicyRecord(TypedDict):
     misfirePolicy: MisfirePolicy
     misfireGraceMs: int
     pauseAfterFailures: int | None
+    expectBy: str | None
+    expectEvery: str | None
 
 
 class Policies(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -69,3 +73,5 @@ class Policies(Struct, frozen=True, omit_defaults=True, kw_only=True):
     scope: OverlapScope | None = None  # None leaves it to the kind of target
     grace_ms: int = 60_000
     pause_after_failures: int | None = None
+    expect_by: str | None = None
+    expect_every: str | None = None

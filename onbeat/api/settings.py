@@ -240,6 +240,26 @@ POLICIES = (
         shown="{} in a row",
         unit="failure",
     ),
+    Setting(
+        "expect_by",
+        "expectBy",
+        "Alert if a tick has no success by then: a time of day such as 07:00, or a duration.",
+        "Expect each tick to succeed by",
+        metavar="DUE",
+        hint="A time of day such as 07:00, or a duration.",
+        blank="Any time",
+        title="Expected by",
+    ),
+    Setting(
+        "expect_every",
+        "expectEvery",
+        "Alert if this long passes without a success.",
+        "Expect a success every",
+        metavar="DURATION",
+        hint="Such as 26h.",
+        blank="Any time",
+        title="Expected every",
+    ),
 )
 SETTINGS = (NAME, *CADENCE, *EVENTS, *POLICIES)
 # An entry of a file's `schedules:` may also say these things about what it runs.

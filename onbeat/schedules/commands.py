@@ -14,6 +14,7 @@ from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.cadence import Cadence, read_cadence
+from onbeat.schedules.expectations import expect_success, revise_expectations
 from onbeat.schedules.model import MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_settings, read_name, read_settings
 from onbeat.schedules.state import PauseCause, ScheduleStates
@@ -66,6 +67,7 @@ def add(tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True) -
     schedule.plan(cadence.first(now), cadence.offset_ms, now)
     Schedules.of(tx).add(schedule)
     ScheduleStates.of(tx).add(schedule.id).pause_cause = None if enabled else "asked"
+    expect_success(tx, schedule)
     _pause_if_ended(tx, schedule)
     return schedule
 
@@ -111,7 +113,9 @@ def reconfigure(tx: Tx, schedule: Schedule, name: str | None, settings: Settings
     if cadence != before:
         deadline = cadence.take_over(before, schedule.anchor, now)
         schedule.plan(_not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
+    old = schedule.settings
     schedule.configure(name, settings)
+    revise_expectations(tx, schedule, old)
     ScheduleStates.of(tx).get(schedule.id).wake()
     _pause_if_ended(tx, schedule)
 
@@ -148,6 +152,7 @@ def resume(tx: Tx, schedule: Schedule) -> None:
         ended = Pause(firstDeadline=to_iso(schedule.deadline), resumedAt=to_iso(now), reason=schedule.paused_reason)
         state.last_pause = to_json(ended)
     schedule.enabled, schedule.paused_reason = True, None
+    expect_success(tx, schedule)
     schedule.plan(deadline, settings.cadence.offset_ms, now)
 
 

@@ -4,6 +4,9 @@ from typing import Any
 
 from onbeat.api.requests import ScheduleRequest
 from onbeat.api.settings import POLICIES, OverlapPolicy
+from onbeat.core.clock import SECOND
+from onbeat.core.due_times import parse_due
+from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label
 from onbeat.engine.runs.body import Body
@@ -20,10 +23,22 @@ def policy_fields(settings: Settings) -> dict[str, Any]:
 
 def read_settings(request: ScheduleRequest, body: Body, cadence: Cadence, previous: Triggers | None = None) -> Settings:
     policies = {setting.attribute: setting.read(request.get(setting.field)) for setting in POLICIES}
+    policies["expect_by"], policies["expect_every"] = read_expectations(request)
     if request.get("overlapPolicy") is None:
         policies["overlap"] = _default_overlap(cadence)
     triggers = read_triggers(request, has_cadence=cadence.has_deadlines, folder=body.folder, previous=previous)
     return Settings(body, cadence, triggers, **policies)
+
+
+def read_expectations(request: ScheduleRequest) -> tuple[str | None, str | None]:
+    by, every = request.get("expectBy"), request.get("expectEvery")
+    with about("expectEvery"):
+        if every is not None:
+            if (every_ms := parse_duration(every)) < SECOND:
+                raise Invalid(f"expecting a success every {every_ms}ms is too often; the least is 1s")
+            every = format_duration(every_ms)
+    with about("expectBy"):
+        return None if by is None else parse_due(by), every
 
 
 def edited_settings(old: Settings, patch: ScheduleRequest, body: Body, now: int) -> Settings:

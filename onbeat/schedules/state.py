@@ -33,6 +33,7 @@ class ScheduleState(Tracked):
     held_events: int | None = None  # how many ticks of events are held, in `stored_events`
     event_tick_at: int | None = None  # the time of its last event's tick
     event_came_at: int | None = None  # and when that event came
+    succeeded_at: int | None = None  # when a run last succeeded, other than a backfill's
 
     @property
     def held(self) -> list[int]:

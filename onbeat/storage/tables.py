@@ -382,6 +382,7 @@ class ScheduleStateRow(Row, table=True):
     held_events: int | None = _number()
     event_tick_at: int | None = _number()
     event_came_at: int | None = _number()
+    succeeded_at: int | None = _number()
 
 
 class TickRow(Row, table=True):
@@ -455,6 +456,18 @@ class SeenFileRow(Row, table=True):
     gone_at: int | None = _number()
 
 
+class ExpectationRow(Row, table=True):
+    """A success that a schedule with `expect_by` or `expect_every` is waiting for."""
+
+    __tablename__ = "onbeat_expectations"
+    __table_args__ = (Index("onbeat_expectations_check", "check_at"), CLUSTERED)
+    schedule_id: str = _id(primary=True)
+    kind: str = _id(primary=True)
+    since: int = _number(primary=True)
+    check_at: int = _number()
+    is_raised: bool
+
+
 class LateSuccessRow(Row, table=True):
     """A deadline's successful run that its tick does not name: a retry or a backfill."""
 
@@ -499,6 +512,7 @@ artifacts = _table("artifacts")
 backfill_deadlines = _table("backfill_deadlines")
 backfills = _table("backfills")
 deliveries = _table("deliveries")
+expectations = _table("expectations")
 file_watches = _table("file_watches")
 graphs = _table("graphs")
 handlers = _table("handlers")

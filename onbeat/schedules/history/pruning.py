@@ -6,8 +6,10 @@ from typing import Any
 
 from sqlalchemy import bindparam, exists, select
 
+from onbeat.core.ids import run_id_floor
 from onbeat.engine.history.retention import BATCH
 from onbeat.engine.history.runs import SCHEDULE_TAG, list_runs
+from onbeat.schedules.expectations import Expectations
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
@@ -15,7 +17,7 @@ from onbeat.schedules.ticking.backfill import ended_count
 from onbeat.storage.database import Database
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Delete
-from onbeat.storage.tables import backfills, late_successes, runs, schedule_states, ticks
+from onbeat.storage.tables import backfills, expectations, late_successes, runs, schedule_states, ticks
 from onbeat.storage.transaction import Tx
 
 _ROWS = 4 * BATCH
@@ -25,23 +27,31 @@ _SCHEDULE_IDS = (
     .order_by(schedule_states.c.schedule_id)
     .limit(BATCH)
 )
+_IS_EXPECTED = exists().where(
+    expectations.c.schedule_id == ticks.c.schedule_id,
+    expectations.c.kind == "by",
+    expectations.c.since == ticks.c.scheduled_at,
+)
 _OLD = {
     Delete(table): select(*table.primary_key)
     .where(among(table.c.schedule_id, "ids"), table.c.scheduled_at < bindparam("cutoff"), *conditions)
     .where(~exists().where(runs.c.id == table.c.run_id))
     .limit(_ROWS)
     for table, conditions in (
-        (ticks, (ticks.c.decided_at < bindparam("cutoff"), ticks.c.outcome != "held")),
+        (ticks, (ticks.c.decided_at < bindparam("cutoff"), ticks.c.outcome != "held", ~_IS_EXPECTED)),
         (late_successes, ()),
     )
 }
 
 
 def runs_to_keep(tx: Tx, old: Sequence[Any]) -> set[str]:
-    """Each schedule's latest run and latest success."""
+    """Each schedule's latest run and latest success, and the runs of ticks that are yet to be judged late or not."""
     ids = {row.schedule_id for row in old if row.schedule_id}
     existing, found = Schedules.of(tx).get(ids), ScheduleStates.of(tx).load(ids)
     kept = {run_id for schedule_id in existing if (run_id := found[schedule_id].success_run_id)}
+    if expecting := [schedule.id for schedule in existing.values() if schedule.settings.expect_by]:
+        first = {key: run_id_floor(at) for key, at in Expectations.of(tx).oldest_ticks(expecting).items()}
+        kept.update(row.id for row in old if row.schedule_id in first and row.id >= first[row.schedule_id])
     # A run that is older than the latest success is not the latest run, which spares most a look.
     unsure = {
         row.schedule_id

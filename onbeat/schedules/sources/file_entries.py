@@ -12,7 +12,7 @@ from onbeat.core.places import Place, exact_value
 from onbeat.core.yaml import read_places
 from onbeat.engine.runs.body import check_tags
 from onbeat.schedules.cadence import check_cadence
-from onbeat.schedules.settings import read_name
+from onbeat.schedules.settings import read_expectations, read_name
 from onbeat.schedules.triggers import read_triggers
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.loading import fields
@@ -39,6 +39,7 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
         seen.add(name)
         entry.check(check_cadence, request)
         entry.check(_check_triggers, request)
+        entry.check(read_expectations, request)
     return requests
 
 

@@ -27,6 +27,8 @@ def note_ended_runs(tx: Tx, ended: list[Run]) -> None:
     for run, schedule_id in scheduled.items():
         state = by_id[schedule_id]
         state.wake()
+        if run.status == "succeeded" and run.origin != BACKFILL:
+            state.succeeded_at = tx.now
         if run.status == "succeeded" and run.origin != MANUAL:
             note_success(tx, state, run)
         if run.origin != BACKFILL and (run.counts_as_failure or state.failures or state.failing_since):

@@ -1,18 +1,20 @@
 """Deadlines that get no run, and what follows from them: streaks of failure, pauses and events."""
 
 from onbeat.api.records import EventType, Outcome
-from onbeat.core.clock import to_iso
+from onbeat.core.clock import HOUR, to_iso
 from onbeat.core.values import from_json
 from onbeat.core.wording import counted
 from onbeat.engine.events.handlers import handlers_on, raise_event
 from onbeat.engine.events.payloads import make_event
 from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.wakeups import NEVER
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.tick_log import TickLog
 from onbeat.storage.transaction import Tx
 
 _SKIPS_THAT_FAIL = 3
+_RARE_MS = HOUR  # a schedule that waits this long for its next chance fails at its first skip
 
 
 def skip(
@@ -45,10 +47,22 @@ def _note_skip(tx: Tx, schedule: Schedule, deadline: int, outcome: Outcome, reas
     state = ScheduleStates.of(tx).get(schedule.id)
     if outcome in ("errored", "skipped:invalid"):
         begin_failing(tx, schedule, reason, deadline=deadline)
+    elif outcome != "skipped:dropped" and (rare := _rare_deadline(tx, schedule, deadline, count)) is not None:
+        what = "missed" if outcome == "skipped:misfire" else "skipped"
+        begin_failing(tx, schedule, f"its deadline of {to_iso(rare)} was {what}: {reason}", deadline=rare)
     elif outcome != "skipped:dropped" and state.skips < _SKIPS_THAT_FAIL:
         state.skips += 1
         if state.skips == _SKIPS_THAT_FAIL:
             begin_failing(tx, schedule, f"three skips in a row; the last: {reason}", deadline=deadline)
+
+
+def _rare_deadline(tx: Tx, schedule: Schedule, first: int, count: int) -> int | None:
+    """The first or the last of these, if no other follows it soon."""
+    cadence = schedule.settings.cadence
+    ends = [first] if cadence.has_deadlines else []
+    if ends and count > 1 and (span := cadence.span(first, tx.now, 1)).count == count:
+        ends += span.latest
+    return next((end for end in ends if (cadence.after(end) or NEVER) - end >= _RARE_MS), None)
 
 
 def begin_failing(

@@ -3,9 +3,11 @@
 from onbeat.core.clock import MINUTE, to_iso
 from onbeat.engine.loop.clock_watch import ClockWatch
 from onbeat.engine.runs.wakeups import NEVER
+from onbeat.schedules.expectations import Expectations, ask_for_next_check, next_check_at
 from onbeat.schedules.state import NextDue, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import backfills_with_room, fill_backfills
+from onbeat.schedules.ticking.lateness import check_expectations
 from onbeat.schedules.ticking.rewind import rewind
 from onbeat.schedules.ticking.ticks import Downtime, Ticks
 from onbeat.storage.settings import get_setting, set_setting
@@ -51,12 +53,14 @@ class Ticker:
     def advance(self, tx: Tx, clock_watch: ClockWatch) -> None:
         if clock_watch.jump < 0 or not self._started:
             # At a start, the last process may have had a wrong clock; another machine's may differ a little.
-            rewind(tx, 0 if clock_watch.jump < 0 else _MACHINE_SKEW_MS)
+            rewind(tx, tolerance_ms := 0 if clock_watch.jump < 0 else _MACHINE_SKEW_MS)
+            Expectations.of(tx).check_those_begun_after(tx.now + tolerance_ms)
             tx.after_commit.append(self._note_start)
         fill_backfills(tx, backfills_with_room(tx))
         if in_maintenance(tx):
             return
         tx.flush([schedules, schedule_states])  # which brings `NextDue` up to date
+        ask_for_next_check(tx)
         due, found = tx.kept(NextDue), {}
         most = min(_MOST_TICKS_PER_PASS, TICKS_PER_PASS * max(1, tx.round_trip_ms))
         if (due.held_tick or 0) <= tx.now:
@@ -71,6 +75,7 @@ class Ticker:
             found |= {schedule.id: schedule for schedule in arrived}
         if found:
             Ticks(tx, list(found.values()), downtime(tx, clock_watch)).decide_all()
+        check_expectations(tx)
 
     def next_due(self, tx: Tx) -> int:
         if backfills_with_room(tx):
@@ -83,7 +88,7 @@ class Ticker:
             due.deadline = _or_never(Schedules.of(tx).next_due_at())
         if due.held_tick is None:
             due.held_tick = _or_never(ScheduleStates.of(tx).next_wake_at())
-        return min(due.deadline, due.held_tick)
+        return min(due.deadline, due.held_tick, next_check_at(tx))
 
     def _note_start(self) -> None:
         self._started = True

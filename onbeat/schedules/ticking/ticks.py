@@ -8,6 +8,7 @@ from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.slow_work import ASK_AGAIN_MS, Pending, Results
+from onbeat.schedules.expectations import expect_ticks
 from onbeat.schedules.model import TICK, Schedule, Settings
 from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.tick_log import TickLog
@@ -42,6 +43,8 @@ def take_arrivals(tx: Tx, schedule: Schedule, downtime: Downtime) -> Arrivals | 
         lateness = format_duration(now - due_at, parts=2)
         reason = f"{downtime(due_at)}; noticed {lateness} late (misfire policy {settings.misfire})"
         skip(tx, schedule, start, "skipped:misfire", reason, count=count)
+    if settings.expect_by:
+        expect_ticks(tx, schedule, [*(start for start, _ in missed), *arrived.ticks])
     TickLog.of(tx).lags_ms.append(now - schedule.due_at)
     schedule.decided_through = max(schedule.decided_through, arrived.latest)
     schedule.plan(arrived.following, settings.cadence.offset_ms, now)

@@ -27,7 +27,7 @@ def _change_schema() -> None:
         "held:text? catching_up:flag wake_at:number? waiting_on:id? skips:number failures:number "
         "failing_since:number? failing_reason:text? success_at:number? success_run_id:id? "
         "pruned_through:number? pause_cause:id? last_pause:text? "
-        "held_events:number? event_tick_at:number? event_came_at:number?",
+        "held_events:number? event_tick_at:number? event_came_at:number? succeeded_at:number?",
         **CLUSTERED,
     )
     for name, first in (("failing", "failing_since"), ("waiting", "waiting_on"), ("wake", "wake_at")):
@@ -69,6 +69,8 @@ def _change_schema() -> None:
         "run_id:id serial:number",
         "step:name item:number attempt:number start:number written_at:number compressed:bytes",
     )
+    create_table("expectations", "schedule_id:id kind:id since:number", "check_at:number is_raised:flag", **CLUSTERED)
+    create_index("expectations_check", "expectations", "check_at")
     create_table("waiting_events", "serial:number", "handler:name event:text")
     add_column("backfills", "skipped:number?")
     add_column("backfills", "rerun:flag?")
