@@ -1,12 +1,12 @@
 import asyncio
 import gc
 import os
-import shutil
 from contextlib import ExitStack
 
 import pytest
 
 from onbeat.core.clock import SystemClock
+from onbeat.core.garbage import collect_rarely
 from onbeat.server.config import Config
 from onbeat.storage.database import Database
 from tests.support import backends
@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name not in _SLOW_FOLDERS)
     # Every collection of garbage would otherwise go through all the libraries that the tests import.
     gc.freeze()
-    gc.set_threshold(20_000)
+    collect_rarely()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -54,25 +54,16 @@ def empty_database():
         yield address
 
 
-@pytest.fixture(scope="session")
-def empty_sqlite_file(tmp_path_factory):
-    """Copying it is quicker than migrating for each test."""
-    path = tmp_path_factory.mktemp("empty") / "onbeat.db"
-    backends.migrate(f"sqlite:///{path}")
-    return path
-
-
 @pytest.fixture
-def make_rig(tmp_path, empty_database, empty_sqlite_file):
+def make_rig(tmp_path, empty_database):
     def make(backend="sqlite", clock=None, **settings):
         folder = tmp_path / "work"
         folder.mkdir(exist_ok=True)
         settings = {"home": tmp_path / "home", "ticking": True, "work": "any", **settings}
         if "database" not in settings:
             settings["database"] = empty_database(backend)
-        if not (settings["database"] or settings["home"].exists()):
-            settings["home"].mkdir(0o700, parents=True)
-            shutil.copy(empty_sqlite_file, settings["home"])
+        if not settings["database"]:
+            backends.make_home(settings["home"])
         made = Rig(Config(**settings), folder, clock)
         stack.callback(made.close)
         return made

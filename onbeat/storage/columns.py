@@ -1,15 +1,34 @@
-"""Column types and index shapes that behave alike on every database."""
+"""Column types and index shapes that behave alike on every database.
+
+They name no class or option of a dialect, which would have every process import all three.
+"""
 
 from typing import Any
 
-from sqlalchemy import Index, LargeBinary, String, Text, text
-from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
+from sqlalchemy import Index, LargeBinary, String, Text
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.schema import CreateIndex
 
-LongText = Text().with_variant(LONGTEXT(charset="utf8mb4"), "mysql")
-LongBytes = LargeBinary().with_variant(LONGBLOB(), "mysql")
 # SQLite stores such a table in its primary key, which saves a tree per insert.
 CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
+
+
+class LongText(Text):
+    pass
+
+
+@compiles(LongText, "mysql")
+def _compile_text(*_details: Any, **_options: Any) -> str:
+    return "LONGTEXT CHARACTER SET utf8mb4"
+
+
+class LongBytes(LargeBinary):
+    pass
+
+
+@compiles(LongBytes, "mysql")
+def _compile_bytes(*_details: Any, **_options: Any) -> str:
+    return "LONGBLOB"
 
 
 class _MySqlKey(String):
@@ -34,7 +53,13 @@ def key_type(length: int) -> String:
 
 def only(where: str) -> dict[str, Any]:
     """Index options that leave other rows out. MySQL has no such thing, and indexes them all."""
-    return {"sqlite_where": text(where), "postgresql_where": text(where)}
+    return {"info": {"onbeat_where": where}}
+
+
+@compiles(CreateIndex, "sqlite", "postgresql")
+def _compile_index(create: CreateIndex, compiler: Any, **options: Any) -> str:
+    sql: str = compiler.visit_create_index(create, **options)
+    return f"{sql} WHERE {where}" if (where := create.element.info.get("onbeat_where")) else sql
 
 
 def sparse_index(name: str, first: str, *rest: str) -> Index:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Alias, Column, ColumnClause, Table
+from sqlalchemy import Alias, Column, ColumnClause, Dialect, Table
 from sqlalchemy.sql import visitors
 
 Rows = Sequence[tuple[Any, ...]]
@@ -37,6 +37,15 @@ class Prepared:
         self.statement = statement
         self._make = make
         self._convert = convert or {}
+        self._compiled: dict[tuple[str, Any], tuple[Any, dict[str, Any]]] = {}
+
+    def compiled_for(self, dialect: Dialect) -> tuple[Any, dict[str, Any]]:
+        """With the parameters that the statement itself gives."""
+        server = dialect.name, dialect.server_version_info
+        if server not in self._compiled:
+            compiled = self.statement.compile(dialect=dialect)
+            self._compiled[server] = compiled, compiled.params
+        return self._compiled[server]
 
     @cached_property
     def tables(self) -> frozenset[Table]:

@@ -3,7 +3,10 @@
 import asyncio
 import os
 import secrets
+import tempfile
 from contextlib import contextmanager
+from functools import cache, lru_cache
+from pathlib import Path
 
 import pytest
 from sqlalchemy import NullPool, create_engine, make_url
@@ -28,8 +31,14 @@ def missing(reason):
 
 
 def connect(address, **options):
+    return _engine(address, **options).connect()
+
+
+@lru_cache(maxsize=8)
+def _engine(address, **options):
+    """It keeps compiled statements, and no connection."""
     url = make_url(address)
-    return create_engine(url.set(drivername=_DRIVERS[url.drivername]), poolclass=NullPool, **options).connect()
+    return create_engine(url.set(drivername=_DRIVERS[url.drivername]), poolclass=NullPool, **options)
 
 
 @contextmanager
@@ -57,6 +66,21 @@ def empty(address):
 
 def migrate(address):
     asyncio.run(Database(address, SystemClock()).close())
+
+
+def make_home(home):
+    """Unless it exists. Writing out an empty database is quicker than migrating one for each test."""
+    if not home.exists():
+        home.mkdir(0o700, parents=True)
+        (home / "onbeat.db").touch(0o600)
+        (home / "onbeat.db").write_bytes(_empty_sqlite())
+
+
+@cache
+def _empty_sqlite():
+    with tempfile.TemporaryDirectory() as folder:
+        migrate(f"sqlite:///{folder}/onbeat.db")
+        return Path(folder, "onbeat.db").read_bytes()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import time
 import psutil
 
 from onbeat import Client
+from tests.support.backends import make_home
 
 ONBEAT = [sys.executable, "-m", "onbeat"]
 
@@ -84,6 +85,8 @@ class Site:
         return self.processes[-1]
 
     def serve(self, *arguments, **env):
+        if "ONBEAT_DB" not in self.env | env and "ONBEAT_HOME" not in env:
+            make_home(self.home)
         return self.start("serve", "--port", "0", *arguments, **env).wait_until_ready()
 
     def client(self):

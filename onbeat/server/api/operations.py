@@ -16,7 +16,6 @@ from onbeat.schedules.ticking.ticker import set_maintenance
 from onbeat.secrets.vault import Secrets
 from onbeat.server import keys
 from onbeat.server.api.base import Routes, reply, system_of, write
-from onbeat.server.api.openapi import describe
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.server.backup import back_up
 from onbeat.server.status import status
@@ -109,4 +108,9 @@ async def make_backup(request: Request, fields: requests.BackupRequest) -> Respo
 
 @routes.add("GET", "/openapi.json", "read", dict[str, Any])
 async def get_openapi(request: Request) -> Response:
-    return reply(await asyncio.to_thread(describe, request.app))
+    def document() -> dict[str, Any]:
+        from onbeat.server.api.openapi import describe  # which is slow to import
+
+        return describe(request.app)
+
+    return reply(await asyncio.to_thread(document))

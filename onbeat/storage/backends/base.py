@@ -38,9 +38,6 @@ class Backend(ABC):
     can_notify = False
     can_listen = False
 
-    def __init__(self) -> None:
-        self._prepared: dict[Prepared, tuple[Any, dict[str, Any]]] = {}
-
     @abstractmethod
     def describe(self) -> str:
         """The address, without any password."""
@@ -94,10 +91,7 @@ class Backend(ABC):
     def execute(self, driver_connection: Any, commands: list[Command]) -> None: ...
 
     def command(self, connection: Connection, prepared: Prepared, parameters: dict[str, Any]) -> Command:
-        if prepared not in self._prepared:
-            compiled = prepared.statement.compile(dialect=connection.dialect)
-            self._prepared[prepared] = compiled, compiled.params
-        compiled, constants = self._prepared[prepared]
+        compiled, constants = prepared.compiled_for(connection.dialect)
         if compiled.post_compile_params:  # a list that is spelled out
             expanded = compiled.construct_expanded_state(parameters)
             sql, values, order = expanded.statement, expanded.parameters, expanded.positiontup
@@ -129,7 +123,6 @@ class Server(Backend):
     """A database that is reached by a URL, which may hold a password."""
 
     def __init__(self, address: Address) -> None:
-        super().__init__()
         self._address = address
 
     def describe(self) -> str:

@@ -149,4 +149,4 @@ def _cell_type(column: Column[Any]) -> TypeEngine[Any]:
     """A key has its column's collation. Other text is unbounded, as JSON_TABLE would cut it short in silence."""
     if not isinstance(column.type, String):
         return BigInteger()
-    return column.type if column.primary_key else LongText
+    return column.type if column.primary_key else LongText()
