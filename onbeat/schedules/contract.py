@@ -137,6 +137,7 @@ class StoreContract:
             sample(
                 number, kind=kind, target=target, source=source, due_at=due_at, enabled=due_at is not None,
                 tags=f"\n{target}\nall\n", search=f"job_{number}%", planned_at=PAST + number % 3,
+                name=f"job-{number}" if number % 5 else None,
             )
             for number, (kind, target, source, due_at) in enumerate(list(shapes) * 4, 1)
         ]  # fmt: skip
@@ -145,6 +146,7 @@ class StoreContract:
             Filter(), Filter(kind="graph"), Filter(enabled=False), Filter(due=True), Filter(due=False),
             Filter(tag="etl"), Filter(target="etl"), Filter(text="JOB_1%"), Filter(source="/"), Filter(source="/a"),
             Filter(planned_after=PAST + 1), Filter(target="ETL", source="crontab:", kind="node", due=True),
+            Filter(named=True), Filter(named=False),
         ):  # fmt: skip
             found: list[Schedule] = []
             while page := bench.read(store.select, wanted, found[-1].serial if found else None, 50):

@@ -20,6 +20,7 @@ class Filter(Struct, frozen=True):
     text: str | None = None  # a part of the id, name, target or a tag, in any letter case
     source: str | None = None  # a prefix
     planned_after: int | None = None
+    named: bool | None = None
 
     def matches(self, schedule: Schedule, now: int) -> bool:
         return (
@@ -31,6 +32,7 @@ class Filter(Struct, frozen=True):
             and (self.text is None or self.text.casefold() in schedule.search)
             and (self.source is None or (schedule.source is not None and schedule.source.startswith(self.source)))
             and (self.planned_after is None or schedule.planned_at > self.planned_after)
+            and self.named in (None, schedule.name is not None)
         )
 
 

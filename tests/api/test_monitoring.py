@@ -68,6 +68,21 @@ def test_metrics_count_ticks_lag_durations_and_the_queue(api):
     assert (found["onbeat_live_runs", "queued"], found["onbeat_live_runs", "running"]) == (1, 1)
 
 
+def test_metrics_say_how_each_named_schedule_is_doing_up_to_a_limit(api):
+    schedules, nap = api.client.schedules, api.rig.node("sleep", duration="10s")
+    schedules.create_many([{"name": f"old-{n}", "interval": "1d", **nap} for n in range(1_000)])
+    schedules.create(name="good", interval="1m", **nap)
+    schedules.create(name="late", interval="1d", expectEvery="1m", **nap)
+    schedules.create(interval="1m", **nap)
+    api.rig.advance("70s")
+    found, success = figures(api), "onbeat_schedule_last_success_timestamp_seconds"
+    assert (found[success, "good"], found[success, "late"]) == (api.rig.clock.wall / SECOND, 0)
+    assert (found["onbeat_schedule_failing", "good"], found["onbeat_schedule_failing", "late"]) == (0, 1)
+    assert sum(key[0] == success for key in found) == 1_000
+    schedules.delete("late")
+    assert not any("late" in key for key in figures(api))
+
+
 def test_status_shows_instances_the_backlog_and_what_fails(any_api):
     client, rig = any_api.client, any_api.rig
     failing = rig.node("shell", run="exit 3")

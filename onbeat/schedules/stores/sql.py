@@ -63,6 +63,8 @@ class SqlScheduleStore:
             query = query.where(_starts_with(c.source, wanted.source))
         if wanted.planned_after is not None:
             query = query.where(c.planned_at > wanted.planned_after)
+        if wanted.named is not None:
+            query = query.where(c.name.is_not(None) if wanted.named else c.name.is_(None))
         if before is not None:
             query = query.where(c.serial < before)
         # Ids first: asked for whole rows, SQLite would fetch each one before it looks at the filter.
