@@ -6,12 +6,18 @@ from collections.abc import Sequence
 
 import click
 
-from onbeat.api.records import LogChunk
+from onbeat.api.records import LogChunk, LogLine
 from onbeat.cli.terminal import has_colour, plain, write_verbatim
 
 
+def source_of(log: LogChunk | LogLine) -> str:
+    item = "" if log["item"] is None else f"[{log['item']}]"
+    return plain(log["step"]) + item + (f" #{log['attempt']}" if log["attempt"] > 1 else "")
+
+
 class LogPrinter:
-    def __init__(self, step_ids: Sequence[str]) -> None:
+    def __init__(self, step_ids: Sequence[str], item: int | None = None) -> None:
+        self._item = item
         self._is_single = len(step_ids) == 1
         self._width = min(24, max(map(len, step_ids), default=0))
         self._coloured = has_colour(sys.stdout)
@@ -20,7 +26,7 @@ class LogPrinter:
         self._is_mid_line = False
 
     def write(self, chunk: LogChunk) -> None:
-        if self._is_single and chunk["item"] is None:
+        if self._is_single and chunk["item"] == self._item:
             write_verbatim(chunk["text"])
             self._is_mid_line = not chunk["text"].endswith("\n")
             return
@@ -44,7 +50,5 @@ class LogPrinter:
             self._is_mid_line = False
 
     def _prefix(self, chunk: LogChunk) -> str:
-        item = "" if chunk["item"] is None else f"[{chunk['item']}]"
-        attempt = f" #{chunk['attempt']}" if chunk["attempt"] > 1 else ""
-        prefix = f"{plain(chunk['step']) + item + attempt:{self._width}} | "
+        prefix = f"{source_of(chunk):{self._width}} | "
         return click.style(prefix, fg="cyan") if self._coloured else prefix

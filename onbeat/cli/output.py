@@ -9,6 +9,7 @@ import msgspec
 from rich.cells import cell_len
 
 from onbeat.cli.terminal import has_colour, plain, tell, write_verbatim
+from onbeat.core.limits import BRIEF
 
 T = TypeVar("T")
 
@@ -42,6 +43,11 @@ def show(result: T, output: str, for_people: Callable[[T], object]) -> None:
         write_verbatim(to_yaml(result))
     else:
         for_people(result)
+
+
+def value_limit_for(output: str) -> int | None:
+    """Tables show no large values, so those need not be fetched."""
+    return BRIEF if output == "table" else None
 
 
 def show_list(items: Sequence[T], output: str, columns: Mapping[str, Callable[[T], object]], if_empty: str) -> None:

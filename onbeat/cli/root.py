@@ -19,7 +19,7 @@ from onbeat.core.garbage import collect_rarely
 _SECTIONS = {
     "Run": {
         "run": ("runs", "Run a script, pipeline, workflow or node, and watch it."),
-        "logs": ("runs", "Print or follow a run's log."),
+        "logs": ("logs", "Print or follow a run's log, or search logs."),
         "runs": ("runs", "List, inspect, wait for, cancel and retry runs."),
     },
     "Define": {

@@ -1,25 +1,26 @@
-"""`run`, `logs` and `runs`."""
+"""`run` and `runs`."""
 
 from typing import Any, get_args
 
 import click
 
-from onbeat.api.records import Cancelled, LogChunk, RunDetail, RunStatus
+from onbeat.api.records import Cancelled, RunDetail, RunStatus, StepStatus
+from onbeat.cli.artifacts import artifacts
 from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import run_ids, schedule_names, workflow_names
 from onbeat.cli.connection import connect, warn_unless_ticking
-from onbeat.cli.log_lines import LogPrinter
-from onbeat.cli.output import output_option, print_fields, print_table, show, show_list
+from onbeat.cli.items import show_first_items, show_items
+from onbeat.cli.output import output_option, print_fields, print_table, show, show_list, value_limit_for
 from onbeat.cli.parameters import given, together
 from onbeat.cli.terminal import say, tell, warn
-from onbeat.cli.watching import conclude, minding, run_in_foreground, tell_outcome
+from onbeat.cli.watching import conclude, minding, run_in_foreground
 from onbeat.cli.wording import as_json, clipped, relative, took, versioned
 from onbeat.core.clock import SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
-_filter_options = together(
+filter_options = together(
     click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only runs with this tag. Repeatable."),
     click.option("--status", type=click.Choice(get_args(RunStatus)), help="Only runs with this status."),
     click.option("-w", "--workflow", metavar="NAME", shell_complete=workflow_names, help="Only runs of this workflow."),
@@ -58,45 +59,6 @@ def run(detach: bool, output: str, **flags: Any) -> None:
             run_in_foreground(client, lambda: client.runs.start(**fields), output)
 
 
-@click.command()
-@_run_argument
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
-@click.option("--step", metavar="ID", help="Only this step's log.")
-@output_option
-def logs(run_id: str, follow: bool, step: str | None, output: str) -> None:
-    """Print a run's log. With several steps, each line starts with its step.
-
-    \b
-    Examples:
-      onbeat logs run-01k5 --step build
-      onbeat schedule run nightly | xargs onbeat logs -f
-    """
-    client = connect()
-    found = client.runs.get(run_id)
-    printer = LogPrinter([step] if step else [each["id"] for each in found["steps"]])
-    chunks: list[LogChunk] = []
-    take = printer.write if output == "table" else chunks.append
-    if follow and not found["finishedAt"]:
-        warn_unless_ticking(client)
-    event: Any
-    ended: Any = found
-    with minding(client, found):
-        if follow:
-            for name, event in client.runs.follow(found["id"], step=step):
-                if name == "log":
-                    take(event)
-                elif name == "step" and event["finishedAt"]:
-                    printer.finish(event["id"])
-                elif name == "end":
-                    ended = event
-        else:
-            for chunk in client.runs.logs(found["id"], step=step):
-                take(chunk)
-    show(chunks, output, lambda _: printer.finish())
-    if output == "table" and ended["status"] != "succeeded":
-        tell_outcome(ended)
-
-
 @click.group()
 def runs() -> None:
     """List, inspect, wait for, cancel and retry runs. RUN is an id, or a unique start of one.
@@ -107,8 +69,11 @@ def runs() -> None:
     """
 
 
+runs.add_command(artifacts)
+
+
 @runs.command("list")
-@_filter_options
+@filter_options
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="The most to list.  [default: 100]")
 @output_option
 def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: str, **filters: Any) -> None:
@@ -119,8 +84,8 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
       onbeat runs list --schedule nightly --status failed --limit 5
     """
     client = connect()
-    tags = _with_schedule(client, tags, schedule)
-    found = client.runs.list(tags=tags, limit=limit + 1, **filters)
+    tags = with_schedule(client, tags, schedule)
+    found = client.runs.list(tags=tags, limit=limit + 1, value_limit=value_limit_for(output), **filters)
     show_list(
         found[:limit],
         output,
@@ -141,17 +106,29 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
 
 @runs.command()
 @_run_argument
+@click.option("--items", "step", metavar="STEP", help="List the items of this for_each step instead.")
+@click.option("--status", type=click.Choice(get_args(StepStatus)), help="With --items: only those with this status.")
+@click.option("--start", metavar="N", type=click.IntRange(0), help="With --items: from this position on.")
+@click.option("--limit", metavar="N", type=click.IntRange(1), help="With --items: the most to list.  [default: 100]")
 @output_option
-def get(run_id: str, output: str) -> None:
-    """Show a run, its steps, and what it is waiting for.
+def get(run_id: str, step: str | None, output: str, **page: Any) -> None:
+    """Show a run, its steps and items, and what it is waiting for.
 
     \b
-    Example:
+    Examples:
       onbeat runs get run-01k5 -o json
+      onbeat runs get run-01k5 --items sync --status failed
     """
+    if step is None and given(page):
+        raise click.UsageError("--status, --start and --limit go with --items STEP.")
     client = connect()
-    found = client.runs.get(run_id)
+    if step is not None:
+        show_items(client, run_id, step, output, **given(page))
+        return
+    found = client.runs.get(run_id, value_limit=value_limit_for(output))
     show(found, output, _print_run)
+    if output == "table":
+        show_first_items(client, found)
     if not found["finishedAt"] and output == "table":
         warn_unless_ticking(client)
 
@@ -169,11 +146,11 @@ def wait(run_id: str, timeout: str | None, output: str) -> None:
     """
     seconds = None if timeout is None else parse_duration(timeout) / SECOND
     client = connect()
-    found = client.runs.get(run_id)
+    found = client.runs.get(run_id, value_limit=value_limit_for(output))
     if not found["finishedAt"]:
         warn_unless_ticking(client)
         with minding(client, found):
-            found = client.runs.wait(found["id"], seconds)
+            found = client.runs.wait(found["id"], seconds, value_limit=value_limit_for(output))
     if not found["finishedAt"]:
         warn(f"Gave up waiting after {timeout}.")
     conclude(found, output)
@@ -181,7 +158,7 @@ def wait(run_id: str, timeout: str | None, output: str) -> None:
 
 @runs.command()
 @click.argument("ids", metavar="[RUN]...", nargs=-1, shell_complete=run_ids)
-@_filter_options
+@filter_options
 @click.option("--dry-run", is_flag=True, help="Print the runs that would be cancelled, and cancel none.")
 @output_option
 def cancel(
@@ -203,7 +180,7 @@ def cancel(
         one = client.runs.cancel(ids[0])
         show(one, output, lambda _: tell(f"{one['id']} is {one['status'] if one['finishedAt'] else 'stopping'}."))
         return
-    tags = _with_schedule(client, tags, schedule)
+    tags = with_schedule(client, tags, schedule)
     show(client.runs.cancel_many(ids or None, tags=tags, dry_run=dry_run, **filters), output, _print_cancelled)
 
 
@@ -221,7 +198,7 @@ def retry(run_id: str, output: str) -> None:
     leave_running(client, client.runs.retry(run_id), output)
 
 
-def _with_schedule(client: Client, tags: tuple[str, ...], schedule: str | None) -> tuple[str, ...]:
+def with_schedule(client: Client, tags: tuple[str, ...], schedule: str | None) -> tuple[str, ...]:
     return tags if schedule is None else (*tags, f"schedule:{client.schedules.get(schedule)['id']}")
 
 

@@ -14,10 +14,11 @@ import click
 from onbeat.api.records import Run, RunDetail, StepChange
 from onbeat.cli.connection import is_embedded
 from onbeat.cli.log_lines import LogPrinter
-from onbeat.cli.output import colour_of, joined, pretty_json, show
+from onbeat.cli.output import colour_of, joined, pretty_json, show, value_limit_for
 from onbeat.cli.terminal import tell, warn, write_verbatim
 from onbeat.cli.wording import took
 from onbeat.core.errors import Conflict, OnbeatError
+from onbeat.core.limits import BRIEF
 from onbeat.sdk.client import Client
 
 _LONGEST_PAUSE_SECONDS = 30.0
@@ -32,7 +33,7 @@ def run_in_foreground(client: Client, start: Callable[[], RunDetail], output: st
             if output == "table":
                 with _reader_may_leave():
                     _show_live(client, run)
-            run = client.runs.wait(run["id"])
+            run = client.runs.wait(run["id"], value_limit=value_limit_for(output))
     conclude(run, output)
 
 
@@ -77,7 +78,7 @@ def _mind(client: Client, run_id: str, orders: SimpleQueue[bool]) -> None:
             except Empty:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             with suppress(OnbeatError):  # the caller meets the same error
-                if (awaited := client.runs.get(run_id)["waitingFor"]) not in (None, told):
+                if (awaited := client.runs.get(run_id, value_limit=BRIEF)["waitingFor"]) not in (None, told):
                     warn(f"{run_id} is waiting for {awaited}.")
                     told = awaited
 

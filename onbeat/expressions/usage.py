@@ -19,7 +19,7 @@ from onbeat.expressions.expression import (
 from onbeat.expressions.syntax import split
 
 WITHOUT_ITEM = tuple(name for name in VARIABLES if name != "item")
-_STEP_FIELDS = ("status", "output", "error")
+_STEP_FIELDS = ("status", "output", "error", "artifacts")
 
 
 def first_expression(text: str) -> tuple[int, list[str | Expression]]:
@@ -37,6 +37,11 @@ class Usage:
         # Each step named, with the place and line of text where it first was.
         self.steps: dict[str, tuple[Place, int | None]] = {}
         self.any_step = False
+        # What has to do with files: the steps whose artifacts it names, and what may reach some without naming them.
+        self.artifacts: dict[str, tuple[Place, int | None]] = {}
+        self.whole_steps: set[str] = set()
+        self.any_artifacts = self.run_dir = False
+        self.named_run_dir: Place | None = None
 
     def scan(self, place: Place, allowed: Collection[str]) -> bool:
         """Check and note every expression under `place`. Returns whether there is one."""
@@ -75,14 +80,22 @@ class Usage:
                     why = "it exists only in the action, env and cwd of a step that has for_each"
                 raise place.error(f"{shown(expression.source)} cannot use {name}: {why}", text_line=line)
             self.variables.add(str(name))
+            if name == "run" and keys[:1] in ([], ["dir"]):
+                self.run_dir, self.named_run_dir = True, place if keys else self.named_run_dir
             if name != "steps":
                 continue
             if not keys:
-                self.any_step = True
+                self.any_step = self.any_artifacts = True
                 continue
             self.steps.setdefault(str(keys[0]), (place, line))
-            if len(keys) > 1 and keys[1] not in _STEP_FIELDS:
+            if len(keys) == 1:
+                self.whole_steps.add(str(keys[0]))
+            elif keys[1] == "artifacts":
+                self.artifacts.setdefault(str(keys[0]), (place, line))
+            elif keys[1] not in _STEP_FIELDS:
                 step = spell_path("steps", keys[:1])
                 hint = did_you_mean(str(keys[1])[:100], _STEP_FIELDS)
                 hint = hint or f" Did you mean {spell_path(step, ['output', keys[1]])}?"
-                raise place.error(f"{step} has status, output and error, not {keys[1]!r}.{hint}", text_line=line)
+                raise place.error(
+                    f"{step} has status, output, error and artifacts, not {keys[1]!r}.{hint}", text_line=line
+                )

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -33,15 +33,18 @@ class Connector:
         self.actions: dict[str, Action] = {}
 
     def action(
-        self, name: str, schema: dict[str, Any], *, requires: str | None = None
+        self, name: str, schema: dict[str, Any], *, requires: str | None = None, paths: Sequence[str] = ()
     ) -> Callable[[Function], Function]:
-        """Declare a function that takes a config matching `schema` and returns the step's output."""
+        """Declare a function that takes a config matching `schema` and returns the step's output.
+
+        `paths` are the keys of the config that name files. The function gets those as absolute paths.
+        """
         kind = f"{self.name}.{check_name(name, 'action name')}"
 
         def declare(function: Function) -> Function:
             if kind in self.actions:
                 raise Invalid(f"the action {kind!r} is declared twice")
-            self.actions[kind] = Action(kind, schema, requires, function)
+            self.actions[kind] = Action(kind, schema, requires, function, tuple(paths))
             return function
 
         return declare
@@ -49,11 +52,17 @@ class Connector:
 
 class Action(AsyncNode):
     def __init__(
-        self, name: str, schema: dict[str, Any], requires: str | None, function: Callable[[dict[str, Any]], Any]
+        self,
+        name: str,
+        schema: dict[str, Any],
+        requires: str | None,
+        function: Callable[[dict[str, Any]], Any],
+        paths: tuple[str, ...],
     ) -> None:
         self.name = name
         self.schema = schema
         self.requires = requires
+        self.paths = paths
         self._function = function
 
     async def run(self, call: Call) -> Answer:

@@ -6,14 +6,15 @@ import builtins
 import os
 import string
 import time
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
-from onbeat.core.errors import Conflict, Invalid, Unavailable
+from onbeat.core.errors import Conflict
 from onbeat.core.home import SOCKET_NAME, default_home
+from onbeat.sdk.resource import Resource
+from onbeat.sdk.run_contents import RunContents
 from onbeat.sdk.transport import Transport, segment
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 # mypy: disable-error-code="no-any-return"
 
-_PAGE = 1_000
 _LONGEST_POLL_SECONDS = 30.0
 
 
@@ -32,25 +32,7 @@ def _once(key: str | None) -> dict[str, str] | None:
     return {"Idempotency-Key": quote(key, safe=string.punctuation + " ", errors="backslashreplace")} if key else None
 
 
-class _Resource:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self._call = transport.call
-
-    def _all(self, path: str, limit: int | None, **query: Any) -> list[Any]:
-        if limit is not None and limit < 0:
-            raise Invalid(f"the limit cannot be negative, but is {limit}")
-        return list(islice(self._each(path, min(limit or _PAGE, _PAGE), query), limit))
-
-    def _each(self, path: str, size: int, query: dict[str, Any]) -> Iterator[Any]:
-        page = self._call("GET", path, limit=size, **query)
-        yield from page["items"]
-        while page["next"]:
-            page = self._call("GET", path, limit=size, cursor=page["next"], **query)
-            yield from page["items"]
-
-
-class Schedules(_Resource):
+class Schedules(Resource):
     """`schedule` is an id, a name, or a unique prefix of an id."""
 
     def create(self, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
@@ -121,7 +103,7 @@ class Schedules(_Resource):
         return self._all("/schedules", limit, kind=kind, enabled=enabled, due=due, tag=tag, q=search)
 
 
-class Runs(_Resource):
+class Runs(RunContents):
     """`run` is an id, or a unique prefix of one."""
 
     def start(self, *, idempotency_key: str | None = None, **fields: Unpack[requests.RunRequest]) -> records.RunDetail:
@@ -133,15 +115,16 @@ class Runs(_Resource):
         """In one transaction. Each result is the record, which has an `id`, or why it was refused."""
         return self._call("POST", "/runs/batch", batch, headers=_once(idempotency_key))
 
-    def get(self, run: str) -> records.RunDetail:
-        return self._call("GET", f"/runs/{segment(run)}")
+    def get(self, run: str, *, value_limit: int | None = None) -> records.RunDetail:
+        """A step's output of more than `value_limit` characters gives way to a note."""
+        return self._call("GET", f"/runs/{segment(run)}", valueLimit=value_limit)
 
-    def wait(self, run: str, timeout: float | None = None) -> records.RunDetail:
+    def wait(self, run: str, timeout: float | None = None, *, value_limit: int | None = None) -> records.RunDetail:
         """The run once it has ended, or as it stands after `timeout` seconds."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             left = max(0.0, min(deadline - time.monotonic(), _LONGEST_POLL_SECONDS))
-            record = self._call("GET", f"/runs/{segment(run)}", wait=f"{left:.3f}")
+            record = self._call("GET", f"/runs/{segment(run)}", wait=f"{left:.3f}", valueLimit=value_limit)
             if record["finishedAt"] or time.monotonic() >= deadline:
                 return record
 
@@ -164,19 +147,6 @@ class Runs(_Resource):
     def retry(self, run: str) -> records.RunDetail:
         return self._call("POST", f"/runs/{segment(run)}/retry")
 
-    def logs(self, run: str, *, step: str | None = None) -> builtins.list[records.LogChunk]:
-        return self._all(f"/runs/{segment(run)}/logs", None, step=step)
-
-    def follow(
-        self, run: str, *, step: str | None = None, cursor: str | None = None
-    ) -> Iterator[tuple[str, records.LogChunk | records.StepChange | records.Run]]:
-        """`("log", chunk)` and `("step", change)` as they happen, and at last `("end", run)`."""
-        for name, data in self._transport.events(f"/runs/{segment(run)}/logs", step=step, cursor=cursor):
-            yield "log" if name == "message" else name, data
-            if name == "end":
-                return
-        raise Unavailable("the server went away before the run ended")
-
     def list(
         self,
         *,
@@ -184,11 +154,12 @@ class Runs(_Resource):
         status: records.RunStatus | None = None,
         workflow: str | None = None,
         limit: int | None = 100,
+        value_limit: int | None = None,
     ) -> builtins.list[records.Run]:
-        return self._all("/runs", limit, tag=tags, status=status, workflow=workflow)
+        return self._all("/runs", limit, tag=tags, status=status, workflow=workflow, valueLimit=value_limit)
 
 
-class Workflows(_Resource):
+class Workflows(Resource):
     def set(self, name: str, **fields: Unpack[requests.WorkflowRequest]) -> records.StoredVersion:
         return self._call("PUT", f"/workflows/{segment(name)}", fields)
 
@@ -216,7 +187,7 @@ class Workflows(_Resource):
         return self._all("/workflows", None)
 
 
-class Handlers(_Resource):
+class Handlers(Resource):
     def set(self, name: str, **fields: Unpack[requests.HandlerRequest]) -> records.Handler:
         return self._call("PUT", f"/handlers/{segment(name)}", fields)
 
@@ -233,7 +204,7 @@ class Handlers(_Resource):
         return self._all("/handlers", None)
 
 
-class Secrets(_Resource):
+class Secrets(Resource):
     def set(self, name: str, value: str) -> records.Secret:
         return self._call("PUT", f"/secrets/{segment(name)}", {"value": value})
 
@@ -244,7 +215,7 @@ class Secrets(_Resource):
         return self._all("/secrets", None)
 
 
-class Keys(_Resource):
+class Keys(Resource):
     def create(self, name: str, scope: records.Scope) -> records.NewKey:
         return self._call("POST", "/keys", {"name": name, "scope": scope})
 

@@ -79,18 +79,22 @@ class Connection:
             self._receive()
         return self._take()
 
+    def pieces(self) -> Iterator[bytes]:
+        """The body, as it arrives."""
+        while not self._reply.is_complete:
+            yield self._take()
+            self._receive()
+        yield self._take()
+
     def lines(self) -> Iterator[bytes]:
         """The body's whole lines, as they arrive."""
         unfinished = bytearray()
-        while True:
-            ended, newline, rest = self._take().rpartition(b"\n")
+        for piece in self.pieces():
+            ended, newline, rest = piece.rpartition(b"\n")
             if newline:
                 yield from (bytes(unfinished) + ended).split(b"\n")
                 unfinished.clear()
             unfinished += rest
-            if self._reply.is_complete:
-                return
-            self._receive()
 
     def close(self) -> None:
         self._socket.close()

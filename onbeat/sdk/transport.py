@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
@@ -79,18 +79,33 @@ class Transport:
 
     def events(self, path: str, **query: Any) -> Iterator[tuple[str, Any]]:
         """Server-sent events, as their name and data."""
-        request, name = self._request("GET", path, None, {"Accept": "text/event-stream"}, query), "message"
+        name = "message"
+        # The caller knows which event should come last.
+        with self._stream(path, {"Accept": "text/event-stream"}, query) as connection, suppress(CutShort):
+            for line in connection.lines():
+                if line.startswith(b"event: "):
+                    name = line[7:].decode().strip()
+                elif line.startswith(b"data: "):
+                    if name == "error":
+                        raise _refusal(msgspec.json.decode(line[6:])["status"], "", line[6:])
+                    yield name, msgspec.json.decode(line[6:])
+                    name = "message"
+
+    def content(self, path: str, **query: Any) -> Iterator[bytes]:
+        with self._stream(path, None, query) as connection:
+            try:
+                yield from filter(None, connection.pieces())
+            except CutShort:
+                raise errors.Unavailable("the download broke off; the server's log may say why") from None
+
+    @contextmanager
+    def _stream(self, path: str, headers: Mapping[str, str] | None, query: Mapping[str, Any]) -> Iterator[Connection]:
+        request = self._request("GET", path, None, headers, query)
         try:
             with closing(self._connect()) as connection:
                 if (status := connection.ask(request)) >= 300:
                     raise _refusal(status, connection.reason, connection.body())
-                with suppress(CutShort):  # the caller knows which event should come last
-                    for line in connection.lines():
-                        if line.startswith(b"event: "):
-                            name = line[7:].decode().strip()
-                        elif line.startswith(b"data: "):
-                            yield name, msgspec.json.decode(line[6:])
-                            name = "message"
+                yield connection
         except OSError as error:
             raise self._explained(error) from None
 

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from onbeat.core.errors import DataLost, OnbeatError, Unavailable
 from onbeat.server import console
-from onbeat.server.api import handlers, operations, runs, schedules, workflows
+from onbeat.server.api import artifacts, handlers, logs, operations, runs, schedules, workflows
 from onbeat.server.api.base import Routes, error_record, reply, system_of
 from onbeat.server.system import System
 
@@ -20,7 +20,11 @@ _outside = Routes("service", prefix="")
 
 def make_app(system: System) -> Starlette:
     # Routes are tried in this order, so the busiest come first.
-    routes = [route for module in (runs, schedules, workflows, handlers, operations) for route in module.routes]
+    routes = [
+        route
+        for module in (runs, schedules, workflows, handlers, operations, logs, artifacts)
+        for route in module.routes
+    ]
     refusals = dict.fromkeys((OnbeatError, HTTPException, Exception), _refuse)
     app = Starlette(routes=[*routes, *_outside, Route("/healthz", _health)], exception_handlers=refusals)
     app.router.redirect_slashes = False

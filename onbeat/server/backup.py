@@ -1,11 +1,11 @@
-"""A SQLite home in one file: the database, with the secret key in a table of its own."""
+"""A SQLite home in one file: the database, with the secret key and the artifacts in tables of their own."""
 
 import asyncio
 import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from sqlalchemy import select
 
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.engine.execution.leases import retire
+from onbeat.engine.runs.artifact_store import HOME_FOLDER
 from onbeat.schedules.ticking.ticker import set_maintenance
 from onbeat.secrets.vault import KEY_FILE, Secrets, write_key
 from onbeat.server.config import DATABASE_FILE, Config
 from onbeat.server.system import System
+from onbeat.storage.file_stores import Folder
 from onbeat.storage.tables import instances, sessions
 from onbeat.storage.transaction import Tx
 
@@ -43,6 +45,25 @@ def _copy(config: Config, path: Path) -> None:
         with closing(sqlite3.connect(draft)) as copy, copy:
             copy.execute("CREATE TABLE onbeat_backup (secret_key TEXT)")
             copy.execute("INSERT INTO onbeat_backup VALUES (?)", (key,))
+            copy.execute("CREATE TABLE onbeat_backup_files (path TEXT, content BLOB)")
+            copy.executemany("INSERT INTO onbeat_backup_files VALUES (?, ?)", _parts_in(config.home / HOME_FOLDER))
+
+
+def _parts_in(root: Path) -> Iterator[tuple[str, bytes]]:
+    """Read after the snapshot, so they include every artifact that it names."""
+    for folder, _, names in os.walk(root):
+        for path in (Path(folder, name) for name in names):
+            with suppress(FileNotFoundError):  # it has just been pruned
+                yield str(path.relative_to(root)), path.read_bytes()
+
+
+def _restore_parts(backup: sqlite3.Connection, root: Path) -> None:
+    if backup.execute("SELECT 1 FROM sqlite_master WHERE name = 'onbeat_backup_files'").fetchone():
+        for key, content in backup.execute("SELECT path, content FROM onbeat_backup_files"):
+            if os.path.isabs(key) or ".." in Path(key).parts:
+                raise sqlite3.DatabaseError(f"it names the file {key!r}")
+            root.mkdir(0o700, exist_ok=True)
+            Folder(root).put(key, content)
 
 
 def restore(config: Config, path: Path) -> None:
@@ -58,10 +79,14 @@ def restore(config: Config, path: Path) -> None:
             with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as backup:
                 (key,) = backup.execute("SELECT secret_key FROM onbeat_backup").fetchone()
                 backup.execute("VACUUM INTO ?", (str(draft),))
+                _restore_parts(backup, config.home / HOME_FOLDER)
         except sqlite3.DatabaseError as error:
             raise Invalid(f"{path} is not a whole onbeat backup: {error}") from None
         with closing(sqlite3.connect(draft)) as copy:
+            copy.executescript("PRAGMA secure_delete=OFF; DROP TABLE IF EXISTS onbeat_backup_files")
             copy.executescript("PRAGMA secure_delete=ON; DROP TABLE onbeat_backup")
+            if (config.home / HOME_FOLDER).exists():
+                copy.execute("VACUUM")  # or it would stay as large as they are
         # The draft is put in maintenance before it takes its name, so that no crash leaves a ticking copy.
         restored = replace(config, database=f"sqlite:///{draft}", secret_key=config.secret_key or key)
         lacks_key = asyncio.run(_quieten(restored))

@@ -13,6 +13,7 @@ from onbeat.core.errors import Invalid
 from onbeat.core.home import database_fingerprint, default_home
 from onbeat.engine.execution.leases import LEASE_MS
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
+from onbeat.storage.file_stores import check_store_address
 
 DATABASE_FILE = "onbeat.db"
 _DURATIONS = {"ONBEAT_RETENTION": "retention_ms", "ONBEAT_LEASE": "lease_ms"}
@@ -26,6 +27,7 @@ class Config:
     schedule_store: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
     broker: str | None = field(default=None, repr=False)
+    artifacts: str | None = None
     public_url: str | None = None
     retention_ms: int = 30 * DAY
     grace_ms: int = 30 * SECOND
@@ -42,6 +44,8 @@ class Config:
     def __post_init__(self) -> None:
         if self.lease_ms < _SHORTEST_LEASE_MS:
             raise Invalid("ONBEAT_LEASE must be at least 2s, or busy workers would be taken for dead")
+        if self.artifacts:
+            check_store_address(self.artifacts)
         if self.executor == "celery" and not self.broker:
             raise Invalid("--executor celery needs ONBEAT_BROKER, such as redis://host:6379/0 or amqp://user:pw@host")
         if self.executor == "celery" and self.ticking:
@@ -62,6 +66,7 @@ class Config:
             schedule_store=env.get("ONBEAT_SCHEDULE_STORE") or None,
             secret_key=env.get("ONBEAT_SECRET_KEY") or None,
             broker=env.get("ONBEAT_BROKER") or None,
+            artifacts=env.get("ONBEAT_ARTIFACTS") or None,
             public_url=env.get("ONBEAT_PUBLIC_URL", "").rstrip("/") or None,
             **settings,
         )

@@ -9,7 +9,8 @@ from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import holds_lease
-from onbeat.engine.history.runs import list_runs
+from onbeat.engine.history.records import run_records
+from onbeat.engine.history.runs import LISTED, find_runs
 from onbeat.engine.runs.failure_index import FAILED_HANDLERS
 from onbeat.schedules.history.records import failing_schedules
 from onbeat.schedules.ticking.ticker import in_maintenance
@@ -59,7 +60,7 @@ def status(tx: Tx) -> Status:
             instances.select().where(holds_lease(tx.service(Engine).lease_ms)).order_by(instances.c.started_at)
         )
     ]
-    failed_handlers = list_runs(tx, with_tags=[FAILED_HANDLERS], limit=20)
+    failed_handlers = run_records(tx, find_runs(tx, LISTED, with_tags=[FAILED_HANDLERS], limit=20))
     week_ago = run_id_floor(tx.now - 7 * DAY)
     counts = live_counts(tx)
     return {

@@ -14,8 +14,10 @@ from onbeat.core.temporary import TemporaryFolder
 from onbeat.engine.engine import Engine
 from onbeat.engine.events.handlers import graphs_of_handlers
 from onbeat.engine.execution.leases import Instance
+from onbeat.engine.history.log_search import SearchProcesses
 from onbeat.engine.history.retention import Retention
 from onbeat.engine.loop.loop import Loop
+from onbeat.engine.runs.artifact_store import ArtifactStore
 from onbeat.schedules.plugin import join_engine
 from onbeat.schedules.stores.opening import StoreWatch, open_store
 from onbeat.schedules.stores.upgrade import upgrade_schedules
@@ -54,6 +56,10 @@ class System:
         self.retention = Retention(self.database, config.retention_ms)
         self.retention.graph_users.append(partial(graphs_of_handlers, self.database))
         self.retention.sweeps.append(lambda _cutoff: self.database.write(forget_retired))
+        self.artifacts = ArtifactStore(self.database, config.home, config.artifacts)
+        self._searches = SearchProcesses()
+        self.database.services.update({ArtifactStore: self.artifacts, SearchProcesses: self._searches})
+        self.retention.sweeps.append(self.artifacts.prune)
         join_engine(self.engine, self.store, self.retention)
         self.tick_observers: TickObservers = self.database.services[TickObservers]
         self.recent_keys = RecentKeys()
@@ -192,6 +198,8 @@ class System:
             await self.drain()
         await self._retired()
         self.engine.slow_work.close()
+        self.artifacts.close()
+        self._searches.close()
         self.store.close()
         await self.database.close()
 

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from onbeat.engine.engine import Engine
+from onbeat.engine.execution.artifact_copies import ArtifactCopies
 from onbeat.engine.execution.claims import Family, Source
 from onbeat.engine.execution.executor import Inbox
+from onbeat.engine.execution.file_calls import FileExecutor
 from onbeat.engine.execution.local import LocalExecutor
 from onbeat.engine.execution.pacing import Pacer
 from onbeat.engine.execution.scratch import Scratch, scratch_root
 from onbeat.engine.execution.worker import Worker
 from onbeat.engine.loop.loop import Loop
+from onbeat.engine.runs.artifact_store import ArtifactStore
 from onbeat.engine.runs.signals import CAPABILITY_PREFIX, Signal, known_signals
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.python.signals import SignalSource
@@ -40,6 +43,8 @@ class WorkerSetup:
         self._signal_files = signal_files
         self._signals: dict[str, Signal] | None = None
         self._scratch = Scratch(scratch_root(config.work_folder))
+        self._artifacts: ArtifactStore = engine.database.services[ArtifactStore]
+        self._copies = ArtifactCopies(self._artifacts, config.work_folder / "artifacts")
         self._nodes = Nodes(ProcessRegistry(loop.instance.processes_folder), runnable_kinds)
         self._source = (Family if config.work == "own" else Source)(config.provides)
         self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
@@ -47,7 +52,7 @@ class WorkerSetup:
         self._upcoming_jobs = UpcomingJobs(engine.database, self._nodes)
         if config.work != "none":
             inbox = Inbox(loop.wake)
-            executor = LocalExecutor(inbox, self._nodes, self._scratch, engine.slow_work)
+            executor = FileExecutor(inbox, self._nodes, self._scratch, engine.slow_work, engine.database, self._copies)
             if config.executor == "celery":
                 self._join_fleet(executor, inbox)
             else:
@@ -71,7 +76,11 @@ class WorkerSetup:
         self._nodes.processes.keep_file()
 
     async def tidy(self) -> None:
-        await self._scratch.sweep(self._engine.database)
+        database = self._engine.database
+        await self._scratch.sweep(database)
+        await self._copies.sweep(database)
+        if not self._config.ticking:  # no server can reach its home
+            await self._artifacts.prune(database.clock.now(), only_home=True)
 
     async def close(self) -> None:
         if self._loop.worker:

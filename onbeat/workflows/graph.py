@@ -54,10 +54,14 @@ class Step(Struct, frozen=True, omit_defaults=True):
     for_each: str | list[Any] | None = None
     max_parallel: int | None = None
     requires: str | None = None
+    artifacts: tuple[str, ...] = ()  # paths or globs
     # What compiling found out, so that running does no needless work:
     cleanup: bool = False  # the condition calls failure() or always()
     templated: bool = False  # config, env or cwd holds an expression
     reads: tuple[str, ...] | None = ()  # the steps it looks at; None if that may be any upstream step
+    uses_files: bool = False  # it saves or reads artifacts, has a path in its config, or reads `run.dir`
+    reads_artifacts: bool = False
+    paths: dict[str, bool] = {}  # the keys of its config that name files, and whether each takes a list
 
 
 class Graph(Struct, frozen=True, omit_defaults=True, dict=True):
@@ -78,6 +82,7 @@ class Graph(Struct, frozen=True, omit_defaults=True, dict=True):
     extensions: dict[str, Any] = {}  # top-level keys that plugins registered
     # The variables that expressions, Python source or a shell's environment may use.
     uses: tuple[str, ...] = ()
+    output_reads_artifacts: bool = False
 
     @cached_property
     def by_id(self) -> dict[str, Step]:

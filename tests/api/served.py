@@ -63,10 +63,17 @@ def stock(rig):
     client.handlers.set("thing", on="schedule.paused", **SHELL)
     client.schedules.create(name="nightly", interval="1h", tags=["etl"], **SHELL)
     rig.advance("2h")
-    run = rig.run("steps: [{id: greet, run: echo hello}, {run: exit 3}]")
+    run = rig.run("steps: [{id: greet, for_each: [1], run: echo hello | tee a.txt, artifacts: a.txt}, {run: exit 3}]")
     backfill = client.schedules.backfill("nightly", "2027-01-03T23:00:00Z", "2027-01-03T23:00:00Z")
     rig.settle()
-    return {"name": "thing", "schedule": "nightly", "run": run["id"], "backfill": backfill["id"]}
+    return {
+        "name": "thing",
+        "schedule": "nightly",
+        "run": run["id"],
+        "backfill": backfill["id"],
+        "step": "greet",
+        "artifact": "a.txt",
+    }
 
 
 def refusal(response):

@@ -14,6 +14,7 @@ from onbeat.core.limits import MAX_CHILD_DEPTH
 from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.gates import OPEN, Gates
+from onbeat.engine.runs.artifacts import replace_artifacts
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_keys
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.outputs import Outputs, output_of
@@ -138,8 +139,12 @@ class Runs(Part):
         if isinstance(result, Success | Failure) and result.files_at and not run.context.left_files:
             run.context = replace(run.context, left_files=LeftFiles(state.step, result.files_at))
         if isinstance(result, Success):
+            if result.artifacts is not None:
+                replace_artifacts(self.tx, state, result.artifacts)
             progress.succeed(run, state, self._output_of(result))
         elif isinstance(result, Failure):
+            if run.graph.by_id[state.step].artifacts:  # one that was interrupted has saved none
+                replace_artifacts(self.tx, state, result.artifacts or [])
             progress.fail(run, state, result.error, self._output_of(result), result.least_wait_ms)
         elif isinstance(result, Fault):
             progress.abort(run, result.error)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,7 +16,7 @@ from onbeat.core.allowance import TooSlow
 from onbeat.core.errors import OnbeatError
 from onbeat.engine.execution.executor import Inbox, Task
 from onbeat.engine.execution.scratch import Scratch, run_files
-from onbeat.engine.runs.logs import LogBuffer
+from onbeat.engine.runs.log_buffer import LogBuffer
 from onbeat.engine.runs.results import Failure, Result, result_of
 from onbeat.engine.runs.slow_work import SlowWork
 from onbeat.engine.runs.state import Attempt, Run
@@ -29,7 +30,7 @@ from onbeat.workflows.kinds.registry import kind_of
 from onbeat.workflows.rendering import render_step
 
 T = TypeVar("T")
-_Rendered = tuple[dict[str, Any], dict[str, str], str | None, bytes | None]  # config, env, cwd, and `steps` as JSON
+Rendered = tuple[dict[str, Any], dict[str, str], str | None, bytes | None]  # config, env, cwd, and `steps` as JSON
 _BULKY_INPUT = 16_384  # characters
 _SECONDS_FOR_BULKY_CALLS = 0.005
 
@@ -39,7 +40,7 @@ def job_name(workflow: str | None, graph_id: str) -> str:
     return f"{workflow} {graph_id}" if workflow else graph_id
 
 
-class LocalExecutor:
+class LocalExecutor(ABC):
     def __init__(self, inbox: Inbox, nodes: Nodes, scratch: Scratch, slow_work: SlowWork) -> None:
         self.inbox = inbox
         self.scratch = scratch
@@ -51,7 +52,9 @@ class LocalExecutor:
     def start(self, tasks: list[Task]) -> None:
         ready: list[Call] = []
         for task in tasks:
-            call = self.calls[task.attempt] = LocalCall(self, task)
+            call = self.calls[task.attempt] = (
+                self.call_with_files(task) if task.step.uses_files else LocalCall(self, task)
+            )
             if task.variables and _is_bulky(task):
                 if not self._bulky:
                     asyncio.get_running_loop().call_soon(self._start_bulky)
@@ -59,6 +62,9 @@ class LocalExecutor:
             elif call.prepare():
                 ready.append(call)
         self._nodes.start(ready)
+
+    @abstractmethod
+    def call_with_files(self, task: Task) -> "LocalCall": ...
 
     def start_prepared(self, call: Call) -> None:
         self._nodes.start([call])
@@ -120,7 +126,7 @@ class LocalCall:
         self.is_root = not step.needs
         self.variables = task.variables
 
-    def prepare(self, rendering: "asyncio.Future[_Rendered] | None" = None) -> bool:
+    def prepare(self, rendering: "asyncio.Future[Rendered] | None" = None) -> bool:
         """True if a node may start it now. If not, it has ended, or is started once its rendering is done."""
         try:
             if self._stopped_for is not None:
@@ -142,20 +148,20 @@ class LocalCall:
     def _to_render(self) -> tuple[Step, dict[str, Any], tuple[str, ...], Vault]:
         return self._task.step, self.variables, self._task.run.graph.uses, self._task.vault
 
-    def _render(self) -> _Rendered | None:
+    def _render(self) -> Rendered | None:
         if self._task.step.templated:
             return self._executor.slow_work.attempt(self._task.run.job, _render, *self._to_render())
         require_outputs(self.variables)
         return None
 
-    def _rendered(self, rendering: "asyncio.Future[_Rendered]") -> None:
+    def _rendered(self, rendering: "asyncio.Future[Rendered]") -> None:
         self.on_stop = None
         if rendering.cancelled():
             self.finish(Failed("interrupted: onbeat was shut down while this step began"))
         elif self.prepare(rendering):
             self._executor.start_prepared(self)
 
-    def _prepare(self, rendered: _Rendered | None) -> None:
+    def _prepare(self, rendered: Rendered | None) -> None:
         task = self._task
         step, graph, cwd = task.step, task.run.graph, task.step.cwd
         if rendered:
@@ -174,6 +180,10 @@ class LocalCall:
             reason = timed_out(self.timeout_ms)
             self._timer = asyncio.get_running_loop().call_later(self.timeout_ms / 1000, self.stop, reason, False)
 
+    def _end_timeout(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
     def _locate(self, folder: str | None, cwd: str | None) -> None:
         task = self._task
         cwd = cwd and os.path.expanduser(cwd)
@@ -188,8 +198,7 @@ class LocalCall:
         slow_work, job = self._executor.slow_work, self._task.run.job
         with suppress(TooSlow):
             return slow_work.attempt(job, function, *arguments)
-        if self._timer:
-            self._timer.cancel()
+        self._end_timeout()
         result = await slow_work.hand_over(job, function, *arguments)
         self._begin_timeout()
         return result
@@ -211,8 +220,7 @@ class LocalCall:
         if executor.calls.pop(task.attempt, None) is None:
             return
         self.on_stop = None
-        if self._timer:
-            self._timer.cancel()
+        self._end_timeout()
         if self._buffer:
             self._buffer.close()
             executor.inbox.logged(self._buffer)
@@ -227,7 +235,10 @@ class LocalCall:
         if isinstance(answer, RunChild) or isinstance(getattr(answer, "output", None), dict | list):
             self._answer_with_data(answer)
         else:
-            executor.inbox.answer(task.attempt, answer)
+            self._report(answer)
+
+    def _report(self, answer: Answer | Result) -> None:
+        self._executor.inbox.answer(self._task.attempt, answer)
 
     def _answer_with_data(self, answer: Answer) -> None:
         """Checking and masking it takes time for each of its members."""
@@ -236,10 +247,10 @@ class LocalCall:
         def report(done: "asyncio.Future[Result]") -> None:
             if not done.cancelled():
                 error = done.exception()
-                executor.inbox.answer(task.attempt, Failure(str(error)) if error else done.result())
+                self._report(Failure(str(error)) if error else done.result())
 
         try:
-            executor.inbox.answer(task.attempt, executor.slow_work.attempt(task.run.job, result_of, answer, task.vault))
+            self._report(executor.slow_work.attempt(task.run.job, result_of, answer, task.vault))
         except TooSlow:
             executor.slow_work.hand_over(task.run.job, result_of, answer, task.vault).add_done_callback(report)
 
@@ -258,15 +269,15 @@ def _is_bulky(task: Task) -> bool:
     return any(state.output_id or state.item_list for state in read)
 
 
-def _render(step: Step, variables: dict[str, Any], uses: tuple[str, ...], vault: Vault) -> _Rendered:
+def _render(step: Step, variables: dict[str, Any], uses: tuple[str, ...], vault: Vault) -> Rendered:
     return *render_step(step, for_expressions(variables, uses, vault)), None
 
 
-def _render_apart(step: Step, variables: dict[str, Any], uses: tuple[str, ...], vault: Vault) -> _Rendered:
+def _render_apart(step: Step, variables: dict[str, Any], uses: tuple[str, ...], vault: Vault) -> Rendered:
     """In another process, where the outputs that the step reads have been decoded. Code gets them as they are."""
     rendered = _render(step, variables, uses, vault)[:3] if step.templated else (step.config, step.env, step.cwd)
     return *rendered, msgspec.json.encode(variables["steps"]) if step.kind == "code" and "steps" in variables else None
 
 
-def _give_up(rendering: "asyncio.Future[_Rendered]", _kill: bool) -> None:
+def _give_up(rendering: "asyncio.Future[Rendered]", _kill: bool) -> None:
     rendering.cancel()

@@ -7,7 +7,7 @@ from onbeat.api import records
 from onbeat.core.clock import to_iso
 from onbeat.core.values import from_json
 from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.history.large_outputs import shown_later
+from onbeat.engine.history.large_values import LargeInput, shown_later
 from onbeat.engine.runs.instances import Peer, Peers
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.queues import starts_process
@@ -28,6 +28,15 @@ _SHORTAGES = {
 
 def run_records(tx: Tx, found: Sequence[Any]) -> list[records.Run]:
     return list(map(run_record, found, Outputs.of(tx).read(found)))
+
+
+def listed_record(row: Any) -> records.Run:
+    """From a row that may lack its input. Large values are not read yet: see `RecordJson`."""
+    record: Any = run_record(row, None)
+    record["output"] = shown_later(row)
+    if row.input is None:
+        record["input"] = LargeInput(row.id, row.input_size)
+    return record  # type: ignore[no-any-return]
 
 
 def run_record(run: Any, output: str | None) -> records.Run:

@@ -29,12 +29,14 @@ _OLD_RUNS = (
     .order_by(runs.c.id)
     .limit(BATCH)
 )
-_OF_RUNS = (tables.steps, tables.outputs, tables.logs, tables.idempotency)
+_OF_RUNS = (tables.steps, tables.outputs, tables.logs, tables.artifacts, tables.idempotency)
 _DELETE_BY_RUN = [
     *(table.delete().where(among(table.c.run_id, "ids")) for table in _OF_RUNS),
     runs.delete().where(among(runs.c.id, "ids")),
 ]
-_DELETE_TAGS = Delete(tables.tags)
+_DELETE_TAGS, _DELETE_LOGS = Delete(tables.tags), Delete(tables.logs)
+_LOG_CHUNKS_PER_TURN = 2 * BATCH
+_SOME_LOGS = select(*tables.logs.primary_key).where(among(tables.logs.c.run_id, "ids")).limit(_LOG_CHUNKS_PER_TURN)
 
 
 class Retention:
@@ -80,6 +82,9 @@ class Retention:
         old = [row for row in rows if row.finished_at is not None and row.finished_at < cutoff]
         kept = {run_id for keep in tx.service(Hooks).runs_to_keep for run_id in keep(tx, old)}
         if old := [row for row in old if row.id not in kept]:
+            if len(chunks := tx.rows(_SOME_LOGS, ids=[row.id for row in old])) == _LOG_CHUNKS_PER_TURN:
+                tx.write_many(_DELETE_LOGS, list(map(tuple, chunks)))
+                return after
             tx.write_many(
                 _DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))]
             )

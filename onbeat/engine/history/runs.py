@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Select, exists, select
+from sqlalchemy import Select, case, exists, func, select
 
 from onbeat.api import records
 from onbeat.core.errors import Invalid, NotFound
 from onbeat.core.ids import new_run_id
-from onbeat.engine.history.records import run_records
+from onbeat.core.limits import BRIEF
+from onbeat.engine.history.records import listed_record
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_key
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.repository import RunRepository
+from onbeat.engine.runs.rows import RUNS_BY_ID, with_graphs
 from onbeat.engine.runs.state import Run
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Prepared
@@ -19,6 +21,12 @@ from onbeat.storage.tables import runs, tags
 from onbeat.storage.transaction import Tx
 
 LISTED = [column for column in runs.c if column.name != "context"]
+_INPUT_SIZE = func.length(runs.c.input)
+_WITHOUT_LARGE_INPUT = [
+    *(column for column in LISTED if column.name != "input"),
+    case((_INPUT_SIZE <= BRIEF, runs.c.input)).label("input"),
+    _INPUT_SIZE.label("input_size"),
+]
 _ID_LENGTH = len(new_run_id(0))
 SCHEDULE_TAG = "schedule:"
 LIVE = ("queued", "running")
@@ -56,16 +64,33 @@ def live_among(tx: Tx, references: Sequence[str]) -> list[str]:
     return [run_id for run_id, status in status_of.items() if status in LIVE]
 
 
-def list_runs(
+def find_step(tx: Tx, reference: str, step: str | None) -> str:
+    """The id of the run, which must have that step if one is given."""
+    run_id = find_run_id(tx, reference)
+    if step is not None:
+        (run,) = with_graphs(tx, tx.rows(RUNS_BY_ID, ids=[run_id]))
+        if step not in run.graph.by_id:
+            raise NotFound(f"{run_id} has no step {step!r}; it has {', '.join(list(run.graph.by_id)[:20])}")
+    return run_id
+
+
+def list_runs(tx: Tx, **choice: Any) -> list[records.Run]:
+    """As `find_runs` chooses them. Their large inputs and outputs are not read yet: see `RecordJson`."""
+    return list(map(listed_record, find_runs(tx, _WITHOUT_LARGE_INPUT, **choice)))
+
+
+def find_runs(
     tx: Tx,
-    *,
+    columns: Sequence[Any],
+    *conditions: Any,
     with_tags: Sequence[str] = (),
     status: str | None = None,
     workflow: str | None = None,
     before: str | None = None,
     limit: int,
-) -> list[records.Run]:
-    filters: list[Any] = [runs.c.id < before] if before else []
+) -> list[Any]:
+    """Newest first."""
+    filters: list[Any] = [*conditions, runs.c.id < before] if before else [*conditions]
     wanted = sorted(with_tags, key=lambda tag: not tag.startswith(SCHEDULE_TAG))
     # Live runs are few, so their status finds them faster than any tag.
     leading = wanted.pop(0) if wanted and status not in LIVE else None
@@ -82,10 +107,9 @@ def list_runs(
         indexed = indexed.where(tags.c.run_id < before) if before else indexed
         others = (find(leading, before) for find in tx.service(Hooks).unindexed_runs)
         queries = [indexed.order_by(tags.c.run_id.desc()), *others]
-    found = {
-        row.id: row for query in queries if query is not None for row in tx.rows(query.where(*filters).limit(limit))
-    }
-    return run_records(tx, [found[run_id] for run_id in sorted(found, reverse=True)[:limit]])
+    chosen = (query.with_only_columns(*columns).where(*filters) for query in queries if query is not None)
+    found = {row.id: row for query in chosen for row in tx.rows(query.limit(limit))}
+    return [found[run_id] for run_id in sorted(found, reverse=True)[:limit]]
 
 
 def _has_tag(tag: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_STEPS
 from onbeat.core.values import checked_json
+from onbeat.engine.runs.artifacts import with_references
 from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.state import WHOLE, Run
 from onbeat.engine.runs.variables import Variables, for_expressions
@@ -18,6 +19,8 @@ from onbeat.workflows.graph import Step
 def evaluate_step(tx: Tx, run: Run, step: Step, *, failed: bool) -> bool | str:
     """Whether the step is to run, or if it has items their list as it is stored. Raises `Pending`."""
     variables = Variables.of(tx).of_step(run, step, WHOLE, 1)
+    if step.reads_artifacts:
+        variables = with_references(tx, run, variables)
     arguments = step.condition, step.for_each, variables, run.graph.uses, vault_of(tx), failed
     return Results.of(tx).of_run(run.job, (run.id, step.id, failed), _evaluate, *arguments)
 

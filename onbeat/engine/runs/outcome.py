@@ -8,6 +8,7 @@ from onbeat.core.allowance import TooSlow
 from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import checked_json, to_json
+from onbeat.engine.runs.artifacts import with_references
 from onbeat.engine.runs.outputs import Outputs, Unread
 from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.state import Run, StepState
@@ -42,7 +43,10 @@ def set_run_output(tx: Tx, run: Run, status: RunStatus) -> None:
     graph, vault = run.graph, vault_of(tx)
     if graph.output is not None:
         if status == "succeeded":
-            _set(tx, run, _rendered, graph.output, Variables.of(tx).of_ended_run(run), graph.uses, vault)
+            variables = Variables.of(tx).of_ended_run(run)
+            if graph.output_reads_artifacts:
+                variables = with_references(tx, run, variables)
+            _set(tx, run, _rendered, graph.output, variables, graph.uses, vault)
         return
     for step in reversed(graph.steps):
         state = run.steps[step.id]

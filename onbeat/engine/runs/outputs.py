@@ -20,8 +20,6 @@ _FEW = 4
 _INSERT = Insert(outputs)
 _BY_ID = Prepared(select(outputs.c.id, outputs.c.compressed).where(among(outputs.c.id, "ids")))
 _SIZE = Prepared(select(func.sum(func.length(outputs.c.compressed))).where(among(outputs.c.id, "ids")))
-_SIZES = Prepared(select(outputs.c.id, func.length(outputs.c.compressed)).where(among(outputs.c.id, "ids")))
-_BYTES_PER_QUERY = 4 << 20
 
 Decode = Callable[[Iterator[str | None]], Any]
 
@@ -73,7 +71,7 @@ class Outputs(Part):
         missing = [each.output_id for each in owners if each.output_id and each.output_id not in texts]
         if len(missing) > _FEW:
             check_allowance(int(self.tx.scalar(_SIZE, ids=missing) or 0) // _FEW)
-        found = _compressed(missing, self.tx) if missing else {}
+        found = read_compressed(missing, self.tx) if missing else {}
         return _texts([texts.get(each.output_id or "") or found.get(each.output_id, each.output) for each in owners])
 
 
@@ -90,23 +88,12 @@ class Unread:
     def __reduce__(self) -> tuple[Any, ...]:
         ids, found = [output_id for _, output_id in self._places if output_id], {}
         for at in range(0, len(ids), _FEW**2):
-            found.update(self._slow.read(partial(_compressed, ids[at : at + _FEW**2])))
+            found.update(self._slow.read(partial(read_compressed, ids[at : at + _FEW**2])))
         return _decoded, (self._decode, [found.get(output_id, output) for output, output_id in self._places])
 
 
-def _compressed(ids: list[str], tx: Tx) -> dict[str | None, bytes]:
+def read_compressed(ids: list[str], tx: Tx) -> dict[str | None, bytes]:
     return {output_id: data for output_id, data in tx.rows(_BY_ID, ids=ids)}  # noqa: C416
-
-
-def read_compressed(tx: Tx, ids: list[str]) -> dict[str | None, bytes]:
-    """A few megabytes at a time, because a snapshot's rows arrive on the event loop."""
-    if len(ids) <= _FEW:
-        return _compressed(ids, tx)
-    parts: dict[int, list[str]] = {}
-    total = 0
-    for output_id, size in tx.rows(_SIZES, ids=ids):
-        parts.setdefault((total := total + size) // _BYTES_PER_QUERY, []).append(output_id)
-    return {output_id: data for part in parts.values() for output_id, data in _compressed(part, tx).items()}
 
 
 def _texts(stored: Sequence[bytes | str | None]) -> Iterator[str | None]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from onbeat.core.clock import DAY
 from onbeat.core.errors import OnbeatError
 from onbeat.core.values import checked_json
+from onbeat.engine.runs.artifacts import Artifact
 from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
 from onbeat.secrets.vault import Vault
 
@@ -17,6 +18,7 @@ class Success(Struct, array_like=True, tag=True, gc=False):
     output: str | None  # JSON
     files_at: str | None = None  # where the run has scratch files
     secrets: str | None = None  # the revision of those that were masked
+    artifacts: list[Artifact] | None = None  # if its step has any
 
 
 class Failure(Struct, array_like=True, tag=True, gc=False):
@@ -25,6 +27,7 @@ class Failure(Struct, array_like=True, tag=True, gc=False):
     least_wait_ms: int = 0  # before another attempt
     files_at: str | None = None
     secrets: str | None = None
+    artifacts: list[Artifact] | None = None
 
 
 class Sleep(Struct, array_like=True, tag=True):

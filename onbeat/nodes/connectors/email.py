@@ -1,5 +1,6 @@
 """`email.send`: a message through an SMTP server."""
 
+import os
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from email.message import EmailMessage
 
 _TIMEOUT_SECONDS = 30
+_MOST_ATTACHED = 25 << 20  # bytes; mail servers take little more
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _FILLED = {"type": "string", "minLength": 1}
 _ADDRESSES = {"type": ["string", "array"], "items": _FILLED}
@@ -41,9 +43,11 @@ connector = Connector("email")
             "subject": _CONTENT,
             "text": _CONTENT,
             "html": {"type": "string"},
+            "attachments": {"type": ["string", "array"], "items": _FILLED},
         },
         "additionalProperties": False,
     },
+    paths=["attachments"],
 )
 def send(config: dict[str, Any]) -> dict[str, Any]:
     import smtplib
@@ -55,6 +59,7 @@ def send(config: dict[str, Any]) -> dict[str, Any]:
     if "password" in config and security == "none":
         raise ActionError("a password is never sent in the clear; set `security` to starttls or tls")
     message = _message(config)
+    _attach(message, config.get("attachments", []))
     server = f"{config['host']}:{port}"
     try:
         refused = _deliver(message, config, port, security)
@@ -92,7 +97,7 @@ def _message(config: dict[str, Any]) -> "EmailMessage":
             raise ActionError(f"separate the addresses in `{key}` with commas")
         if not all(address.domain.isascii() for address in addresses):
             message.replace_header(key.title(), [_with_ascii_domain(address, key) for address in addresses])
-    message["Subject"] = _subject(as_text(config["subject"]))
+    message["Subject"] = _one_line(as_text(config["subject"]))
     message["Date"] = formatdate(usegmt=True)
     message["Message-ID"] = make_msgid(domain=message["From"].addresses[0].domain)
     if "html" in config and "text" not in config:
@@ -102,6 +107,28 @@ def _message(config: dict[str, Any]) -> "EmailMessage":
     if "html" in config:
         message.add_alternative(config["html"], subtype="html")
     return message
+
+
+def _attach(message: "EmailMessage", paths: list[str]) -> None:
+    import mimetypes
+
+    room = _MOST_ATTACHED
+    for path in paths:
+        if not os.path.isfile(path):
+            raise ActionError(f"the attachment {path} is {'not a regular file' if os.path.exists(path) else 'missing'}")
+        try:
+            with open(path, "rb") as file:
+                content = file.read(room + 1)
+        except OSError as error:
+            raise ActionError(f"cannot read the attachment {path}: {error.strerror}") from None
+        if (room := room - len(content)) < 0:
+            raise ActionError(f"the attachments exceed the limit of {_MOST_ATTACHED >> 20} MiB; send a link instead")
+        kind, encoding = mimetypes.guess_type(path)
+        # A `message/…` may not be encoded, and the type of `.csv.gz` is not that of its content.
+        is_plain = kind and not encoding and not kind.startswith(("message/", "multipart/"))
+        main, _, sub = (kind if kind and is_plain else "application/octet-stream").partition("/")
+        name = _one_line(os.path.basename(path).encode(errors="replace").decode())
+        message.add_attachment(content, maintype=main, subtype=sub, filename=name)
 
 
 def _with_ascii_domain(address: "Address", key: str) -> "Address":
@@ -116,8 +143,8 @@ def _with_ascii_domain(address: "Address", key: str) -> "Address":
         raise ActionError(f"`{key}` holds a domain that is not valid: {error}") from None
 
 
-def _subject(text: str) -> str:
-    """One line. The library would decode `=?...?=`, which can hide a line break, so that is taken apart."""
+def _one_line(text: str) -> str:
+    """The library would decode `=?...?=`, which can hide a line break, so that is taken apart."""
     return " ".join(text.split()).replace("=?", "= ?")
 
 

@@ -13,9 +13,11 @@ from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import as_text
+from onbeat.nodes.http.download import save_body
 from onbeat.nodes.http.request import Request
 from onbeat.nodes.http.retry_after import seconds_to_wait
 from onbeat.nodes.output import NOT_JSON, brief, fits, parsed, too_long
+from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.protocol import Answer, AsyncNode, Call, Failed, Succeeded
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
@@ -27,7 +29,7 @@ _LARGEST_HEADERS = MAX_BYTES // 4  # they are part of the output
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _LONGEST_QUOTED_BODY = 300
-_CUT_OFF_REASON = too_long("body", "Ask for less, or download it in a shell or code step.")
+_CUT_OFF_REASON = too_long("body", "Ask for less, or write it to a file with `save_to`.")
 
 
 class _HungUp(Exception):
@@ -45,7 +47,8 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
 
 
 class HttpNode(AsyncNode):
-    def __init__(self) -> None:
+    def __init__(self, processes: ProcessRegistry) -> None:
+        self._processes = processes
         # With trust_env, aiohttp would go to a thread twice per request, and send what ~/.netrc holds.
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
@@ -67,11 +70,13 @@ class HttpNode(AsyncNode):
         request = Request.of(call.config)
         expected = _expected_statuses(call.config.get("expect_status"))
         try:
-            async with asyncio.timeout(None if call.timeout_ms else DEFAULT_TIMEOUT_SECONDS):
+            async with asyncio.timeout(None if call.timeout_ms else DEFAULT_TIMEOUT_SECONDS) as limit:
                 for _ in range(_MOST_REDIRECTS + 1):
                     async with self._send(request) as response:
                         status, location = response.status, response.headers.get("Location")
                         if status not in _REDIRECTS or status in expected or not location:
+                            if (path := call.config.get("save_to")) and status < 300 and _is_success(status, expected):
+                                return await self._save(request, response, path, None if call.timeout_ms else limit)
                             return _answer(request, response, await _read_body(response), expected)
                     request = request.redirected(status, location)
             cause = f"more than {_MOST_REDIRECTS} redirects"
@@ -86,6 +91,18 @@ class HttpNode(AsyncNode):
         except aiohttp.ClientError as error:
             cause = f"{type(error).__name__}: {error}"
         return Failed(brief(f"{request} failed: {cause}"))
+
+    async def _save(
+        self, request: Request, response: aiohttp.ClientResponse, path: str, limit: asyncio.Timeout | None
+    ) -> Answer:
+        """The default timeout is then one of silence."""
+
+        def on_data() -> None:
+            if limit:
+                limit.reschedule(asyncio.get_running_loop().time() + DEFAULT_TIMEOUT_SECONDS)
+
+        output = {"status": response.status, "headers": _headers(request, response), "path": path}
+        return Succeeded({**output, "size": await save_body(response, path, self._processes, on_data)})
 
     def _send(self, request: Request) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         url = request.url
@@ -131,30 +148,38 @@ def _decoded(content: bytearray, charset: str) -> tuple[str, str | None]:
     except LookupError:
         return _decoded(content, "utf-8")
     except UnicodeError:
-        reason = f"the body is not valid {charset} text. Download it in a shell or code step."
+        reason = f"the body is not valid {charset} text. Write it to a file with `save_to`."
         return content.decode(errors="replace"), reason
+
+
+def _is_success(status: int, expected: list[int]) -> bool:
+    return status in expected if expected else status < 400
+
+
+def _headers(request: Request, response: aiohttp.ClientResponse) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in response.raw_headers:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    if sum(len(name) + len(value) for name, value in headers.items()) > _LARGEST_HEADERS:
+        limit = _LARGEST_HEADERS >> 10
+        raise Invalid(brief(f"{request} answered {response.status} with more than {limit} KiB of headers"))
+    return headers
 
 
 def _answer(
     request: Request, response: aiohttp.ClientResponse, content: bytearray | None, expected: list[int]
 ) -> Answer:
     text, left_out = ("", _CUT_OFF_REASON) if content is None else _decoded(content, response.charset or "utf-8")
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in response.raw_headers:
-        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    status = response.status
+    status, headers = response.status, _headers(request, response)
     output: dict[str, Any] = {"status": status, "headers": headers, "body": text}
     if not left_out:
         is_labelled = "json" in headers.get("content-type", "").lower()
         if (is_labelled or text.lstrip()[:1] in ("{", "[")) and (body := parsed(text)) is not NOT_JSON:
             output["body"] = body
-    header_size = sum(len(name) + len(value) for name, value in headers.items())
-    if header_size > _LARGEST_HEADERS:
-        return Failed(brief(f"{request} answered {status} with more than {_LARGEST_HEADERS >> 10} KiB of headers"))
     if left_out or not fits(output, len(text)):
         output = {"status": status, "headers": headers, CUT_OFF: {"body": left_out or _CUT_OFF_REASON}}
-    if status in expected or (not expected and status < 400):
+    if _is_success(status, expected):
         return Succeeded(output)
     error = f"{request} answered {status} {response.reason or ''}".rstrip()
     if expected:

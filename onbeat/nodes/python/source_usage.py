@@ -15,6 +15,8 @@ class SourceUsage(NamedTuple):
     steps: tuple[tuple[str, int], ...] = ()  # those read by a constant id, each with its line
     any_step: bool = False  # others may be read too
     input_keys: frozenset[str] | None = None  # None if any may be read
+    artifacts: bool = False  # those of the steps may be read
+    run_dir: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -29,10 +31,25 @@ def usage_of(source: str) -> SourceUsage:
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     steps, any_step = _constant_keys("steps", nodes)
     if names & _SEES_EVERYTHING:
-        return SourceUsage(frozenset(VARIABLES), steps, any_step=True)
+        return SourceUsage(frozenset(VARIABLES), steps, any_step=True, artifacts=True, run_dir=True)
     keys, any_key = _constant_keys("input", nodes)
     input_keys = None if any_key else frozenset(key for key, _ in keys)
-    return SourceUsage(frozenset(names.intersection(VARIABLES)), steps, any_step, input_keys)
+    run_keys, any_of_run = _constant_keys("run", nodes)
+    run_dir = any_of_run or any(key == "dir" for key, _ in run_keys)
+    variables = frozenset(names.intersection(VARIABLES))
+    return SourceUsage(variables, steps, any_step, input_keys, _may_read_artifacts(nodes), run_dir)
+
+
+def _may_read_artifacts(nodes: list[ast.AST]) -> bool:
+    """Unless each use of `steps` goes straight on to another field of one."""
+    unexplained = 0
+    for node in nodes:
+        match node:
+            case ast.Name("steps"):
+                unexplained += 1
+            case ast.Subscript(ast.Subscript(ast.Name("steps")), ast.Constant("output" | "status" | "error")):
+                unexplained -= 1
+    return unexplained > 0
 
 
 def _constant_keys(variable: str, nodes: list[ast.AST]) -> tuple[tuple[tuple[str, int], ...], bool]:

@@ -1,7 +1,6 @@
 """What every route shares: who is asking, what they may do, and the shape of the answer."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +14,7 @@ from starlette.routing import Route
 
 from onbeat.api.records import Error, RunDetail, Scope
 from onbeat.core.errors import Forbidden, OnbeatError, Unauthorized, Unavailable
-from onbeat.engine.history.large_outputs import RecordJson
+from onbeat.engine.history.large_values import RecordJson
 from onbeat.server.api.arguments import Arguments
 from onbeat.server.api.reading import LARGEST_REQUEST, read_body
 from onbeat.server.keys import Principal, RecentKeys, is_still_valid, key_holder, session_holder
@@ -30,7 +29,7 @@ LOCAL_PRINCIPAL = "onbeat.principal"  # in the ASGI scope of requests that came 
 SESSION_COOKIE = "onbeat_session"
 # Browsers let no other site set this header, so a request that has it came from the console's own pages.
 CONSOLE_HEADER = "x-onbeat-console"
-_MOST_OUTPUTS_AT_ONCE = 4
+_MOST_VALUES_AT_ONCE = 4
 _NEEDS_KEY = "send a valid key as `Authorization: Bearer KEY`; `onbeat key create` makes one"
 
 
@@ -167,23 +166,15 @@ def reply(value: Any = None, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
-def reply_in_pieces(answer: RecordJson, status: int = 200) -> Response:
-    if len(answer.output_ids) <= _MOST_OUTPUTS_AT_ONCE:
-        return Response(b"".join(answer.pieces()), status, media_type="application/json")
-
-    async def pieces() -> AsyncIterator[bytes]:
-        for piece in answer.pieces():
-            yield piece
-            await asyncio.sleep(0)  # sending waits only for a slow reader
-
-    return StreamingResponse(pieces(), status, media_type="application/json")
-
-
-async def reply_run(request: Request, run: RunDetail, status: int = 200) -> Response:
-    """For a record that was made in a turn. Its large outputs are read after it, on a snapshot."""
-    if (answer := RecordJson(run)).output_ids:
-        await system_of(request).read(answer.read_outputs)
-    return reply_in_pieces(answer, status)
+async def reply_in_pieces(request: Request, record: Any, status: int = 200) -> Response:
+    """For a record with stand-ins for large values, which are read as they are sent."""
+    answer = RecordJson(record)
+    if not answer.large:
+        return Response(answer.start, status, media_type="application/json")
+    pieces = answer.pieces(system_of(request).read)
+    if len(answer.large) <= _MOST_VALUES_AT_ONCE:
+        return Response(b"".join([piece async for piece in pieces]), status, media_type="application/json")
+    return StreamingResponse(pieces, status, media_type="application/json")
 
 
 async def reply_started(request: Request, run: RunDetail) -> Response:
@@ -191,7 +182,7 @@ async def reply_started(request: Request, run: RunDetail) -> Response:
         worker_setup.adopt(run["id"])
     if run["finishedAt"] is None:
         system_of(request).ended_runs.note_started(run["id"])
-    return await reply_run(request, run, 201)
+    return await reply_in_pieces(request, run, 201)
 
 
 def error_record(error: OnbeatError) -> Error:

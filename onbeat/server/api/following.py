@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 from sqlalchemy import null, select, union_all
 from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 
 from onbeat.api.records import StepChange
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError, Unavailable
+from onbeat.engine.history.logs import LogReader
 from onbeat.engine.history.records import run_record
 from onbeat.engine.history.runs import LISTED
-from onbeat.engine.runs.logs import LogReader
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import WHOLE, status_while
 from onbeat.server.api.base import authenticate, system_of
@@ -50,15 +51,16 @@ async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncItera
         run = tx.first(select(*LISTED).where(runs.c.id == run_id))
         # The reader moves on as it reads, so it comes last: an outage after it would lose what it had read.
         found = [_step_change(*row) for row in sorted(tx.rows(states), key=lambda row: row[5] or row[4] or tx.now)]
-        chunks = reader.read(tx, _CHUNKS)
-        events = [b"id: %s\n%s" % (chunk["cursor"].encode(), _data(chunk)) for chunk in chunks]
-        if len(chunks) == _CHUNKS:
+        output = output_of(tx, run) if run and run.finished_at is not None else None
+        chunks, has_more = reader.read(tx, _CHUNKS)
+        events = [b"id: %s\n%s" % (chunk["cursor"].encode(), event(chunk)) for chunk in chunks]
+        if has_more:
             return events, True, False
         for change in (change for change in found if seen.get(change["id"]) != change):
             seen[change["id"]] = change
-            events.append(b"event: step\n" + _data(change))
+            events.append(event(change, "step"))
         if run and run.finished_at is not None:
-            events.append(b"event: end\n" + _data(run_record(run, output_of(tx, run))))
+            events.append(event(run_record(run, output), "end"))
         return events, False, run is None or run.finished_at is not None
 
     while True:
@@ -78,8 +80,13 @@ async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncItera
             await next_change(change, rest=max(0.03, 5 * took))
 
 
-def _data(value: Any) -> bytes:
-    return b"data: %s\n\n" % msgspec.json.encode(value)
+def event(value: Any, name: str = "") -> bytes:
+    return b"%sdata: %s\n\n" % (f"event: {name}\n".encode() if name else b"", msgspec.json.encode(value))
+
+
+def reply_events(events: AsyncIterator[bytes]) -> Response:
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
 
 def _step_change(

@@ -7,6 +7,7 @@ from pydantic import AfterValidator
 from starlette.responses import Response
 
 from onbeat.core.clock import from_iso
+from onbeat.core.limits import BRIEF, MAX_STEPS
 from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import reply
 
@@ -19,12 +20,20 @@ Limit = Annotated[
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description=_NEXT)]
 RunCursor = Annotated[str | None, Query(pattern=r"^run-[0-9a-hjkmnp-tv-z]{26}$", description=_NEXT)]
 NameCursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}-[0-9a-f]{1,1024}$", description=_NEXT)]
+Item = Annotated[int | None, Query(ge=0, lt=MAX_STEPS, description="a position in a for_each")]
+ValueLimit = Annotated[
+    int | None, Query(alias="valueLimit", ge=BRIEF, description="a longer value, in characters, gives way to a note")
+]
 Label = Annotated[str | None, Query(max_length=320, pattern=r"^[^\x00]*$")]
 
 
 def page(items: Sequence[Any], limit: int, cursor_of: Callable[[Any], Any]) -> Response:
+    return reply(page_record(items, limit, cursor_of))
+
+
+def page_record(items: Sequence[Any], limit: int, cursor_of: Callable[[Any], Any]) -> dict[str, Any]:
     """`items` is longer than `limit` if there is another page."""
-    return reply({"items": items[:limit], "next": str(cursor_of(items[limit - 1])) if len(items) > limit else None})
+    return {"items": items[:limit], "next": str(cursor_of(items[limit - 1])) if len(items) > limit else None}
 
 
 def page_by_name(items: Iterable[Mapping[str, Any]], time_field: str, limit: int, cursor: str | None) -> Response:

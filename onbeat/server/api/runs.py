@@ -6,16 +6,25 @@ from typing import Annotated, Any
 
 from pydantic import SkipValidation, StringConstraints
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, NotFound, OnbeatError
 from onbeat.engine import commands
-from onbeat.engine.history.large_outputs import RecordJson
+from onbeat.engine.history.items import item_records
+from onbeat.engine.history.large_values import cut_off_large
 from onbeat.engine.history.records import ended_run_detail, is_all_in_memory, run_detail, run_record
-from onbeat.engine.history.runs import LIVE, SCHEDULE_TAG, find_run_id, get_run, list_runs, live_among
+from onbeat.engine.history.runs import (
+    LIVE,
+    SCHEDULE_TAG,
+    find_run_id,
+    find_runs,
+    find_step,
+    get_run,
+    list_runs,
+    live_among,
+)
 from onbeat.engine.runs.body import WORKFLOW_KINDS
-from onbeat.engine.runs.logs import LogReader
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.stores.repository import Schedules
@@ -25,17 +34,16 @@ from onbeat.server.api.base import (
     caller,
     reply,
     reply_in_pieces,
-    reply_run,
     reply_started,
     require,
     system_of,
     write,
 )
 from onbeat.server.api.batches import each_checked, write_in_turns
-from onbeat.server.api.following import follow
-from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, page
+from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, ValueLimit, page_record
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.keys import Principal
+from onbeat.storage.tables import runs
 from onbeat.storage.transaction import Tx
 
 routes = Routes("runs")
@@ -44,6 +52,7 @@ _IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
 _KEYED_WEIGHT = 10  # each key is looked up
 _CANCELS_PER_TURN = 250
 _MOST_TAGS = 10
+Tags = Annotated[list[_Tag], Query(default_factory=list, max_length=_MOST_TAGS)]
 _CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority"}
 
 
@@ -97,26 +106,33 @@ async def start_runs(
 @routes.add("GET", "/runs", "read", records.Page[records.Run])
 async def get_runs(
     request: Request,
-    tag: Annotated[list[_Tag], Query(default_factory=list, max_length=_MOST_TAGS)],
+    tag: Tags,
     status: records.RunStatus | None = None,
     workflow: Label = None,
+    value_limit: ValueLimit = None,
     limit: Limit = 100,
     cursor: RunCursor = None,
 ) -> Response:
     """Newest first. A run must have every tag given; `schedule:` may be followed by a name."""
 
     def read(tx: Tx) -> list[records.Run]:
-        tags = [_with_schedule_id(tx, one) for one in tag]
-        return list_runs(
+        found = list_runs(
             tx,
-            with_tags=tags,
+            with_tags=with_schedule_ids(tx, tag),
             status=status,
             workflow=workflow,
             before=cursor,
             limit=limit + 1,
         )
+        cut_off_large(tx, found, ["input", "output"], value_limit)
+        return found
 
-    return page(await system_of(request).read(read), limit, lambda run: run["id"])
+    found = await system_of(request).read(read)
+    return await reply_in_pieces(request, page_record(found, limit, lambda run: run["id"]))
+
+
+def with_schedule_ids(tx: Tx, tags: list[str]) -> list[str]:
+    return [_with_schedule_id(tx, tag) for tag in tags]
 
 
 def _with_schedule_id(tx: Tx, tag: str) -> str:
@@ -128,15 +144,26 @@ def _with_schedule_id(tx: Tx, tag: str) -> str:
 
 
 @routes.add("GET", "/runs/{run}", "read", records.RunDetail)
-async def get_one_run(request: Request, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Response:
-    """With `wait`, the answer comes when the run has ended, or after that many seconds."""
+async def get_one_run(
+    request: Request, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, value_limit: ValueLimit = None
+) -> Response:
+    """With `wait`, the answer comes when the run has ended, or after that many seconds.
+
+    `valueLimit` is for the outputs of its steps.
+    """
     system = system_of(request)
+
+    def read(tx: Tx) -> records.RunDetail:
+        found = run_detail(tx, get_run(tx, run))
+        cut_off_large(tx, found["steps"], ["output"], value_limit)
+        return found
+
     if wait:
         if not system.ended_runs.knows(run):
             run = await system.read(lambda tx: find_run_id(tx, run))
         if (ended := await system.ended_runs.wait(run, wait)) and is_all_in_memory(ended):
             return reply(ended_run_detail(ended))
-    return reply_in_pieces(await system.read(lambda tx: RecordJson(run_detail(tx, get_run(tx, run))).read_outputs(tx)))
+    return await reply_in_pieces(request, await system.read(read))
 
 
 @routes.add("POST", "/runs/{run}/cancel", "run", records.RunDetail)
@@ -146,7 +173,7 @@ async def cancel_run(request: Request, run: str) -> Response:
         commands.cancel_run(tx, found)
         return run_detail(tx, found)
 
-    return await reply_run(request, await write(request, cancel))
+    return await reply_in_pieces(request, await write(request, cancel))
 
 
 @routes.add("POST", "/runs/cancel", "run", records.Cancelled)
@@ -165,9 +192,11 @@ async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Respo
             raise Invalid(f"`{field}` is empty or not printable, so it matches no run", field=field)
 
     def matching(status: str, before: str | None, tx: Tx) -> list[str]:
-        wanted = [_with_schedule_id(tx, one) for one in tags]
-        found = list_runs(tx, with_tags=wanted, status=status, workflow=workflow, before=before, limit=1_000)
-        return [run["id"] for run in found]
+        wanted = with_schedule_ids(tx, tags)
+        found = find_runs(
+            tx, [runs.c.id], with_tags=wanted, status=status, workflow=workflow, before=before, limit=1_000
+        )
+        return [run.id for run in found]
 
     chosen = set(await system.read(lambda tx: live_among(tx, ids)) if ids else ())
     for each in () if ids is not None else [status] if status else LIVE:
@@ -191,37 +220,22 @@ async def retry_run(request: Request, run: str) -> Response:
     return await reply_started(request, await write(request, retry))
 
 
-@routes.add(
-    "GET",
-    "/runs/{run}/logs",
-    "read",
-    records.Page[records.LogChunk],
-    responses={200: {"content": {"text/event-stream": {}}}},
-)
-async def get_logs(
+@routes.add("GET", "/runs/{run}/steps/{step}/items", "read", records.Page[records.Item])
+async def list_items(
     request: Request,
     run: str,
-    step: Label = None,
+    step: str,
+    status: records.StepStatus | None = None,
+    value_limit: ValueLimit = None,
     limit: Limit = 100,
     cursor: Cursor = None,
-    follow_run: Annotated[bool, Query(alias="follow")] = False,
-    last_event_id: Annotated[str | None, Header(pattern=r"^[0-9]{1,18}$")] = None,
 ) -> Response:
-    """Oldest first. With `follow`, or `Accept: text/event-stream`, as server-sent events until the run ends."""
-    system = system_of(request)
+    """Of a for_each, in order."""
 
-    def find(tx: Tx) -> str:
-        if step is not None and step not in (found := get_run(tx, run)).graph.by_id:
-            raise NotFound(f"{found.id} has no step {step!r}; it has {', '.join(list(found.graph.by_id)[:20])}")
-        return find_run_id(tx, run)
+    def read(tx: Tx) -> list[records.Item]:
+        found = item_records(get_run(tx, find_step(tx, run, step)), step, status, int(cursor or -1), limit + 1)
+        cut_off_large(tx, found, ["output"], value_limit)
+        return found
 
-    run_id = await system.read(find)
-    reader = LogReader(run_id, step, int(last_event_id or cursor or 0))
-    if follow_run or "text/event-stream" in request.headers.get("accept", ""):
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingResponse(follow(request, run_id, reader), media_type="text/event-stream", headers=headers)
-    return page(
-        await system.database.read(lambda tx: reader.read(tx, limit + 1)),
-        limit,
-        lambda chunk: chunk["cursor"],
-    )
+    found = await system_of(request).read(read)
+    return await reply_in_pieces(request, page_record(found, limit, lambda item: item["item"]))

@@ -24,7 +24,7 @@ from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, plan_backfill, start_backfill
 from onbeat.schedules.ticking.skips import stop_firing
-from onbeat.server.api.base import Routes, caller, reply, reply_run, system_of, write
+from onbeat.server.api.base import Routes, caller, reply, reply_in_pieces, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
 from onbeat.server.api.paging import Cursor, Label, Limit, page
 from onbeat.server.api.reading import LARGEST_BATCH
@@ -180,7 +180,7 @@ async def run_schedule_now(request: Request, schedule: str, fields: requests.Run
         raise Conflict(
             f"a handler owns this schedule, and runs instead of its body: {', '.join(owners)}", code="handled"
         )
-    return await reply_run(request, started[0], 201)
+    return await reply_in_pieces(request, started[0], 201)
 
 
 @routes.add("GET", _ONE + "/ticks", "read", records.Page[records.Tick])

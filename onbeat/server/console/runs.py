@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import select
 from starlette.requests import Request
 
+from onbeat.core.limits import BRIEF
 from onbeat.engine.history.records import run_records
 from onbeat.engine.history.runs import LISTED, find_run_id
 from onbeat.schedules.stores.repository import Schedules
@@ -26,7 +27,7 @@ async def index(request: Request) -> View:
     query = request.query_params
     tags = [tag.strip() for tag in query.getlist("tag") if tag.strip()]
     filters = {key: query.get(key, "").strip() for key in ("status", "workflow", "cursor")}
-    found = await api(request, "/runs", limit=PAGE_SIZE, tag=tags, **filters)
+    found = await api(request, "/runs", limit=PAGE_SIZE, valueLimit=BRIEF, tag=tags, **filters)
 
     def read(tx: Tx) -> dict[str, Any]:
         names = sorted(row.name for row in tx.service(Workflows).summaries(tx, 0, 200))

@@ -6,6 +6,7 @@ from sqlalchemy import select
 from starlette.requests import Request
 
 from onbeat.core.errors import Invalid
+from onbeat.core.limits import BRIEF
 from onbeat.engine.history.runs import SCHEDULE_TAG
 from onbeat.engine.runs.signals import known_kinds, known_signals
 from onbeat.schedules.commands import refuse_if_file_defined
@@ -71,7 +72,7 @@ async def detail(request: Request) -> View:
     path = f"/schedules/{schedule['id']}"
     settings = await system_of(request).read(lambda tx: Schedules.of(tx).find(schedule["id"]).settings)
     ticks = await api(request, f"{path}/ticks", limit=_TICKS, cursor=request.query_params.get("cursor"))
-    runs = (await api(request, "/runs", tag=SCHEDULE_TAG + schedule["id"], limit=_CHARTED))["items"]
+    runs = (await api(request, "/runs", tag=SCHEDULE_TAG + schedule["id"], limit=_CHARTED, valueLimit=BRIEF))["items"]
     values = {"schedule": schedule, "cadence": settings.describe(), "ticks": ticks, "runs": runs}
     return View("schedule.html", values | {"chart": durations(runs, _CHARTED)})
 

@@ -31,6 +31,8 @@ class Kind:
     only_asks_engine = False
     # Unless an expression hands it over, its steps cannot see the output of a schedule's previous run.
     sees_previous_output = True
+    # Keys of the config that name files. Its node gets them as absolute paths.
+    path_keys: tuple[str, ...] = ()
     # What to add to a schema's complaint about a key of the config.
     fault_hints: ClassVar[Mapping[str, str]] = {}
 

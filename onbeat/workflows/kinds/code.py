@@ -40,6 +40,8 @@ class CodeKind(BuiltinKind):
         found = usage_of(source)
         usage.variables |= found.variables
         usage.any_step |= found.any_step
+        usage.any_artifacts |= found.artifacts
+        usage.run_dir |= found.run_dir
         for step, line in found.steps:
             usage.steps.setdefault(step, (place, line))
 

@@ -12,6 +12,7 @@ from onbeat.workflows.kinds.base import Kind, typed_map
 class ConnectorKind(Kind):
     def __init__(self, action: Action) -> None:
         super().__init__(action.name, action.schema, action.requires)
+        self.path_keys = action.paths
         self._action = action
 
     def read_value(self, key: str, place: Place) -> Any:

@@ -29,12 +29,14 @@ class HttpKind(BuiltinKind):
         query=MAP,
         json={},
         body=TEXT,
+        save_to=FILLED,
         expect_status={**_STATUS, "type": ["integer", "array"], "minItems": 1, "items": _STATUS},
     )
-    text_keys = ("method", "body")
+    text_keys = ("method", "body", "save_to")
+    path_keys = ("save_to",)
     config_hints: ClassVar = {"params": " Did you mean 'query'?", "data": " Did you mean 'json' or 'body'?"}
     step_hints: ClassVar = dict.fromkeys(
-        ["url", "method", "headers", "query", "json", "body"], " Indent it under http."
+        ["url", "method", "headers", "query", "json", "body", "save_to"], " Indent it under http."
     )
     fault_hints: ClassVar = {"body": "; use json to send a map or a list"}
     needs_folder = False
@@ -74,7 +76,7 @@ class HttpKind(BuiltinKind):
     def node(self, nodes: Nodes) -> Node:
         from onbeat.nodes.http.node import HttpNode
 
-        return HttpNode()
+        return HttpNode(nodes.processes)
 
 
 def _query_value(place: Place) -> Any:

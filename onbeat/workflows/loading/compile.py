@@ -19,6 +19,7 @@ from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.kinds.registry import SCRIPT_KIND
 from onbeat.workflows.loading import fields
 from onbeat.workflows.loading.actions import find_kind, read_config
+from onbeat.workflows.loading.files import on_no_worker, reads_artifacts, with_artifact_needs, with_file_needs
 from onbeat.workflows.loading.ordering import check_order, check_steps_exist
 from onbeat.workflows.loading.steps import KEY_HINTS, STEP_KEYS, ReadStep, read_id, read_step
 
@@ -71,12 +72,14 @@ def load_workflow(
     steps = _read_steps(root, found, kinds)
     check_order(steps)
     usage = Usage()
-    settings = _read_settings(found, usage)
+    with on_no_worker(usage):
+        settings = _read_settings(found, usage)
     check_steps_exist(usage, steps)
     used = usage.variables.union(*(read.usage.variables for read in steps.values()))
+    saving = {step_id for step_id, read in steps.items() if read.step.artifacts}
     return Graph(
         form="pipeline" if "steps" in found else "graph",
-        steps=tuple(read.step for read in steps.values()),
+        steps=tuple(with_artifact_needs(read.step, read.usage, saving) for read in steps.values()),
         source=source,
         filename=filename,
         folder=folder,
@@ -84,6 +87,7 @@ def load_workflow(
             key: place.check(extensions[key], place.value(), place) for key, place in found.items() if key in extensions
         },
         uses=_in_order(used),
+        output_reads_artifacts=reads_artifacts(usage, saving),
         **settings,
     )
 
@@ -143,7 +147,7 @@ def _only_step(
         raise Invalid(error.cause, field=error.field) from None
     if usage.steps:
         raise Invalid(f"there is no step {next(iter(usage.steps))!r} to read: this runs alone; write a pipeline")
-    return Step(
+    step = Step(
         "main",
         kind.name,
         config,
@@ -156,6 +160,7 @@ def _only_step(
         templated=templated,
         reads=None if usage.any_step else (),
     )
+    return with_file_needs(step, kind, usage)
 
 
 def _in_order(variables: set[str]) -> tuple[str, ...]:

@@ -16,12 +16,13 @@ from onbeat.workflows.graph import Step
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading import fields
 from onbeat.workflows.loading.actions import SHORT_FORMS, read_action, read_config
+from onbeat.workflows.loading.files import on_no_worker, read_artifacts, with_file_needs
 
 MAX_ID = 100
 STEP_KEYS = (
     *SHORT_FORMS,
     *("uses", "with", "id", "name", "needs", "if", "env", "cwd", "python", "timeout", "retries"),
-    *("continue_on_error", "for_each", "max_parallel", "requires"),
+    *("continue_on_error", "for_each", "max_parallel", "requires", "artifacts"),
 )
 _OTHER_SPELLINGS = {
     "needs": "depends_on depends-on dependsOn depends dependencies after",
@@ -33,6 +34,7 @@ _OTHER_SPELLINGS = {
     "uses": "type kind action node",
     "with": "config args params",
     "name": "description",
+    "artifacts": "artefacts outputs files",
 }
 KEY_HINTS = {
     **{other: f" Did you mean {key!r}?" for key, others in _OTHER_SPELLINGS.items() for other in others.split()},
@@ -82,10 +84,15 @@ def read_step(
 
     if "if" in written:
         condition = parse(written["if"].check(check_condition, fields.typed(written["if"], "if")))
-        usage.note(condition, written["if"], WITHOUT_ITEM)
+        with on_no_worker(usage):
+            usage.note(condition, written["if"], WITHOUT_ITEM)
         more.update(condition=condition.source, cleanup=bool(condition.functions & {"failure", "always"}))
     if "for_each" in written:
-        more["for_each"] = _for_each(written["for_each"], usage)
+        with on_no_worker(usage):
+            more["for_each"] = _for_each(written["for_each"], usage)
+    if "artifacts" in found:
+        more["artifacts"], has_expression = read_artifacts(found["artifacts"], kind, usage, allowed)
+        templated |= has_expression
     if "max_parallel" in found:
         if "for_each" not in written:
             raise found["max_parallel"].error("max_parallel limits the items of for_each, and this step has none")
@@ -105,7 +112,7 @@ def read_step(
     needs = _needs(found["needs"]) if "needs" in found else follows
     reads = None if usage.any_step else tuple(usage.steps)
     step = Step(step_id, kind.name, config, needs, requires=requires, templated=templated, reads=reads, **more)
-    return ReadStep(step, place, usage)
+    return ReadStep(with_file_needs(step, kind, usage), place, usage)
 
 
 def _needs(place: Place) -> tuple[str, ...]:

@@ -2,13 +2,16 @@
 
 import re
 
+from onbeat.engine.runs import log_buffer
 from tests.engine.support import begun, blocked, ended, release
 from tests.support.rig import steps_of
 
 MARKER = re.compile(r"\n\[… ([\d,]+) characters of log dropped …\]\n")
 
 
-def test_a_flood_of_output_keeps_its_head_and_tail_and_counts_the_rest(rig):
+def test_a_log_past_the_limit_keeps_its_start_and_its_end_and_counts_the_rest(sqlite_rig, monkeypatch):
+    rig = sqlite_rig
+    monkeypatch.setattr(log_buffer, "LONGEST_LOG", 2**20)
     run = rig.run("""
         steps:
           - id: flood
@@ -24,9 +27,11 @@ def test_a_flood_of_output_keeps_its_head_and_tail_and_counts_the_rest(rig):
     assert "stdout was cut off" in reader["error"]
 
     head, dropped, tail = MARKER.split(rig.log(run["id"], "flood"))
+    head, _, notice = head.rpartition("\n")
+    assert "too long" in notice
     assert head.startswith("START\neee")
     assert tail.endswith("oooEND\n")
-    assert 2**20 <= len(head) + len(tail) < 2**20 * 1.5
+    assert 2**20 * 1.5 <= len(head) + len(tail) < 2**20 * 1.6
     assert len(head) + int(dropped.replace(",", "")) + len(tail) == 10_000_010
 
 

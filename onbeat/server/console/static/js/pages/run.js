@@ -7,10 +7,11 @@ import { $, clipped, h, icon, oncePerFrame, put } from "../dom.js";
 import { Gantt } from "../gantt.js";
 import { Graph } from "../graph.js";
 import { refresh } from "../live.js";
-import { Log } from "../log.js";
+import { Log, MOST_LINES } from "../log.js";
 import { TONES, labelOf, statusBadge, tookOf } from "../steps.js";
 import { time } from "../times.js";
 
+const LARGEST_OUTPUT = 100_000; // characters; a longer one comes as a note
 const path = `/runs/${$("#summary").dataset.run}`;
 const graph = new Graph($("#graph"), choose), gantt = new Gantt($("#gantt"), $("#span"), choose), log = new Log($("#log"));
 const steps = new Map();
@@ -83,7 +84,7 @@ function choose(id) {
 async function load() {
   clearTimeout(reloadTimer);
   const turn = ++loads, began = performance.now();
-  const run = await api("GET", path).catch((error) => (steps.size ? null : complain(error)));
+  const run = await api("GET", `${path}?valueLimit=${LARGEST_OUTPUT}`).catch((error) => (steps.size ? null : complain(error)));
   if (turn !== loads) return;
   if (run) {
     for (const step of run.steps) {
@@ -109,7 +110,7 @@ function listen() {
   clearTimeout(reconnectTimer);
   // Browsers allow few connections to one host, so a tab out of sight gives up its own.
   if (document.hidden || isStreamDone) return;
-  const query = new URLSearchParams(Object.entries({ step: chosen, cursor }).filter(([, value]) => value !== null));
+  const query = new URLSearchParams(Object.entries({ step: chosen, cursor, tail: MOST_LINES }).filter(([, value]) => value !== null));
   const say = (state) => ($("#log-state").textContent = state || "");
   stream = new EventSource(`/api/v1${path}/logs?${query}`);
   stream.onopen = () => say(!isEnded && "Live");

@@ -1,0 +1,104 @@
+"""Routes that read and search logs."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from sqlalchemy import or_, true
+from starlette.requests import Request
+from starlette.responses import Response
+
+from onbeat.api import records
+from onbeat.core.durations import parse_duration
+from onbeat.core.errors import Invalid, OnbeatError, about
+from onbeat.engine.history.log_search import LogSearch
+from onbeat.engine.history.logs import LogReader
+from onbeat.engine.history.runs import find_runs, find_step
+from onbeat.engine.runs.reused import narrowed, rows_of_run
+from onbeat.server.api.arguments import Header, Query
+from onbeat.server.api.base import Routes, authenticate, error_record, reply, system_of
+from onbeat.server.api.following import event, follow, reply_events
+from onbeat.server.api.paging import Cursor, Item, Label, Limit
+from onbeat.server.api.runs import Tags, with_schedule_ids
+from onbeat.storage.tables import logs, runs
+from onbeat.storage.transaction import Tx
+
+routes = Routes("runs")
+_EVENTS: dict[str, Any] = {"content": {"text/event-stream": {}}}
+_RUNS_AT_ONCE = 1_000
+
+
+@routes.add("GET", "/runs/{run}/logs", "read", records.Page[records.LogChunk], responses={200: _EVENTS})
+async def get_logs(
+    request: Request,
+    run: str,
+    step: Label = None,
+    item: Item = None,
+    tail: Annotated[int | None, Query(ge=0, description="begin so many lines before the end")] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    follow_run: Annotated[bool, Query(alias="follow")] = False,
+    last_event_id: Annotated[str | None, Header(pattern=r"^[0-9]{1,18}$")] = None,
+) -> Response:
+    """Oldest first. With `follow`, or `Accept: text/event-stream`, as server-sent events until the run ends."""
+    system, after = system_of(request), last_event_id or cursor
+
+    def begin(tx: Tx) -> tuple[str, LogReader]:
+        run_id = find_step(tx, run, step)
+        reader = LogReader(tx, run_id, step, item, int(after or 0))
+        if tail is not None and not after:
+            reader.go_to_last(tx, tail)
+        return run_id, reader
+
+    run_id, reader = await system.read(begin)
+    if follow_run or "text/event-stream" in request.headers.get("accept", ""):
+        return reply_events(follow(request, run_id, reader))
+    chunks, has_more = await system.read(lambda tx: reader.read(tx, limit))
+    return reply({"items": chunks, "next": chunks[-1]["cursor"] if has_more else None})
+
+
+@routes.add("GET", "/logs", "read", records.LogLine, responses={200: _EVENTS})
+async def search_logs(
+    request: Request,
+    tag: Tags,
+    grep: Annotated[str, Query(max_length=2_000, description="a regular expression, as in Python")] = "",
+    since: Annotated[str | None, Query(max_length=100, description="a duration, such as 7d")] = None,
+    status: records.RunStatus | None = None,
+    workflow: Label = None,
+    run: Label = None,
+    step: Label = None,
+    item: Item = None,
+    limit: Annotated[int, Query(ge=1, le=100_000)] = 1_000,
+) -> Response:
+    """The lines that match, as server-sent events, and then `end` or `error`. The newest run comes first."""
+    system = system_of(request)
+    if run and (tag or status or workflow):
+        raise Invalid("search either one run, or those that match filters by tag, status or workflow", field="run")
+    with about("since"):
+        start = max(0, system.clock.now() - parse_duration(since)) if since else None
+    is_recent = true() if start is None else logs.c.written_at >= start
+    was_live = true() if start is None else or_(runs.c.finished_at.is_(None), runs.c.finished_at >= start)
+    search = LogSearch(system.database, grep, limit)
+    await search.check_pattern()
+
+    def run_ids(before: str | None, tx: Tx) -> list[str]:
+        filters: dict[str, Any] = {"with_tags": with_schedule_ids(tx, tag), "status": status, "workflow": workflow}
+        return [row.id for row in find_runs(tx, [runs.c.id], was_live, **filters, before=before, limit=_RUNS_AT_ONCE)]
+
+    if run:
+        conditions = await system.read(lambda tx: rows_of_run(tx, logs, find_step(tx, run, step), step, item))
+        searches = [search.in_run(condition & is_recent) for condition in conditions]
+    else:
+        searches = [search.in_runs(run_ids, narrowed(is_recent, logs, step, item))]
+
+    async def events() -> AsyncIterator[bytes]:
+        try:
+            for each in searches:
+                async for lines in each:
+                    if lines:
+                        await authenticate(request)  # a revoked key ends its streams too
+                    yield b"".join(map(event, lines)) or b": searching\n\n"
+            yield event({}, "end")
+        except OnbeatError as error:
+            yield event({**error_record(error), "status": error.status}, "error")
+
+    return reply_events(events())
