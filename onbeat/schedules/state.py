@@ -30,6 +30,8 @@ class ScheduleState(Tracked):
     pruned_through: int | None = None
     pause_cause: PauseCause | None = None  # while it is paused
     last_pause: str | None = None  # once resumed, the record of a pause that passed over a deadline
+    manual_skip: str | None = None  # the deadlines that someone has asked it to skip
+    closed_stretch: str | None = None  # its latest record of closed days, which the next deadline may extend
     held_events: int | None = None  # how many ticks of events are held, in `stored_events`
     event_tick_at: int | None = None  # the time of its last event's tick
     event_came_at: int | None = None  # and when that event came

@@ -279,6 +279,14 @@ class InstanceRow(Row, table=True):
     short_of: str | None = _id()  # the resource for want of which its worker leaves steps queued
 
 
+class CalendarRow(Row, table=True):
+    __tablename__ = "onbeat_calendars"
+    name: str = _name(primary=True)
+    body: str = _text()
+    packed: str = _text()  # what was read from the body
+    updated_at: int = _number()
+
+
 class SecretRow(Row, table=True):
     __tablename__ = "onbeat_secrets"
     name: str = _name(primary=True)
@@ -379,6 +387,8 @@ class ScheduleStateRow(Row, table=True):
     pruned_through: int | None = _number()
     pause_cause: str | None = _id()
     last_pause: str | None = _text()
+    manual_skip: str | None = _text()
+    closed_stretch: str | None = _text()
     held_events: int | None = _number()
     event_tick_at: int | None = _number()
     event_came_at: int | None = _number()
@@ -511,6 +521,7 @@ applied = _table("applied")
 artifacts = _table("artifacts")
 backfill_deadlines = _table("backfill_deadlines")
 backfills = _table("backfills")
+calendars = _table("calendars")
 deliveries = _table("deliveries")
 expectations = _table("expectations")
 file_watches = _table("file_watches")
@@ -543,6 +554,6 @@ writer = _table("writer")
 
 # Definitions, which change rarely and only in a turn. What is read from them may be kept between transactions.
 CACHEABLE = frozenset(
-    {applied, backfills, graphs, handlers, keys, secrets, settings, versions, waiting_events, workflows}
+    {applied, backfills, calendars, graphs, handlers, keys, secrets, settings, versions, waiting_events, workflows}
     | {file_watches, upstreams}
 )

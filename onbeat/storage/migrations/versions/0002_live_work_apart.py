@@ -27,6 +27,7 @@ def _change_schema() -> None:
         "held:text? catching_up:flag wake_at:number? waiting_on:id? skips:number failures:number "
         "failing_since:number? failing_reason:text? success_at:number? success_run_id:id? "
         "pruned_through:number? pause_cause:id? last_pause:text? "
+        "manual_skip:text? closed_stretch:text? "
         "held_events:number? event_tick_at:number? event_came_at:number? succeeded_at:number?",
         **CLUSTERED,
     )
@@ -55,6 +56,7 @@ def _change_schema() -> None:
         **CLUSTERED,
     )
     create_index("ended_steps_reused", "ended_steps", "reused_from", **only("reused_from IS NOT NULL"))
+    create_table("calendars", "name:name", "body:text packed:text updated_at:number")
     create_table("outputs", "id:id", "run_id:id size:number compressed:bytes")
     create_index("outputs_run", "outputs", "run_id")
     create_table(
