@@ -66,7 +66,7 @@ def print_schedule(schedule: Schedule, coming: Preview) -> None:
             "Name": schedule["name"],
             "State": joined([_state(schedule), schedule["pausedReason"] or schedule["failing"]], ": "),
             "Cadence": _cadence(schedule),
-            "Meaning": coming["description"] if zone else None,
+            "Meaning": coming["description"] if zone and timing_of(schedule) else None,
             "Jitter": schedule["jitter"],
             "From": wall_time(schedule["from"], zone) if schedule["from"] else None,
             "Until": wall_time(schedule["until"], zone) if schedule["until"] else None,
@@ -144,6 +144,17 @@ def print_preview(coming: Preview) -> None:
             "CLOCK CHANGE": lambda fire: fire[2],
         },
     )
+
+
+def tell_events(schedule: Schedule) -> None:
+    if sources := joined(starmap(_worded, event_rows(schedule, EVENT_SOURCES))):
+        tell(f"{'Each deadline waits for an event' if timing_of(schedule) else 'Each event fires it'}: {sources}")
+    if schedule["webhookUrl"]:
+        tell(f"Its sender must POST to {schedule['webhookUrl']}")
+    if existing := schedule["existingFiles"]:
+        tell(f"{counted(existing, 'file')} matched already, and will count only if changed.")
+    elif schedule["onFile"]:
+        tell("No file matched already." if existing == 0 else "No server has been able to read its folder yet.")
 
 
 def tell_preview(coming: Preview) -> None:

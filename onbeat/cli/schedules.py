@@ -5,6 +5,7 @@ from typing import Any, get_args
 import click
 
 from onbeat.api.records import Kind, Schedule
+from onbeat.api.settings import timing_of
 from onbeat.cli import schedule_flags, schedule_views
 from onbeat.cli.backfill import backfill
 from onbeat.cli.bodies import naming
@@ -12,7 +13,7 @@ from onbeat.cli.completion import schedule_names
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.crontab import import_crontab
 from onbeat.cli.output import output_option, show, show_list
-from onbeat.cli.parameters import given, together
+from onbeat.cli.parameters import JsonObject, given, together
 from onbeat.cli.runs import leave_running
 from onbeat.cli.schedule_flags import check_one_cadence, schedule_argument
 from onbeat.cli.terminal import complain, say, tell, warn, write_verbatim
@@ -49,6 +50,8 @@ def create(output: str, **flags: Any) -> None:
     Examples:
       onbeat schedule create backup.sh --name nightly --cron '0 2 * * *' --tz Europe/Berlin
       onbeat schedule create -w sync --every 15m --input '{"shop": "eu"}' --overlap buffer-one
+      onbeat schedule create -w deploy --name deploy --webhook github --webhook-secret GITHUB_HOOK
+      onbeat schedule create load.sh --on-file '/srv/inbox/*.csv'
       onbeat schedule create --node http --config '{"url": "https://shop.example/health"}' --every 1m
     """
     check_one_cadence(flags, required=True)
@@ -151,7 +154,12 @@ def history(which: str, limit: int, output: str) -> None:
     client = connect()
     found = client.schedules.get(which)
     ticks = client.schedules.history(found["id"], limit=limit)
-    show_list(ticks, output, schedule_views.tick_columns(found["timezone"]), "No deadline has been decided yet.")
+    show_list(
+        ticks,
+        output,
+        schedule_views.tick_columns(found["timezone"]),
+        "No deadline has been decided yet." if timing_of(found) else "No event has come yet.",
+    )
     # Last, where the eye is after a long table: these explain the deadlines that have no row.
     schedule_views.tell_last_pause(found)
     schedule_views.tell_next_deadline(found)
@@ -187,8 +195,9 @@ def preview(which: str | None, n: int | None, after: str | None, output: str, **
 @schedule.command("run")
 @schedule_argument
 @click.option("--alongside", is_flag=True, help="Start it even if runs of the schedule are in progress.")
+@click.option("--event", type=JsonObject(), help="Try the filter, the input and the body on this event.")
 @output_option
-def run_now(which: str, alongside: bool, output: str) -> None:
+def run_now(which: str, alongside: bool, event: dict[str, Any] | None, output: str) -> None:
     """Start one run now, and print its id.
 
     This works while the schedule is paused, and does not move its next deadline.
@@ -198,7 +207,7 @@ def run_now(which: str, alongside: bool, output: str) -> None:
       onbeat schedule run nightly | xargs onbeat logs -f
     """
     client = connect()
-    leave_running(client, client.schedules.run(which, alongside=alongside), output)
+    leave_running(client, client.schedules.run(which, alongside=alongside, event=event), output)
 
 
 @schedule.command()
@@ -219,11 +228,12 @@ def pause(which: str | None, tag: str | None, reason: str | None, output: str) -
 
 
 @schedule.command()
+@click.option("--drop-held", is_flag=True, help="Drop the events that are held, instead of running them.")
 @_one_or_tagged
-def resume(which: str | None, tag: str | None, output: str) -> None:
+def resume(which: str | None, tag: str | None, drop_held: bool, output: str) -> None:
     """Go on from the next future deadline.
 
-    Nothing fires for the time that it was paused.
+    No deadline fires for the time that it was paused. The events that came meanwhile do.
 
     \b
     Example:
@@ -231,9 +241,11 @@ def resume(which: str | None, tag: str | None, output: str) -> None:
     """
     _check_one_or_tagged(which, tag)
     client = connect()
-    chosen = client.schedules.resume(which, tag=tag)
+    chosen = client.schedules.resume(which, tag=tag, drop_held=drop_held)
     resumed = [each for each in chosen if each["enabled"]]
-    when = f" It next fires {relative(resumed[0]['nextRunAt'])}." if len(resumed) == 1 else ""
+    when = (
+        f" It next fires {relative(resumed[0]['nextRunAt'])}." if len(resumed) == 1 and resumed[0]["nextRunAt"] else ""
+    )
     show(chosen, output, lambda _: tell(f"Resumed {_named(resumed)}.{when}"))
     warn_unless_ticking(client, about_schedules=True)
     for each in chosen:
@@ -259,7 +271,9 @@ def delete(which: str) -> None:
 
 def _tell_what_comes(client: Client, changed: Schedule) -> None:
     coming = client.schedules.preview(changed["id"], n=3)
-    schedule_views.tell_preview(coming)
+    if timing_of(changed):
+        schedule_views.tell_preview(coming)
+    schedule_views.tell_events(changed)
     schedule_views.warn_if_paused(changed, coming)
     warn_unless_ticking(client, about_schedules=True)
 

@@ -1,11 +1,14 @@
 """What people do to schedules."""
 
+from collections.abc import Collection
+from typing import Any
+
 from onbeat.api.records import Pause
 from onbeat.api.requests import RunRequest, ScheduleRequest
 from onbeat.core.clock import to_iso
-from onbeat.core.errors import Conflict, OnbeatError
+from onbeat.core.errors import Conflict, Invalid, OnbeatError, about
 from onbeat.core.ids import random_id
-from onbeat.core.values import to_json
+from onbeat.core.values import checked_json, to_json
 from onbeat.core.wording import first_few
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.commands import accepted
@@ -14,15 +17,26 @@ from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.cadence import Cadence, read_cadence
+from onbeat.schedules.events.edits import checked_triggers, follow_edit
+from onbeat.schedules.events.upstreams import (
+    Planned,
+    follow_rename,
+    followers_of,
+    missing_upstream,
+    sources_of_schedule,
+)
 from onbeat.schedules.expectations import expect_success, revise_expectations
 from onbeat.schedules.model import MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_settings, read_name, read_settings
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking.conditions import filtered
 from onbeat.schedules.ticking.firing import plan_runs
-from onbeat.schedules.ticking.skips import drop_held, stop_firing
+from onbeat.schedules.ticking.skips import drop_held, drop_held_events, stop_firing
+from onbeat.schedules.ticking.stored_events import Event
 from onbeat.schedules.ticking.ticker import downtime, in_maintenance
 from onbeat.schedules.ticking.ticks import Ticks, close_arrivals
+from onbeat.schedules.triggers import names_events
 from onbeat.storage.settings import set_setting
 from onbeat.storage.transaction import Tx
 
@@ -34,7 +48,8 @@ _RUNS_NAMED = 10
 
 def create(tx: Tx, request: ScheduleRequest) -> Schedule:
     name, cadence = read_name(request.get("name")), read_cadence(request, tx.now)
-    settings = read_settings(request, compile_body(tx, request), cadence)
+    settings = read_settings(request, compile_body(tx, request, templated_input=names_events(request)), cadence)
+    settings = checked_triggers(tx, Planned(None, name, settings), None)
     return add(tx, name, settings, enabled=request.get("enabled") is not False)
 
 
@@ -67,6 +82,7 @@ def add(tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True) -
     schedule.plan(cadence.first(now), cadence.offset_ms, now)
     Schedules.of(tx).add(schedule)
     ScheduleStates.of(tx).add(schedule.id).pause_cause = None if enabled else "asked"
+    follow_edit(tx, schedule, None, settings)
     expect_success(tx, schedule)
     _pause_if_ended(tx, schedule)
     return schedule
@@ -92,10 +108,11 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
         if patch.keys() & _BODY_FIELDS:
             request = edited_request(tx, body, patch)
             literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
-            body = compile_body(tx, request, literal=literal)
+            body = compile_body(tx, request, literal=literal, templated_input=bool(old.triggers) or names_events(patch))
             set_setting(tx, LAST_INPUT_EDIT, tx.serial())
         settings = edited_settings(old, patch, body, tx.now)
-        reconfigure(tx, schedule, read_name(patch.get("name", schedule.name)), settings)
+        name = read_name(patch.get("name", schedule.name))
+        reconfigure(tx, schedule, name, checked_triggers(tx, Planned(schedule.id, name, settings), old))
     if patch.get("enabled") is False:
         pause(tx, schedule, f"paused by {tx.actor}" if schedule.enabled else None)
     elif "enabled" in patch:
@@ -113,8 +130,11 @@ def reconfigure(tx: Tx, schedule: Schedule, name: str | None, settings: Settings
     if cadence != before:
         deadline = cadence.take_over(before, schedule.anchor, now)
         schedule.plan(_not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
-    old = schedule.settings
+    old, old_name = schedule.settings, schedule.name
     schedule.configure(name, settings)
+    follow_edit(tx, schedule, old, settings)
+    if old_name and old_name != name:
+        follow_rename(tx, schedule, old_name)
     revise_expectations(tx, schedule, old)
     ScheduleStates.of(tx).get(schedule.id).wake()
     _pause_if_ended(tx, schedule)
@@ -143,11 +163,14 @@ def resume(tx: Tx, schedule: Schedule) -> None:
         launch_of(tx, settings.body)
     except OnbeatError as error:
         raise Conflict(f"schedule {schedule.label} cannot resume: {error.message}") from None
+    if source := missing_upstream(tx, settings):
+        raise Conflict(f"schedule {schedule.label} cannot resume: its upstream {source} is gone; update --after-run")
     deadline = upcoming(schedule, now)
     if deadline is None and settings.cadence.has_deadlines:
         raise Conflict(f"schedule {schedule.label} has no future deadline; update its --until or --cron first")
     state = ScheduleStates.of(tx).get(schedule.id)
     state.pause_cause, state.last_pause, state.failures, state.skips = None, None, 0, 0
+    state.wake()
     if schedule.deadline is not None and deadline is not None and schedule.deadline < deadline:
         ended = Pause(firstDeadline=to_iso(schedule.deadline), resumedAt=to_iso(now), reason=schedule.paused_reason)
         state.last_pause = to_json(ended)
@@ -156,17 +179,31 @@ def resume(tx: Tx, schedule: Schedule) -> None:
     schedule.plan(deadline, settings.cadence.offset_ms, now)
 
 
+def pause_followers(tx: Tx, sources: Collection[str]) -> None:
+    """These workflows or schedules were deleted, though another may have taken a name since."""
+    for follower in followers_of(tx, sources):
+        if source := missing_upstream(tx, follower.settings):
+            pause(tx, follower, f"its upstream {source.replace(':', ' ', 1)} was deleted", "unusable")
+
+
 def delete(tx: Tx, schedule: Schedule) -> None:
-    """Its runs and ticks stay, until retention takes them."""
+    pause_followers(tx, remove(tx, schedule))
+
+
+def remove(tx: Tx, schedule: Schedule) -> list[str]:
+    """Its runs and ticks stay, until retention takes them. Returns what to pass to `pause_followers`."""
     drop_held(tx, schedule, "the schedule was deleted")
+    drop_held_events(tx, schedule, "the schedule was deleted")
+    follow_edit(tx, schedule, schedule.settings, None)
     state = ScheduleStates.of(tx).get(schedule.id)
     state.failing_since = state.failing_reason = None
     Schedules.of(tx).delete(schedule)
+    return sources_of_schedule(schedule.id, schedule.name)
 
 
-def run_now(tx: Tx, schedule: Schedule, *, alongside: bool) -> list[Run]:
+def run_now(tx: Tx, schedule: Schedule, *, alongside: bool, event: dict[str, Any] | None = None) -> list[Run]:
     """The body's run, or the runs of the handlers that own the schedule."""
-    submissions = plan_runs(tx, schedule, tx.now, MANUAL, "policy")
+    submissions = plan_runs(tx, schedule, tx.now, MANUAL, "policy", _event_by_hand(tx, schedule, event))
     groups = [submission.launch.program.graph.concurrency for submission in submissions]
     replaces = all(group and group.policy == "cancel-running" for group in groups)
     live = live_runs(tx, "schedule_id", {schedule.id})[schedule.id]
@@ -181,6 +218,18 @@ def run_now(tx: Tx, schedule: Schedule, *, alongside: bool) -> list[Run]:
     runs = [accepted(result) for result in Runs.of(tx).submit(submissions)]
     Runs.of(tx).settle()
     return runs
+
+
+@about("event")
+def _event_by_hand(tx: Tx, schedule: Schedule, given: dict[str, Any] | None) -> Event | None:
+    if given is None:
+        if schedule.settings.has_event_input:
+            raise Invalid(f"the input of schedule {schedule.label} is made from an event; give one with --event @FILE")
+        return None
+    event = Event(schedule.id, "", tx.now, checked_json(given, "the event"))
+    if refusal := filtered(tx, schedule, event):
+        raise Conflict(f"schedule {schedule.label} would skip it, because {refusal.reason}", code="filtered")
+    return event
 
 
 def upcoming(schedule: Schedule, now: int) -> int | None:

@@ -9,6 +9,7 @@ from msgspec.structs import force_setattr
 
 from onbeat.api.setting_types import Policies
 from onbeat.engine.runs.body import Body
+from onbeat.expressions.expression import OPEN
 from onbeat.schedules.cadence import Cadence
 from onbeat.schedules.triggers import Triggers
 
@@ -22,6 +23,11 @@ class Settings(Policies, frozen=True):
     body: Body
     cadence: Cadence
     triggers: Triggers | None = None
+
+    @property
+    def has_event_input(self) -> bool:
+        """Whether its input is worked out for each event, and can only be checked then."""
+        return self.triggers is not None and OPEN in self.body.input
 
     def describe(self) -> str:
         """When it fires, in plain English."""

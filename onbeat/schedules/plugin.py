@@ -9,7 +9,10 @@ from onbeat.core.wording import first_few
 from onbeat.engine.engine import Engine
 from onbeat.engine.history.retention import Retention
 from onbeat.engine.runs.body import WORKFLOW_KINDS, check_document, check_run_input
-from onbeat.schedules.commands import pause
+from onbeat.schedules.commands import pause, pause_followers
+from onbeat.schedules.events.seen_files import prune_gone_files
+from onbeat.schedules.events.upstreams import start_followers
+from onbeat.schedules.events.webhooks import BadSignatures, prune_deliveries
 from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
 from onbeat.schedules.history.records import runs_of_ticks
 from onbeat.schedules.model import Schedule
@@ -25,16 +28,16 @@ from onbeat.workflows.versions import Program
 
 def join_engine(engine: Engine, store: ScheduleStore, retention: Retention) -> None:
     database, hooks, workflows = engine.database, engine.hooks, engine.workflows
-    database.services.update({ScheduleStore: store, TickObservers: TickObservers()})
+    database.services.update({ScheduleStore: store, TickObservers: TickObservers(), BadSignatures: BadSignatures()})
     hooks.on_admitted.append(give_schedule_variables)
-    hooks.on_ended.append(note_ended_runs)
+    hooks.on_ended += (note_ended_runs, start_followers)
     hooks.describe_schedules.append(_describe)
     hooks.unindexed_runs.append(runs_of_ticks)
     hooks.runs_to_keep.append(runs_to_keep)
     workflows.on_publish.append(_check_floating_inputs)
     workflows.on_delete.append(_pause_orphans)
     workflows.file_keys["schedules"] = check_entries
-    retention.sweeps.append(partial(prune_ticks, database))
+    retention.sweeps += (partial(sweep, database) for sweep in (prune_deliveries, prune_ticks, prune_gone_files))
     retention.graph_users.append(partial(graphs_in_use, database))
 
 
@@ -60,6 +63,8 @@ def refuse_rejected_inputs(
     faults = []
     for schedule in users:
         body = schedule.settings.body
+        if schedule.settings.has_event_input:
+            continue
         if body.kind in WORKFLOW_KINDS and body.version is None and body.target == workflow:
             try:
                 check(schema, body.input)
@@ -78,3 +83,4 @@ def _pause_orphans(tx: Tx, name: str) -> None:
     for schedule in Schedules.of(tx).scan(Filter(target=name)):
         if schedule.kind in WORKFLOW_KINDS:
             pause(tx, schedule, f"its workflow {name} was deleted", "unusable")
+    pause_followers(tx, [f"workflow:{name}"])

@@ -9,10 +9,17 @@ from onbeat.core.due_times import parse_due
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label
+from onbeat.core.values import from_json
 from onbeat.engine.runs.body import Body
 from onbeat.schedules.cadence import Cadence, edited_cadence
 from onbeat.schedules.model import Settings
-from onbeat.schedules.triggers import Triggers, edited_trigger_fields, read_triggers, trigger_fields
+from onbeat.schedules.triggers import (
+    Triggers,
+    check_input_expressions,
+    edited_trigger_fields,
+    read_triggers,
+    trigger_fields,
+)
 
 _STORED_AS = {setting.field: setting.attribute for setting in POLICIES}
 
@@ -27,6 +34,8 @@ def read_settings(request: ScheduleRequest, body: Body, cadence: Cadence, previo
     if request.get("overlapPolicy") is None:
         policies["overlap"] = _default_overlap(cadence)
     triggers = read_triggers(request, has_cadence=cadence.has_deadlines, folder=body.folder, previous=previous)
+    if triggers or previous:
+        check_input_expressions(from_json(body.input), has_cadence=cadence.has_deadlines)
     return Settings(body, cadence, triggers, **policies)
 
 

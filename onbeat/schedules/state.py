@@ -44,7 +44,7 @@ class ScheduleState(Tracked):
 
     def hold(self, deadlines: list[int]) -> None:
         self.held_json = to_json(deadlines) if deadlines else None
-        if not deadlines and not self.held_events:
+        if not deadlines:
             self.catching_up, self.wake_at, self.waiting_on = False, None, None
 
     def wake(self) -> None:

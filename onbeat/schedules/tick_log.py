@@ -20,7 +20,7 @@ def tick_id(schedule_id: str, scheduled_at: int) -> str:
     return "tck-" + derived_run_id(scheduled_at, schedule_id).removeprefix("run-")
 
 
-class _Tick(Struct, eq=False, gc=False):
+class Tick(Struct, eq=False, gc=False):
     schedule_id: str
     scheduled_at: int
     decided_at: int
@@ -28,16 +28,18 @@ class _Tick(Struct, eq=False, gc=False):
     reason: str | None
     run_id: str | None
     count: int
-    was_held: bool
+    was_held: bool = False
 
 
 class TickLog(Part):
+    latest: Tick  # the last that was recorded
+
     def __init__(self, tx: Tx) -> None:
         super().__init__(tx)
         # For metrics:
         self.outcomes: list[Outcome] = []
         self.lags_ms: list[int] = []
-        self._ticks = Changes[_Tick]()
+        self._ticks = Changes[Tick]()
         tx.track([ticks], [self._ticks], self._flush)
         tx.after_commit += (partial(observe, self) for observe in tx.service(TickObservers))
 
@@ -53,11 +55,12 @@ class TickLog(Part):
         was_held: bool = False,
     ) -> None:
         self.outcomes.append(outcome)
-        self._ticks.add(_Tick(schedule_id, deadline, self.tx.now, outcome, reason, run_id, count, was_held))
+        self.latest = Tick(schedule_id, deadline, self.tx.now, outcome, reason, run_id, count, was_held)
+        self._ticks.add(self.latest)
 
     def _flush(self) -> None:
-        new: dict[tuple[str, int], _Tick] = {}
-        settled: dict[tuple[str, int], _Tick] = {}
+        new: dict[tuple[str, int], Tick] = {}
+        settled: dict[tuple[str, int], Tick] = {}
         for tick in self._ticks.take():
             key = tick.schedule_id, tick.scheduled_at
             (settled if tick.was_held and key not in new else new)[key] = tick

@@ -13,8 +13,9 @@ from onbeat.core.due_times import parse_due
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label, check_name
+from onbeat.engine.events.event_input import check_event_input, check_sees_only_event
 from onbeat.expressions.rendering import check_condition
-from onbeat.expressions.syntax import parse
+from onbeat.expressions.syntax import has_expression, parse
 
 UPSTREAM_KINDS = ("workflow", "schedule")
 _SETTLE_MS = 5_000
@@ -56,12 +57,16 @@ class Triggers(Struct, frozen=True, omit_defaults=True):
         return " and ".join(parts)
 
 
+def names_events(fields: Mapping[str, Any]) -> bool:
+    return any(fields.get(source.field) not in (None, []) for source in EVENT_SOURCES)
+
+
 def read_triggers(
     fields: Mapping[str, Any], *, has_cadence: bool, folder: str | None, previous: Triggers | None = None
 ) -> Triggers | None:
     """A relative glob starts at `folder`. From `previous` it keeps what the upstreams' names were found to mean."""
     _check_combination({field for field, value in fields.items() if value not in (None, [])}, has_cadence)
-    if not any(fields.get(source.field) not in (None, []) for source in EVENT_SOURCES):
+    if not names_events(fields):
         return None
     values = {}
     for field, attribute, read in (
@@ -85,6 +90,16 @@ def read_triggers(
             field="afterRun",
         )
     return triggers
+
+
+def check_input_expressions(value: Any, *, has_cadence: bool) -> None:
+    """Of a schedule that has events, or has had them until now."""
+    if has_cadence and has_expression(value):
+        raise Invalid(
+            "with a cadence the input cannot hold expressions, as a backfill has no event; read `event` in the steps",
+            field="input",
+        )
+    check_event_input(value)
 
 
 def trigger_fields(triggers: Triggers | None) -> dict[str, Any]:
@@ -117,12 +132,6 @@ def edited_trigger_fields(triggers: Triggers | None, patch: Mapping[str, Any], *
         if not is_of_use and field not in given:
             fields[field] = None
     return fields
-
-
-def check_sees_only_event(source: str, what: str) -> None:
-    for variable, *_ in parse(source).paths:
-        if variable != "event":
-            raise Invalid(f"{what} sees only `event`, not {variable!r}")
 
 
 def _check_combination(given: set[str], has_cadence: bool) -> None:
@@ -179,5 +188,5 @@ def _read_glob(typed: str, folder: str | None) -> str:
 
 
 def _read_condition(typed: str) -> str:
-    check_sees_only_event(condition := check_condition(typed), "--if")
+    check_sees_only_event(parse(condition := check_condition(typed)), "--if")
     return condition

@@ -8,7 +8,7 @@ import string
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from onbeat.core.errors import Conflict
@@ -56,12 +56,14 @@ class Schedules(Resource):
     ) -> builtins.list[records.Schedule]:
         return self._call("POST", "/schedules/pause", {"schedule": schedule, "tag": tag, "reason": reason})
 
-    def resume(self, schedule: str | None = None, *, tag: str | None = None) -> builtins.list[records.Schedule]:
+    def resume(
+        self, schedule: str | None = None, *, tag: str | None = None, drop_held: bool = False
+    ) -> builtins.list[records.Schedule]:
         """By tag, one that cannot resume is returned still paused."""
-        return self._call("POST", "/schedules/resume", {"schedule": schedule, "tag": tag})
+        return self._call("POST", "/schedules/resume", {"schedule": schedule, "tag": tag, "dropHeld": drop_held})
 
-    def run(self, schedule: str, *, alongside: bool = False) -> records.RunDetail:
-        return self._call("POST", f"/schedules/{segment(schedule)}/run", {"alongside": alongside})
+    def run(self, schedule: str, *, alongside: bool = False, event: dict[str, Any] | None = None) -> records.RunDetail:
+        return self._call("POST", f"/schedules/{segment(schedule)}/run", {"alongside": alongside, "event": event})
 
     def history(self, schedule: str, *, limit: int | None = 100) -> builtins.list[records.Tick]:
         return self._all(f"/schedules/{segment(schedule)}/ticks", limit)

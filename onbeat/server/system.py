@@ -18,6 +18,8 @@ from onbeat.engine.history.log_search import SearchProcesses
 from onbeat.engine.history.retention import Retention
 from onbeat.engine.loop.loop import Loop
 from onbeat.engine.runs.artifact_store import ArtifactStore
+from onbeat.schedules.events.file_watcher import FileWatcher
+from onbeat.schedules.events.webhooks import Webhooks
 from onbeat.schedules.plugin import join_engine
 from onbeat.schedules.stores.opening import StoreWatch, open_store
 from onbeat.schedules.stores.upgrade import upgrade_schedules
@@ -62,6 +64,8 @@ class System:
         self.retention.sweeps.append(self.artifacts.prune)
         join_engine(self.engine, self.store, self.retention)
         self.tick_observers: TickObservers = self.database.services[TickObservers]
+        self.webhooks = Webhooks(self, self.database)
+        self.file_watcher = FileWatcher(self, self.clock)
         self.recent_keys = RecentKeys()
         self.ended_runs = EndedRuns(self.engine)
         self.loop: Loop | None = None
@@ -129,6 +133,7 @@ class System:
             self.loop = Loop(self.engine, instance, stages, always_decides=config.ticking or config.work == "own")
             if config.ticking:
                 self.loop.suspects += (suspect_schedules, suspect_backfills)
+                self.loop.followers.append(self.file_watcher.follow)
             if config.schedule_store:
                 self.loop.stages.append(StoreWatch(self.store, self.clock))
             self.loop.followers.append(lambda _tx: self._temporary_folder.keep())  # before any step starts
@@ -147,6 +152,9 @@ class System:
             self._running = asyncio.create_task(self.loop.run())
             self._upkeep = asyncio.create_task(_every(SECOND, self._keep_up, "looking for damage", SECOND))
         if self.config.ticking:
+            self._chores.append(
+                asyncio.create_task(_every(SECOND, self.file_watcher.keep_looking, "looking for files"))
+            )
             period = max(SECOND, min(HOUR, self.config.retention_ms // 4))
             self._chores.append(
                 asyncio.create_task(_every(period, self.retention.prune, "pruning history", 2 * MINUTE))
@@ -159,6 +167,7 @@ class System:
     def stop_taking_work(self) -> None:
         for chore in self._chores:
             chore.cancel()
+        self.file_watcher.stop()
         if self.loop:
             self._leaving.instance_id = self.loop.instance.id
             self.loop.stages = [stage for stage in self.loop.stages if isinstance(stage, StoreWatch)]

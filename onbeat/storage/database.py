@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
@@ -18,6 +18,12 @@ from onbeat.storage.turns import Request, Turns
 from onbeat.storage.watcher import Watcher
 
 T = TypeVar("T")
+
+
+class Storage(Protocol):
+    async def read(self, work: Callable[[Tx], T]) -> T: ...
+
+    async def write(self, work: Callable[[Tx], T], actor: str) -> T: ...
 
 
 class Database:

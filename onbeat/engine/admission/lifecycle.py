@@ -236,7 +236,11 @@ class Runs(Part):
         document = Results.of(self.tx).shared(parent.job, [program.graph_id, given], _child_input, schema, given)
         launch = make_launch(program, document, parent.context.requires, parent.priority)
         context = replace(
-            launch.context, lineage=lineage, parent_step=(state.step, state.item), quiet=parent.context.quiet
+            launch.context,
+            lineage=lineage,
+            parent_step=(state.step, state.item),
+            quiet=parent.context.quiet,
+            hops=parent.context.hops,
         )
         child = self._submit(Submission(launch, "child", context=context))
         if isinstance(child, Refusal):

@@ -57,8 +57,13 @@ class Body(Struct, frozen=True, omit_defaults=True):
     priority: records.Priority | None = None
 
 
-def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal: bool = False) -> Body:
-    """Check a request against what is stored, and store its graph. Only a one-off may be a graph file."""
+def compile_body(
+    tx: Tx, request: RunRequest, *, one_off: bool = False, literal: bool = False, templated_input: bool = False
+) -> Body:
+    """Check a request against what is stored, and store its graph. Only a one-off may be a graph file.
+
+    With `templated_input`, an input that holds expressions is left to be checked once they are worked out.
+    """
     kind = request.get("kind")
     if kind is None:
         raise Invalid(f"`kind` is missing; it is one of {', '.join(FIELDS_OF_KIND)}")
@@ -83,7 +88,7 @@ def compile_body(tx: Tx, request: RunRequest, *, one_off: bool = False, literal:
         )
     if body.kind == "signal":
         _refuse_hidden_input(body.config or {}, request.get("input") or {})
-    if schema := _input_schema(tx, body, graph):
+    if (schema := input_schema_of(tx, body, graph)) and not (templated_input and has_expression(request.get("input"))):
         check_run_input(tx, schema, common["input"])
     return body
 
@@ -264,7 +269,7 @@ def _refuse_hidden_input(config: dict[str, Any], run_input: dict[str, Any]) -> N
             )
 
 
-def _input_schema(tx: Tx, body: Body, graph: Graph) -> dict[str, Any] | None:
+def input_schema_of(tx: Tx, body: Body, graph: Graph) -> dict[str, Any] | None:
     if body.kind != "signal":
         return graph.input_schema
     return signal_input_schema(known_signals(tx)[body.target].declaration["inputSchema"], body.config)

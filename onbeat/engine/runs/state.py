@@ -43,6 +43,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     priority: Priority | None = None  # instead of its graph's
     quiet: bool = False  # it is a handler's run, or below one, and raises no events
     ticket: str | None = None  # for whoever submitted the run; the engine never reads it
+    hops: int = 0  # how many runs, each started by the one before, have led to it
     lineage: tuple[str, ...] = ()  # the runs above it, outermost first
     parent_step: tuple[str, int] | None = None
     stop: Stop | None = None

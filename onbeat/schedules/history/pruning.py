@@ -17,7 +17,7 @@ from onbeat.schedules.ticking.backfill import ended_count
 from onbeat.storage.database import Database
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Delete
-from onbeat.storage.tables import backfills, expectations, late_successes, runs, schedule_states, ticks
+from onbeat.storage.tables import backfills, deliveries, expectations, late_successes, runs, schedule_states, ticks
 from onbeat.storage.transaction import Tx
 
 _ROWS = 4 * BATCH
@@ -32,13 +32,19 @@ _IS_EXPECTED = exists().where(
     expectations.c.kind == "by",
     expectations.c.since == ticks.c.scheduled_at,
 )
+_MAY_BE_REPEATED = exists().where(
+    deliveries.c.tick_at == ticks.c.scheduled_at, deliveries.c.schedule_id == ticks.c.schedule_id
+)
 _OLD = {
     Delete(table): select(*table.primary_key)
     .where(among(table.c.schedule_id, "ids"), table.c.scheduled_at < bindparam("cutoff"), *conditions)
     .where(~exists().where(runs.c.id == table.c.run_id))
     .limit(_ROWS)
     for table, conditions in (
-        (ticks, (ticks.c.decided_at < bindparam("cutoff"), ticks.c.outcome != "held", ~_IS_EXPECTED)),
+        (
+            ticks,
+            (ticks.c.decided_at < bindparam("cutoff"), ticks.c.outcome != "held", ~_MAY_BE_REPEATED, ~_IS_EXPECTED),
+        ),
         (late_successes, ()),
     )
 }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import Select, bindparam, case, func, select
 
 from onbeat.api import records
 from onbeat.core.clock import to_iso
@@ -12,21 +12,28 @@ from onbeat.core.values import from_json
 from onbeat.engine.history.bodies import body_records
 from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG
 from onbeat.schedules.cadence import cadence_fields
+from onbeat.schedules.events.seen_files import existing_files
+from onbeat.schedules.events.webhooks import webhook_fields
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.settings import policy_fields
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.schedules.tick_log import tick_id
+from onbeat.schedules.tick_log import Tick, tick_id
 from onbeat.schedules.ticking.firing import owners
 from onbeat.schedules.ticking.overlap import scope_of
 from onbeat.schedules.triggers import trigger_fields
 from onbeat.storage.sql import among
+from onbeat.storage.statements import columns_of
 from onbeat.storage.tables import runs, schedule_states, ticks
 from onbeat.storage.transaction import Tx
 
 _other = ticks.alias()
+# The ticks of events that come together are a millisecond apart, and so a little ahead of the clock.
+_PRESENT = case(
+    (schedule_states.c.event_tick_at > bindparam("now"), schedule_states.c.event_tick_at), else_=bindparam("now")
+)
 _LATEST = (
     select(func.max(_other.c.scheduled_at))
-    .where(_other.c.schedule_id == schedule_states.c.schedule_id, _other.c.scheduled_at <= bindparam("now"))
+    .where(_other.c.schedule_id == schedule_states.c.schedule_id, _other.c.scheduled_at <= _PRESENT)
     .correlate(schedule_states)
     .scalar_subquery()
 )
@@ -55,6 +62,7 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
     standings = {row[0]: row[1:] for row in tx.rows(_STANDING, ids=[schedule.id for schedule in schedules], now=tx.now)}
     all_settings = [schedule.settings for schedule in schedules]
     bodies = body_records(tx, [settings.body for settings in all_settings])
+    existing = existing_files(tx, [each.id for each in schedules if (on := each.settings.triggers) and on.glob])
     found: list[Any] = []
     for schedule, settings, body in zip(schedules, all_settings, bodies, strict=True):
         failing, last_pause, held_events, last_at, outcome, reason, run_id = standings.get(schedule.id, _NO_STANDING)
@@ -79,7 +87,7 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
                 "heldEvents": held_events or 0,
                 "webhookUrl": None,
                 "badSignatures": None,
-                "existingFiles": None,
+                "existingFiles": existing.get(schedule.id),
                 "owners": [handler.name for handler in owners(tx, schedule)],
                 "source": schedule.file,
                 "createdAt": to_iso(schedule.created_at),
@@ -87,32 +95,35 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
                 "createdBy": schedule.created_by,
             }
         )
+        if settings.triggers and settings.triggers.webhook:
+            found[-1] |= webhook_fields(tx, schedule, settings.triggers)
     return found
 
 
 def tick_records(tx: Tx, schedule_id: str, before: int | None, limit: int) -> list[records.Tick]:
     query = (
-        select(*list(ticks.c)[1:], runs.c.status, runs.c.error)
+        select(*columns_of(Tick, ticks), runs.c.status, runs.c.error)
         .outerjoin(runs, runs.c.id == ticks.c.run_id)
         .where(ticks.c.schedule_id == schedule_id)
         .order_by(ticks.c.scheduled_at.desc())
         .limit(limit)
     )
     rows = tx.rows(query if before is None else query.where(ticks.c.scheduled_at < before))
-    return [
-        {
-            "id": tick_id(schedule_id, scheduled_at),
-            "scheduledAt": to_iso(scheduled_at),
-            "decidedAt": to_iso(decided_at),
-            "outcome": outcome,
-            "reason": reason,
-            "runId": run_id,
-            "count": count,
-            "runStatus": status,
-            "runError": error,
-        }
-        for scheduled_at, decided_at, outcome, reason, run_id, count, status, error in rows
-    ]
+    return [tick_record(Tick(*cells), status, error) for *cells, status, error in rows]
+
+
+def tick_record(tick: Tick, run_status: records.RunStatus | None, run_error: str | None) -> records.Tick:
+    return {
+        "id": tick_id(tick.schedule_id, tick.scheduled_at),
+        "scheduledAt": to_iso(tick.scheduled_at),
+        "decidedAt": to_iso(tick.decided_at),
+        "outcome": tick.outcome,
+        "reason": tick.reason,
+        "runId": tick.run_id,
+        "count": tick.count,
+        "runStatus": run_status,
+        "runError": run_error,
+    }
 
 
 def runs_of_ticks(tag: str, before: str | None) -> Select[Any] | None:

@@ -12,10 +12,10 @@ from onbeat.workflows.loading.compile import node_graph
 from onbeat.workflows.stored_graphs import EncodedGraph, encode_graph
 
 
-def with_graph(body: Body, kinds: Mapping[str, Kind]) -> tuple[Body, EncodedGraph]:
+def with_graph(body: Body, kinds: Mapping[str, Kind], *, checks_input: bool = True) -> tuple[Body, EncodedGraph]:
     """For the body of a node or a signal."""
     folder = check_folder(body.folder)
     graph = encode_graph(node_graph(body.target, body.config, folder, body.options, kinds, literal=body.literal))
-    if body.kind == "signal":
+    if body.kind == "signal" and checks_input:
         check_input(signal_input_schema(kinds[body.target].schema, body.config), from_json(body.input))
     return replace(body, graph_id=graph.id), graph

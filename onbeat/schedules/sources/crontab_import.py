@@ -20,10 +20,11 @@ from onbeat.schedules.model import CRONTAB_SOURCE, Schedule, Settings
 from onbeat.schedules.settings import read_settings
 from onbeat.schedules.sources.bodies import with_graph
 from onbeat.schedules.sources.crontab import CRON_PATH, Crontab, Job, parse_crontab
-from onbeat.schedules.sources.plans import Plan, Storage, aside, carry_out, in_turns, rows_for
+from onbeat.schedules.sources.plans import Plan, aside, carry_out, in_turns, rows_for
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.storage.database import Storage
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.loading.compile import StepOptions
 from onbeat.workflows.stored_graphs import EncodedGraph, store_graphs

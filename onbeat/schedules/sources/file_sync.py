@@ -1,7 +1,9 @@
 """Keeps file-defined schedules in step with their files. Ids, deadlines and pauses survive."""
 
+import glob
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
@@ -12,8 +14,10 @@ from onbeat.core.digests import digest
 from onbeat.core.ids import random_id
 from onbeat.core.values import from_json, to_json
 from onbeat.engine.runs.body import Body, common_fields
+from onbeat.expressions.syntax import has_expression
 from onbeat.schedules import commands
 from onbeat.schedules.cadence import read_cadence
+from onbeat.schedules.events.upstreams import Planned, existing_sources, refuse_cycles, resolved, upstreams_of
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.settings import read_settings
 from onbeat.schedules.sources.bodies import with_graph
@@ -22,6 +26,7 @@ from onbeat.schedules.sources.plans import rows_for
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.triggers import names_events
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.inputs import check_input
@@ -94,11 +99,16 @@ class FileSchedules:
             with at_entry(file, index):
                 # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
                 cadence = read_cadence(request, 0, schedule.settings.cadence if schedule else None)
-                if schema:
+                is_templated = names_events(request) and has_expression(request.get("input"))
+                if schema and not is_templated:
                     check_input(schema, request.get("input") or {})
+            if request.get("onFile") and (
+                folder := file.folder if file and path else body.get("folder") or (not path and "/")
+            ):
+                request["onFile"] = os.path.join(glob.escape(folder), request["onFile"])
             own, graph = Body(request["kind"], target, folder=body.get("folder"), **common_fields(request)), None
             if kind != WORKFLOW:
-                own, graph = with_graph(own, self._kinds)
+                own, graph = with_graph(own, self._kinds, checks_input=not is_templated)
             names = (name, f"{target}.{name}") if name else (target,)
             entry = _Entry(key, names, read_settings(request, own, cadence), graph)
             self.edits.append(
@@ -121,6 +131,24 @@ class FileSchedules:
             {"subject": "schedule", "name": schedule.label, "source": schedule.source or ""}
             for schedule in self._unclaimed.values()
         ]
+
+    def resolve_upstreams(
+        self, tx: Tx, workflows: set[str], in_file: Callable[[str], AbstractContextManager[None]]
+    ) -> None:
+        """After `choose_names`. `workflows` are those that files will define."""
+        following = [(edit, edit.entry) for edit in self.edits if edit.entry and upstreams_of(edit.entry.settings)]
+        if not following:
+            return
+        existing = existing_sources(tx, (each for _, entry in following for each in upstreams_of(entry.settings)))
+        existing -= {f"schedule:{edit.before.name}" for edit in self.edits if edit.before}
+        existing |= {f"schedule:{edit.name}" for edit in self.edits if edit.entry and edit.name}
+        existing |= {f"workflow:{name}" for name in workflows}
+        planned = []
+        for edit, entry in following:
+            with in_file(edit.path):
+                edit.entry = entry._replace(settings=resolved(entry.settings, existing))
+            planned.append(Planned(edit.before.id if edit.before else None, edit.name, edit.entry.settings))
+        refuse_cycles(tx, planned, {edit.before.id for edit in self.edits if edit.before})
 
     def wanted_names(self) -> set[str]:
         return {name for edit in self.edits if edit.entry for name in edit.entry.names}
@@ -161,9 +189,7 @@ def write_schedules(tx: Tx, edits: list[ScheduleEdit], leaving: Collection[str])
     stored = schedules.get([*in_the_way, *(edit.before.id for edit in edits if edit.before)])
     ScheduleStates.of(tx).load(stored)
     store_graphs(tx, [edit.entry.graph for edit in edits if edit.entry and edit.entry.graph])
-    for schedule in stored.values():
-        if schedule.id in leaving:
-            commands.delete(tx, schedule)
+    removed = [source for each in stored.values() if each.id in leaving for source in commands.remove(tx, each)]
     wanted = [(edit, edit.entry, stored.get(edit.before.id) if edit.before else None) for edit in edits if edit.entry]
     commands.decide_before_edit(
         tx, [old for _, entry, old in wanted if old and old.settings.cadence != entry.settings.cadence]
@@ -178,6 +204,7 @@ def write_schedules(tx: Tx, edits: list[ScheduleEdit], leaving: Collection[str])
         schedule = old or commands.add(tx, name, entry.settings)
         schedule.source, schedule.source_key = edit.path, entry.key
         edit.change["name"] = schedule.label
+    commands.pause_followers(tx, removed)
 
 
 def _change(name: str, action: Any, source: str) -> Change:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import count
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ from onbeat.core.errors import Unavailable
 from onbeat.schedules.commands import LAST_INPUT_EDIT
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.storage.database import Storage
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.transaction import Tx
 
@@ -31,12 +32,6 @@ _LAST_TURN = "last_planned_turn"
 _POLL_SECONDS = 0.05
 _REPLANS_FOR_SCHEDULES = 3  # then a steady stream of new schedules no longer holds an apply back
 _SWITCH_SECONDS = 0.000_2
-
-
-class Storage(Protocol):
-    async def read(self, work: Callable[[Tx], T]) -> T: ...
-
-    async def write(self, work: Callable[[Tx], T], actor: str) -> T: ...
 
 
 class Plan(Struct, Generic[T]):

@@ -7,10 +7,13 @@ from msgspec import Struct
 from onbeat.api.records import Outcome
 from onbeat.api.settings import OverlapPolicy
 from onbeat.core.clock import SECOND, to_iso
+from onbeat.core.wording import counted
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.schedules.model import Settings
 
 MAX_BACKLOG = 1_000
+MOST_EVENTS = 10_000  # that one schedule holds, or keeps for its deadlines
+MOST_HOPS = 20
 ASK_AGAIN_MS = 30 * SECOND
 RETRY_FAULT_MS = 10 * SECOND
 
@@ -41,6 +44,7 @@ class Decision(Struct, frozen=True):
     reason: str
     cancel: Sequence[str] = ()
     ask_again_ms: int | None = None  # for a held tick; None waits for a run to end
+    is_behind: bool = False  # it is held, but is not the one that its schedule looks at next
 
 
 FIRE = Decision("triggered", "nothing is in its way")
@@ -57,9 +61,29 @@ def decide(overlap: OverlapPolicy, *, blockers: Sequence[str], held_ahead: int |
         return Decision("held", f"catching up, after {runs}")
     if overlap == "skip":
         return Decision("skipped:overlap", f"{runs} had not finished")
-    if overlap == "buffer-one":
+    if overlap in ("buffer-one", "queue"):
         return Decision("held", f"waiting for {runs} to finish")
     return Decision("held", f"waiting for {runs} to stop", cancel=blockers)
+
+
+def decide_behind(overlap: OverlapPolicy, held_ahead: int | None, *, has_conditions: bool) -> Decision | None:
+    """For a deadline that may not overtake the one that is held."""
+    if held_ahead is not None and (overlap == "queue" or (has_conditions and overlap != "buffer-one")):
+        return Decision("held", f"waiting for the tick of {to_iso(held_ahead)}", is_behind=True)
+    return None
+
+
+def decide_arrival(overlap: OverlapPolicy, *, held: int, hops: int, stopped_by: str | None) -> Decision | None:
+    """What keeps a new event from being decided as a deadline is. `held` counts the earlier ones."""
+    if hops > MOST_HOPS:
+        return Decision("skipped:invalid", f"a chain of runs stops at {MOST_HOPS} hops")
+    if held >= MOST_EVENTS or (held and not stopped_by and overlap in ("skip", "buffer-one")):
+        return Decision("skipped:overlap", f"{counted(held, 'tick')} {'is' if held == 1 else 'are'} already held")
+    if stopped_by:
+        return Decision("held", f"waiting for the end of {stopped_by}", is_behind=True)
+    if held and overlap != "cancel-other":
+        return Decision("held", f"it came after {counted(held, 'held tick')}", is_behind=True)
+    return None
 
 
 def decide_refused(overlap: OverlapPolicy, refusal: Refusal, *, next_in_ms: int | None) -> Decision:

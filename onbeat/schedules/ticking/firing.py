@@ -10,14 +10,17 @@ from onbeat.core.ids import derived_run_id
 from onbeat.core.values import from_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.events.event_input import launch_for_event
 from onbeat.engine.events.handlers import Handler, event_context, handlers_on
 from onbeat.engine.events.payloads import make_event
 from onbeat.engine.history.runs import SCHEDULE_TAG
 from onbeat.engine.runs.body import launch_of
-from onbeat.engine.runs.slow_work import Pending
+from onbeat.engine.runs.slow_work import Pending, protected
 from onbeat.engine.runs.state import Run
-from onbeat.engine.runs.submission import Patience, Submission
+from onbeat.engine.runs.submission import Launch, Patience, Submission
 from onbeat.schedules.model import TICK, Schedule
+from onbeat.schedules.ticking.stored_events import Event
+from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx, is_database_error
 
 log = logging.getLogger("onbeat")
@@ -28,12 +31,18 @@ def owners(tx: Tx, schedule: Schedule) -> list[Handler]:
     return [handler for handler in handlers_on(tx, "schedule.tick") if handler.takes(schedule.for_event())]
 
 
-def plan_runs(tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: Patience) -> list[Submission]:
+def plan_runs(
+    tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: Patience, cause: Event | None = None
+) -> list[Submission]:
     body = schedule.settings.body
     tags = (SCHEDULE_TAG + schedule.id, *body.tags)
     if origin != TICK:
         tags = tuple(dict.fromkeys((*tags, f"trigger:{origin}")))
     planned = []
+    if cause:
+        launch, seen = _launch_for(tx, schedule, cause)
+        tags = tuple(dict.fromkeys((*tags, *cause.tags)))
+        deadline = deadline if cause.scheduled_at is None else cause.scheduled_at
     if handlers := owners(tx, schedule):
         event = make_event(
             tx,
@@ -41,18 +50,37 @@ def plan_runs(tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: 
             f"is due for {to_iso(deadline)}",
             schedule=schedule.for_event(),
             scheduled_at=deadline,
-            input=from_json(body.input),
+            input=from_json(launch.input if cause else body.input),
         )
+        if cause:
+            event |= from_json(seen)
         for handler in (handler for handler in handlers if handler.wants(tx, event)):
-            launch = launch_of(tx, handler.body)
+            own = launch_of(tx, handler.body)
             all_tags = tuple(dict.fromkeys((*tags, f"handler:{handler.name}", *handler.body.tags)))
-            context = event_context(tx, launch.context, event, quiet=False)
-            planned.append(Submission(launch, origin, schedule.id, deadline, all_tags, patience, context=context))
+            context = event_context(tx, replace(own.context, hops=cause.hops if cause else 0), event, quiet=False)
+            planned.append(Submission(own, origin, schedule.id, deadline, all_tags, patience, context=context))
+    if cause and not planned:
+        context = replace(
+            launch.context, variables={"event": protected(tx, vault_of(tx), "events", seen)}, hops=cause.hops
+        )
+        return [Submission(launch, origin, schedule.id, deadline, tags, patience, context=context)]
     return planned or [Submission(launch_of(tx, body), origin, schedule.id, deadline, tags, patience)]
 
 
+def _launch_for(tx: Tx, schedule: Schedule, cause: Event) -> tuple[Launch, str]:
+    """With the event as JSON."""
+    settings, seen = schedule.settings, vault_of(tx).unsealed(cause.document)
+    return launch_for_event(tx, settings.body, seen) if settings.has_event_input else launch_of(tx, settings.body), seen
+
+
 def fire(
-    tx: Tx, schedule: Schedule, deadline: int, origin: str, patience: Patience, ticket: str | None = None
+    tx: Tx,
+    schedule: Schedule,
+    deadline: int,
+    origin: str,
+    patience: Patience,
+    ticket: str | None = None,
+    cause: Event | None = None,
 ) -> tuple[list[Run], Refusal | None]:
     """The runs that were made, and why one was not. No fault of one schedule escapes to the others.
 
@@ -61,7 +89,7 @@ def fire(
     runs: list[Run] = []
     refusal = None
     try:
-        submissions = plan_runs(tx, schedule, deadline, origin, patience)
+        submissions = plan_runs(tx, schedule, deadline, origin, patience, cause)
         if len(submissions) > 1:
             Runs.of(tx).prepare(submissions)
         for submission in submissions:

@@ -49,6 +49,8 @@ class Overlap:
             target = self.targets[schedule.id]
             runs = (*own, *self._by_target.get(target, ())) if target else own
             return list(dict.fromkeys(run.id for run in runs if run.origin != BACKFILL))
+        if settings.overlap == "queue":
+            return [run.id for run in own if run.origin != BACKFILL]
         buffers = settings.overlap == "buffer-one"
         return [
             run.id

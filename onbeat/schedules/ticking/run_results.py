@@ -6,7 +6,7 @@ from onbeat.schedules.model import BACKFILL, MANUAL
 from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import continue_backfills
-from onbeat.schedules.ticking.skips import begin_failing, stop_firing, tell
+from onbeat.schedules.ticking.skips import begin_failing, recover, stop_firing
 from onbeat.schedules.ticking.ticker import downtime
 from onbeat.schedules.ticking.ticks import close_arrivals
 from onbeat.schedules.ticking.watermark import note_success
@@ -41,8 +41,8 @@ def _update_streak(tx: Tx, state: ScheduleState, run: Run) -> None:
         return
     schedule = Schedules.of(tx).by_id(state.schedule_id)
     if run.status == "succeeded" or schedule is None:
-        if schedule and state.failing_since is not None:
-            tell(tx, schedule, "schedule.recovered", "has recovered", None, run=run)
+        if schedule:
+            recover(tx, schedule, run)
         state.failures, state.skips, state.failing_since, state.failing_reason = 0, 0, None, None
         return
     state.failures += 1

@@ -11,6 +11,7 @@ from onbeat.engine.runs.wakeups import NEVER
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.tick_log import TickLog
+from onbeat.schedules.ticking import stored_events
 from onbeat.storage.transaction import Tx
 
 _SKIPS_THAT_FAIL = 3
@@ -39,13 +40,22 @@ def drop_held(tx: Tx, schedule: Schedule, cause: str) -> None:
         skip_held(tx, schedule, held, "skipped:dropped", f"{cause} while this tick was held")
 
 
+def drop_held_events(tx: Tx, schedule: Schedule, cause: str) -> None:
+    state = ScheduleStates.of(tx).get(schedule.id)
+    if state.held_events:
+        held = stored_events.release_all(tx, state)
+        skip_held(tx, schedule, held, "skipped:dropped", f"{cause} while this tick was held")
+
+
 def _note_skip(tx: Tx, schedule: Schedule, deadline: int, outcome: Outcome, reason: str, count: int) -> None:
+    if outcome == "skipped:filter":
+        return
     if outcome == "skipped:misfire":
         tell(tx, schedule, "schedule.missed", f"missed {counted(count, 'deadline')}", reason, deadline)
     elif outcome != "errored":
         tell(tx, schedule, "schedule.skipped", f"skipped its tick of {to_iso(deadline)}", reason, deadline)
     state = ScheduleStates.of(tx).get(schedule.id)
-    if outcome in ("errored", "skipped:invalid"):
+    if outcome in ("errored", "skipped:invalid", "skipped:unmet"):
         begin_failing(tx, schedule, reason, deadline=deadline)
     elif outcome != "skipped:dropped" and (rare := _rare_deadline(tx, schedule, deadline, count)) is not None:
         what = "missed" if outcome == "skipped:misfire" else "skipped"
@@ -73,6 +83,13 @@ def begin_failing(
     if state.failing_since is None:
         state.failing_since = tx.now
         tell(tx, schedule, "schedule.failing", "is failing", reason, deadline, run)
+
+
+def recover(tx: Tx, schedule: Schedule, run: Run | None = None) -> None:
+    state = ScheduleStates.of(tx).get(schedule.id)
+    if state.failing_since is not None:
+        state.failing_since = state.failing_reason = None
+        tell(tx, schedule, "schedule.recovered", "has recovered", None, run=run)
 
 
 def stop_firing(tx: Tx, schedule: Schedule, cause: PauseCause, reason: str | None) -> None:

@@ -26,7 +26,7 @@ from onbeat.workflows.kinds.registry import kind_of
 SUCCESSFUL_TICKS = (
     select(ticks.c.scheduled_at, ticks.c.run_id)
     .join(runs, runs.c.id == ticks.c.run_id)
-    .where(runs.c.status == "succeeded")
+    .where(runs.c.status == "succeeded", runs.c.scheduled_at == ticks.c.scheduled_at)  # or else it is a late success
 )
 LATE_SUCCESSES = select(late_successes.c.scheduled_at, late_successes.c.run_id)
 

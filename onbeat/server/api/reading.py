@@ -27,10 +27,15 @@ _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 async def read_body(request: Request, largest: int) -> Any:
     """`UNSET` if there is none. It is JSON whatever its content type says, as `curl -d` needs."""
+    body = (await read_bytes(request, largest)).removeprefix(b"\xef\xbb\xbf").strip()
+    return _parse(body) if body else msgspec.UNSET
+
+
+async def read_bytes(request: Request, largest: int) -> bytes:
     headers = request.headers
     if "transfer-encoding" not in headers:
         if not (size := int(headers.get("content-length", 0))):
-            return msgspec.UNSET
+            return b""
         _check_size(size, largest)
     received, has_more = bytearray(), True
     while has_more:
@@ -40,8 +45,7 @@ async def read_body(request: Request, largest: int) -> Any:
         received += message.get("body", b"")
         _check_size(len(received), largest)
         has_more = message.get("more_body", False)
-    body = bytes(received).removeprefix(b"\xef\xbb\xbf").strip()
-    return _parse(body) if body else msgspec.UNSET
+    return bytes(received)
 
 
 def _check_size(size: int, largest: int) -> None:

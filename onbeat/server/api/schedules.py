@@ -23,7 +23,7 @@ from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, plan_backfill, start_backfill
-from onbeat.schedules.ticking.skips import stop_firing
+from onbeat.schedules.ticking.skips import drop_held_events, stop_firing
 from onbeat.server.api.base import Routes, caller, reply, reply_in_pieces, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
 from onbeat.server.api.paging import Cursor, Label, Limit, page
@@ -39,12 +39,22 @@ def _record(tx: Tx, schedule: Schedule) -> records.Schedule:
     return schedule_records(tx, [schedule])[0]
 
 
+async def _with_files_counted(
+    request: Request, fields: requests.ScheduleRequest, record: records.Schedule
+) -> records.Schedule:
+    """The folder is read after the commit and before the answer, so every file that comes after the answer counts."""
+    if not fields.get("onFile"):
+        return record
+    await system_of(request).file_watcher.look(only_new=True)
+    return await system_of(request).read(lambda tx: _record(tx, Schedules.of(tx).find(record["id"])))
+
+
 @routes.add("POST", "/schedules", "admin", records.Schedule, 201)
 async def create_schedule(request: Request, fields: requests.ScheduleRequest) -> Response:
     def create(tx: Tx) -> records.Schedule:
         return _record(tx, commands.create(tx, fields))
 
-    return reply(await write(request, create), 201)
+    return reply(await _with_files_counted(request, fields, await write(request, create)), 201)
 
 
 @routes.add("POST", "/schedules/batch", "admin", list[records.Schedule | records.Error], largest=LARGEST_BATCH)
@@ -56,7 +66,10 @@ async def create_schedules(request: Request, batch: list[SkipValidation[requests
         results = commands.create_many(tx, list(part.values()))
         return merge_results(results, schedule_records(tx, [made for made in results if isinstance(made, Schedule)]))
 
-    return reply(await write_in_turns(request, checked, _WEIGHT, create))
+    results = await write_in_turns(request, checked, _WEIGHT, create)
+    if any(result.get("onFile") for result in results):
+        await system_of(request).file_watcher.look(only_new=True)
+    return reply(results)
 
 
 @routes.add("GET", "/schedules", "read", records.Page[records.Schedule])
@@ -120,7 +133,7 @@ async def pause_schedules(request: Request, fields: requests.PauseRequest) -> Re
 
 
 @routes.add("POST", "/schedules/resume", "admin", list[records.Schedule])
-async def resume_schedules(request: Request, fields: requests.PauseRequest) -> Response:
+async def resume_schedules(request: Request, fields: requests.ResumeRequest) -> Response:
     """By tag, a schedule that cannot resume stays paused, and its record says why."""
 
     def resume(tx: Tx, schedule: Schedule) -> None:
@@ -130,6 +143,8 @@ async def resume_schedules(request: Request, fields: requests.PauseRequest) -> R
             if fields.get("tag") is None:
                 raise
             stop_firing(tx, schedule, "unusable", error.message)
+        if fields.get("dropHeld"):
+            drop_held_events(tx, schedule, f"{tx.actor} resumed the schedule with --drop-held")
 
     return await _change_chosen(request, fields, resume)
 
@@ -172,7 +187,8 @@ async def preview_schedule(request: Request, schedule: str, fields: requests.Pre
 @routes.add("POST", _ONE + "/run", "run", records.RunDetail, 201)
 async def run_schedule_now(request: Request, schedule: str, fields: requests.RunNowRequest | None = None) -> Response:
     def run(tx: Tx) -> list[records.RunDetail]:
-        runs = commands.run_now(tx, Schedules.of(tx).find(schedule), alongside=bool(fields and fields.get("alongside")))
+        found, given = Schedules.of(tx).find(schedule), fields or requests.RunNowRequest()
+        runs = commands.run_now(tx, found, alongside=bool(given.get("alongside")), event=given.get("event"))
         return [run_detail(tx, run) for run in runs]
 
     started = await write(request, run)
@@ -221,7 +237,7 @@ async def update_schedule(request: Request, schedule: str, fields: requests.Sche
         commands.update(tx, found, fields)
         return _record(tx, found)
 
-    return reply(await write(request, update))
+    return reply(await _with_files_counted(request, fields, await write(request, update)))
 
 
 @routes.add("DELETE", _ONE, "admin")

@@ -170,4 +170,6 @@ async def validate_file(request: Request, fields: requests.ValidateRequest) -> R
 
 @routes.add("POST", "/apply", "admin", records.Applied, largest=LARGEST_BATCH)
 async def apply_files(request: Request, fields: requests.ApplyRequest) -> Response:
-    return reply(await apply(system_of(request), fields, caller(request).name))
+    applied = await apply(system_of(request), fields, caller(request).name)
+    await system_of(request).file_watcher.look(only_new=True)
+    return reply(applied)

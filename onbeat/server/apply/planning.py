@@ -56,7 +56,7 @@ class Stored:
 
 
 class Planner:
-    """It compiles the files when it is made. Then come `look_up`, `plan_schedules` and `finish`."""
+    """It compiles the files when it is made. Then its public methods are called in their order."""
 
     def __init__(self, request: ApplyRequest, stored: Stored) -> None:
         self._request = request
@@ -131,6 +131,11 @@ class Planner:
         turns = [partial(write_edits, edits, leaving) for edits in in_turns(self._by_file(), lambda edit: edit.rows)]
         return Plan({"changes": changes, "leftOver": self._left_over()}, [*turns], self._checked_targets)
 
+    def resolve_upstreams(self, tx: Tx) -> None:
+        """An upstream may be one that this apply adds."""
+        workflows = {name for subject, name in self._rows if subject == "workflow"}
+        self._schedules.resolve_upstreams(tx, workflows, _in_file)
+
     def _by_file(self) -> list[list[Edit]]:
         """Signals come before the workflows that use them, and definitions are removed after their users."""
         files: defaultdict[str, list[Edit]] = defaultdict(list)
@@ -170,7 +175,7 @@ class Planner:
         return [each for each in undefined if paths.is_under_roots(each["source"]) and not paths.has(each["source"])]
 
     def _check_signal_inputs(self, signal: str, users: list[Schedule]) -> None:
-        for schedule in (each for each in users if each.kind == "signal"):
+        for schedule in (each for each in users if each.kind == "signal" and not each.settings.has_event_input):
             try:
                 with_graph(schedule.settings.body, self._kinds)
             except Invalid as error:
