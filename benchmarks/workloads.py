@@ -38,6 +38,7 @@ _LAG = Row("worst lag ms", "≤", 250, summary=max)
 
 WORKLOADS = {
     "singles": Workload(one_at_a_time.singles, [Row("runs/s", "≥", 2, "huey"), _LAG], ("huey",)),
+    "webhooks": Workload(one_at_a_time.webhooks, [Row("runs/s", "≥", 0.8, "singles"), _LAG]),
     "trip": Workload(one_at_a_time.trip, [Row("p50 ms", "≤", 1 / 2, "huey"), _LAG], ("huey",)),
     # The peers run bodies in the submitter's process, so they are measured beside one of these three.
     "singles-1ms-1": Workload(

@@ -1,14 +1,16 @@
-"""Random kill -9s, a locked database and a full disk, while schedules tick and runs are submitted."""
+"""Random kill -9s, a locked database and a full disk, while schedules tick, events come and runs are submitted."""
 
 import os
 import random
 import sqlite3
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 from onbeat.core.errors import Unavailable
 from tests.soak.audit import audit_deadlines, audit_runs, processes_of
+from tests.soak.events import Events
 from tests.soak.workload import bodies, failing_target, schedule_requests
 from tests.support.processes import Site, eventually
 
@@ -49,22 +51,35 @@ def full_disk(home):
 
 
 def survive_faults(root, kills, seed, database=None):
-    """With a `database`, the server executes nothing, and a separate worker is killed too."""
+    """With a `database`, two servers execute nothing, and a separate worker is killed too."""
     site, chance, accepted = Site(root), random.Random(seed), []
     counts = {"kills": kills, "locks": 0, "full disks": 0}
     options = ["--no-worker"] if database else []
     site.env |= {"ONBEAT_DB": database} if database else {}
+
+    def urls():
+        return [each.url for each in (server, second) if each]
+
+    def kill_amid_deliveries(process):
+        with ThreadPoolExecutor(1) as sender:
+            sending = sender.submit(lambda to: [events.send(to) for _ in range(8)], urls())
+            time.sleep(chance.uniform(0, 0.02))
+            process.kill()
+            sending.result()
 
     def submit_for(seconds):
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             with suppress(Unavailable):
                 accepted.append(client.runs.start(**manual)["id"])
+            events.send(urls())
             time.sleep(0.05)
 
     with small_disk(site.home, 160 + kills) as can_fill, failing_target(site.folder) as target, closing(site):
         worker = database and site.start("worker")
         server, client = site.serve(*options), site.client()
+        second = database and site.serve(*options)
+        events = Events(client, site.folder, seed)
         manual = {"kind": "pipeline", "body": bodies(target)[0], "folder": str(site.folder)}
         created = client.schedules.create_many(schedule_requests(site.folder, target, seed))
         for number in range(kills):
@@ -85,23 +100,32 @@ def survive_faults(root, kills, seed, database=None):
                 worker.kill()
                 worker = site.start("worker")
                 counts["kills"] += 1
+            if second and not number % 2:
+                kill_amid_deliveries(second)
+                second = site.serve(*options)
+                counts["kills"] += 1
             if number % 5 == 2:  # also in the middle of starting and recovering
                 server.kill()
                 server = site.start("serve", "--port", "0", *options)
                 time.sleep(chance.uniform(0.4, 1.2))
                 counts["kills"] += 1
-            server.kill()
+                server.kill()
+            else:
+                kill_amid_deliveries(server)
+            events.drop_file()
             server = site.serve(*options)
         submit_for(2)
 
         paused_at = time.time_ns() // 1_000_000
         client.schedules.pause(tag="soak")
+        events.finish(urls())
         status = eventually(lambda: (found := client.status())["queued"] + found["running"] == 0 and found, 120)
         busy = [instance["busy"] for instance in status["instances"]]
-        assert busy == ([0, 0] if worker else [0]), "a slot or an instance leaked"
+        assert busy == ([0, 0, 0] if worker else [0]), "a slot or an instance leaked"
         counts["deadlines"] = dict(audit_deadlines(client, created, paused_at))
+        counts["events"] = events.audit()
         counts |= {"accepted runs": len(accepted), **audit_runs(client, site.folder, accepted)}
-        for process in filter(None, (worker, server)):
+        for process in filter(None, (worker, second, server)):
             process.stop()
         eventually(lambda: not processes_of(site.home), 10)
         assert not [process.log() for process in site.processes if "Traceback" in process.log()]

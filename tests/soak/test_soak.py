@@ -13,6 +13,7 @@ def test_promises_hold_through_kills_a_locked_database_and_a_full_disk(tmp_path)
     assert counts["deadlines"]["triggered"] > 100
     assert counts["runs"]["interrupted"] > 0
     assert counts["accepted runs"] > 10
+    assert all(counts["events"].values())
 
 
 @pytest.mark.timeout(240)
@@ -22,3 +23,4 @@ def test_promises_hold_through_kills_with_the_database_and_the_worker_apart(tmp_
 
     assert counts["deadlines"]["triggered"] > 20
     assert counts["steps witnessed"] > 20
+    assert all(counts["events"].values())
