@@ -2,12 +2,14 @@
 
 import json
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.harness.checks import batches, require, wait_for
 from benchmarks.harness.server import accepted, code
 from benchmarks.harness.window import far_cron
 from benchmarks.measures.throughput import document
+from onbeat.core.errors import Invalid
 
 _SLOW = "range(50000) | select('odd') | list | length > 0"
 _NOTHING = [{"if": "false", "sleep": "1s"}]
@@ -94,6 +96,24 @@ def log_flood(bench, server):
     _finish(server, *[{"kind": "node", "target": "shell", "config": {"run": "seq 6000000 >&2"}}] * bench.size(4))
 
 
+def reading(bench, server):
+    """A page of runs with large values, a long log, and searches of it with a quick and a hopeless pattern."""
+    runs, given = server.client.runs, {"rows": [{"id": n} for n in range(50_000)]}
+    _finish(server, *[code("return input", input=given)] * bench.size(40))
+    require(sum(map(len, server.client.transport.content("/runs", limit=1000))) > 1e6, "the page is small")
+    logged = _finish(server, document(steps=[{"run": f"seq {bench.size(6_000_000)} >&2; printf %060d 0"}]))["id"]
+    require(sum(len(chunk["text"]) for chunk in runs.read_logs(logged, tail=10**9)) > 1e6, "the log is short")
+    require(list(runs.search_logs("^0+$", run=logged)), "nothing was found")
+    with suppress(Invalid):
+        require(list(runs.search_logs("(0+)+x", run=logged)), "the hopeless pattern was not given up")
+
+
+def artifacts(bench, server):
+    make = {"id": "make", "run": f"head -c {bench.size(300_000_000)} /dev/zero > data", "artifacts": "data"}
+    run = _finish(server, document(steps=[make, {"run": ["cksum", "${{ steps.make.artifacts.data }}"]}]))
+    require(sum(map(len, server.client.runs.read_artifact(run["id"], "data"))) > 1e6, "the download is short")
+
+
 def huge_graph(bench, server):
     """Compiled, run and read."""
     _finish(server, document("graph", nodes={f"s{n}": {"code": "return 1"} for n in range(bench.size(10_000))}))
@@ -160,6 +180,7 @@ DISTURBANCES = {
     disturbance.__name__.replace("_", "-"): disturbance
     for disturbance in (
         *(child_input, conditions, look_ups, keys_and_handlers, apply, large_outputs, large_inputs, log_flood),
+        *(reading, artifacts),
         *(huge_graph, huge_for_each, different_bodies, many_conditions, failures, publishing, backfill, backlog),
     )
 }

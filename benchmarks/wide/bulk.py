@@ -43,7 +43,7 @@ def for_each(bench, size):
 
 
 def logs(bench, size):
-    """A megabyte from each run, which is just under what is kept of one attempt."""
+    """A megabyte from each run."""
     count, line = bench.size(size), "x" * 99
     command = f"awk 'BEGIN {{ for (n = 0; n < 10000; n++) print \"{line}\" }}' >&2"
     with watched(bench) as (server, figures):

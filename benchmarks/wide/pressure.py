@@ -13,6 +13,7 @@ from benchmarks.harness.window import Window
 from benchmarks.measures.timed import fire_seeded
 from benchmarks.wide.watched import watched
 from onbeat.core.ids import run_id_floor
+from onbeat.schedules.history.latest import KEPT
 
 # Pruning first runs a quarter of the retention after the start. The ticks are read before they expire in turn.
 _RETENTION_SECONDS = 48
@@ -26,7 +27,7 @@ def retention(bench, size):
     with watched(bench, env, runs=size, schedules=1_000) as (server, figures), ThreadPoolExecutor(1) as thread:
         window = Window(_RETENTION_SECONDS / 4 - 2, ticks=10)
         try:
-            pruning = thread.submit(_pruning_span, server.site.address, count, stop)
+            pruning = thread.submit(_pruning_span, server.site.address, KEPT * count, stop)
             figures |= fire_seeded(server, count, window)
             began, ended = pruning.result()
         finally:
@@ -37,7 +38,7 @@ def retention(bench, size):
 
 
 def _pruning_span(address, kept, stop):
-    """From when the oldest run goes, until no more is left than each schedule's latest run and its tick."""
+    """From when the oldest run goes, until no more is left than each schedule's latest runs and ticks."""
     before = int(time.time() - 1800) * 1000
     oldest = "SELECT min(id) FROM onbeat_runs"
     runs = f"SELECT 1 FROM onbeat_runs WHERE id < '{run_id_floor(before)}' LIMIT 1 OFFSET {kept}"

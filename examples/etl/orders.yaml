@@ -3,7 +3,8 @@
 #   python examples/etl/shop.py &
 #   echo demo-shop-token | onbeat secret set SHOP_TOKEN
 #   onbeat run examples/etl/orders.yaml
-description: Copy the shop's paid orders into a SQLite warehouse
+#   onbeat runs artifacts RUN customers.csv --to -
+description: Copy the shop's paid orders into a SQLite warehouse, and keep a report
 input_schema:
   type: object
   properties:
@@ -11,6 +12,7 @@ input_schema:
     warehouse: {type: string, default: warehouse.db}
 concurrency: {group: warehouse}
 timeout: 10m
+output: ${{ steps.load.output }}
 steps:
   - id: count
     http:
@@ -48,6 +50,16 @@ steps:
           db.execute("INSERT OR REPLACE INTO orders SELECT id, customer, cents FROM staging WHERE paid")
           orders, cents = db.execute("SELECT count(*), sum(cents) FROM orders").fetchone()
       return {"orders": orders, "cents": cents}
+
+  - id: report
+    code: |
+      import csv
+      import sqlite3
+
+      with sqlite3.connect(input["warehouse"]) as db, open(f"{run['dir']}/customers.csv", "w", newline="") as file:
+          totals = db.execute("SELECT customer, count(*), sum(cents) FROM orders GROUP BY customer ORDER BY customer")
+          csv.writer(file).writerows([("customer", "orders", "cents"), *totals])
+    artifacts: ["${{ run.dir }}/customers.csv"]
 
   - id: tidy
     if: always()

@@ -166,6 +166,7 @@ class Step(TypedDict):
     name: str | None
     kind: str
     needs: list[str]
+    forEach: bool
     status: StepStatus
     attempts: int
     output: Any

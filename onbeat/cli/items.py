@@ -14,7 +14,7 @@ _FIRST_STEPS, _FIRST_ITEMS = 5, 20
 
 def show_first_items(client: Client, run: RunDetail) -> None:
     """Of a step that failed, those that failed."""
-    begun = [step for step in run["steps"] if step.get("forEach") and step["startedAt"]]
+    begun = [step for step in run["steps"] if step["forEach"] and step["startedAt"]]
     for step in sorted(begun, key=lambda step: step["status"] != "failed")[:_FIRST_STEPS]:
         click.echo()
         status: StepStatus | None = "failed" if step["status"] == "failed" else None

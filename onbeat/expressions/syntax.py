@@ -11,7 +11,8 @@ MAX_EXPRESSION = 10_000
 
 _BRACE_OR_STRING = re.compile(STRING + r"""|[{}"']""", re.DOTALL)
 _PATH_PART = re.compile(r"""\.([A-Za-z_]\w*)|\[(0|[1-9]\d{0,8})]|\['([\w.-]+)']|\["([\w.-]+)"]""", re.ASCII)
-_PATH = re.compile(f"({'|'.join(VARIABLES)})(?:{_PATH_PART.pattern})*+", re.ASCII)
+# Not possessive: with groups inside such a repeat, Python 3.11 raises SystemError on `a[0]['b']`.
+_PATH = re.compile(f"({'|'.join(VARIABLES)})(?:{_PATH_PART.pattern})*", re.ASCII)
 
 
 @lru_cache(maxsize=4096)

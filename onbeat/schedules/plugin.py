@@ -13,6 +13,7 @@ from onbeat.schedules.commands import pause, pause_followers
 from onbeat.schedules.events.seen_files import prune_gone_files
 from onbeat.schedules.events.upstreams import start_followers
 from onbeat.schedules.events.webhooks import BadSignatures, prune_deliveries
+from onbeat.schedules.history.latest import LatestRuns
 from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
 from onbeat.schedules.history.records import runs_of_ticks
 from onbeat.schedules.model import Schedule
@@ -37,6 +38,7 @@ def join_engine(engine: Engine, store: ScheduleStore, retention: Retention) -> N
     workflows.on_publish.append(_check_floating_inputs)
     workflows.on_delete.append(_pause_orphans)
     workflows.file_keys["schedules"] = check_entries
+    retention.keepers.append(LatestRuns)
     retention.sweeps += (partial(sweep, database) for sweep in (prune_deliveries, prune_ticks, prune_gone_files))
     retention.graph_users.append(partial(graphs_in_use, database))
 

@@ -63,7 +63,7 @@ def test_every_state_is_shown(rig, http):
     client.schedules.pause("instant")
     rig.advance("5h")
     rig.prune()
-    check(instant="over the last 1 run ")
+    check(instant="over the last 2 runs ")
 
 
 def test_a_deletion_between_any_two_of_its_reads_is_no_fault(rig, http, monkeypatch):

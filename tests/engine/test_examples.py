@@ -38,6 +38,8 @@ def test_the_etl_pipeline_loads_every_page_once_and_tidies_up(sqlite_rig, shop):
         run = load("demo-shop-token")
         assert run["output"] == {"orders": 28, "cents": 26_250}
         assert run["finishedAt"].endswith(".200Z")  # one page had to be asked for again
+    report = rig.client.runs.download(run["id"], "customers.csv", rig.folder).read_text()
+    assert report.split() == ["customer,orders,cents", "ada,9,8325", "grace,10,9375", "linus,9,8550"]
     with closing(sqlite3.connect(rig.folder / "warehouse.db")) as db:
         assert db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall() == [("orders",)]
 

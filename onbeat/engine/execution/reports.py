@@ -10,7 +10,7 @@ from itertools import chain
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.claims import OWNED
@@ -24,6 +24,7 @@ from onbeat.storage.tables import reports
 from onbeat.storage.transaction import Reply, Tx
 
 _BYTES_PER_ROW = 1 << 20
+_BULKY_BYTES = 16 << 10
 _ROWS_PER_TURN = 64
 _INSERT = Insert(reports)
 _DELETE = Delete(reports)
@@ -61,6 +62,11 @@ class _Row(Struct):
 _ROWS = select(*columns_of(_Row, reports)).order_by(reports.c.serial)
 _WAITING = Prepared(_ROWS.limit(_ROWS_PER_TURN), _Row)
 _OF_OWNER = Prepared(_ROWS.where(reports.c.owner == bindparam("owner")), _Row)
+_HAS_BULK = Prepared(
+    select(reports.c.serial)
+    .where(reports.c.owner == bindparam("owner"), func.length(reports.c.content) > _BULKY_BYTES)
+    .limit(1)
+)
 _decode = msgspec.msgpack.Decoder(Report).decode
 
 
@@ -79,6 +85,11 @@ def _encoded(report: Report) -> Iterator[bytes]:
     logs, results = count // 2, max(0, count // 2 - len(report.logs))
     yield from _encoded(replace(report, logs=report.logs[:logs], results=report.results[:results]))
     yield from _encoded(replace(report, begun=[], logs=report.logs[logs:], results=report.results[results:]))
+
+
+def has_bulk_waiting(tx: Tx, owner: str) -> bool:
+    """Whether a large report of this worker's is yet to be applied."""
+    return tx.first(_HAS_BULK, owner=owner) is not None
 
 
 def waiting_reports(tx: Tx) -> Reply:

@@ -96,6 +96,7 @@ def _step_record(run: Run, step: Step, workers: _ByLane) -> records.Step:
         "name": step.name,
         "kind": step.kind,
         "needs": list(step.needs),
+        "forEach": step.for_each is not None,
         "status": (status := state.status),
         "attempts": state.attempts,
         "output": list(map(shown_later, owners)) if isinstance(owners, list) else shown_later(owners),

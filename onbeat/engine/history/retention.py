@@ -19,6 +19,8 @@ from onbeat.storage.statements import Delete
 from onbeat.storage.tables import admissions, graphs, runs, sessions, versions
 from onbeat.storage.transaction import Tx
 
+Keeper = Callable[[Tx, Sequence[Any]], set[str]]  # of these old runs, the ids to keep
+
 BATCH = 250
 _GAP_MS = 2 * DAY
 _OLD_RUNS = (
@@ -46,6 +48,8 @@ class Retention:
         self._graphs_swept_at: int | None = None
         self._started_at = self._database.clock.now()
         self._swept = self._database.clock.monotonic()
+        # Each is made anew for a sweep and asked on snapshots, so it may be slower than the hook `runs_to_keep`.
+        self.keepers: list[Callable[[], Keeper]] = []
         # For plugins: pruning their own records before a time, and naming the graphs they still need.
         self.sweeps: list[Callable[[int], Awaitable[None]]] = []
         self.graph_users: list[Callable[[], Awaitable[set[str | None]]]] = []
@@ -53,8 +57,11 @@ class Retention:
     async def prune(self) -> None:
         cutoff = await self._database.write(self._begin)
         after: str | None = ""
+        keepers = [make() for make in self.keepers]
         while after is not None and cutoff > 0:
-            after = await self._database.write(partial(self._prune_runs, after, cutoff))
+            old, after = await self._database.read(partial(_old_runs, after, cutoff, keepers))
+            while old and await self._database.write(partial(_delete_runs, old)):
+                pass
         for sweep in self.sweeps:
             await sweep(cutoff)
         elapsed = self._database.clock.monotonic()
@@ -77,21 +84,6 @@ class Retention:
         tx.write(sessions.delete().where(sessions.c.expires_at < tx.now))
         return int(cutoff)
 
-    def _prune_runs(self, after: str, cutoff: int, tx: Tx) -> str | None:
-        rows = tx.rows(_OLD_RUNS, after=after, before=run_id_floor(cutoff))
-        old = [row for row in rows if row.finished_at is not None and row.finished_at < cutoff]
-        kept = {run_id for keep in tx.service(Hooks).runs_to_keep for run_id in keep(tx, old)}
-        if old := [row for row in old if row.id not in kept]:
-            if len(chunks := tx.rows(_SOME_LOGS, ids=[row.id for row in old])) == _LOG_CHUNKS_PER_TURN:
-                tx.write_many(_DELETE_LOGS, list(map(tuple, chunks)))
-                return after
-            tx.write_many(
-                _DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))]
-            )
-            for statement in _DELETE_BY_RUN:
-                tx.write(statement, ids=[row.id for row in old])
-        return rows[-1].id if len(rows) == BATCH else None
-
     async def _prune_graphs(self, cutoff: int) -> None:
         def unused(tx: Tx) -> set[Any]:
             found = set(tx.scalars(select(graphs.c.id).where(graphs.c.stored_at < cutoff)))
@@ -106,6 +98,32 @@ class Retention:
         doomed = list((await self._database.read(unused)).difference(*in_use))
         for start in range(0, len(doomed), BATCH):
             await self._database.write(partial(_delete_graphs, doomed[start : start + BATCH], cutoff))
+
+
+def _old_runs(after: str, cutoff: int, keepers: Sequence[Keeper], tx: Tx) -> tuple[list[Any], str | None]:
+    """A batch of those that may go, and where the next begins."""
+    rows = tx.rows(_OLD_RUNS, after=after, before=run_id_floor(cutoff))
+    old = [row for row in rows if row.finished_at is not None and row.finished_at < cutoff]
+    return _less_kept(tx, old, keepers), rows[-1].id if len(rows) == BATCH else None
+
+
+def _less_kept(tx: Tx, old: list[Any], keepers: Sequence[Keeper]) -> list[Any]:
+    kept = {run_id for keep in keepers for run_id in keep(tx, old)}
+    return [row for row in old if row.id not in kept]
+
+
+def _delete_runs(old: list[Any], tx: Tx) -> bool:
+    """True if it must be called again, because long logs take several turns."""
+    if not (old := _less_kept(tx, old, tx.service(Hooks).runs_to_keep)):
+        return False
+    ids = [row.id for row in old]
+    if len(chunks := tx.rows(_SOME_LOGS, ids=ids)) == _LOG_CHUNKS_PER_TURN:
+        tx.write_many(_DELETE_LOGS, list(map(tuple, chunks)))
+        return True
+    tx.write_many(_DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))])
+    for statement in _DELETE_BY_RUN:
+        tx.write(statement, ids=ids)
+    return False
 
 
 def _delete_graphs(graph_ids: Sequence[str], cutoff: int, tx: Tx) -> None:

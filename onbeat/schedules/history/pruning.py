@@ -8,8 +8,8 @@ from sqlalchemy import bindparam, exists, select
 
 from onbeat.core.ids import run_id_floor
 from onbeat.engine.history.retention import BATCH
-from onbeat.engine.history.runs import SCHEDULE_TAG, list_runs
 from onbeat.schedules.expectations import Expectations
+from onbeat.schedules.history.latest import IS_NOT_AMONG_LATEST
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
@@ -35,46 +35,37 @@ _IS_EXPECTED = exists().where(
 _MAY_BE_REPEATED = exists().where(
     deliveries.c.tick_at == ticks.c.scheduled_at, deliveries.c.schedule_id == ticks.c.schedule_id
 )
+_IS_DECIDED_LONG_AGO = (ticks.c.decided_at < bindparam("cutoff")) & (ticks.c.outcome != "held")
 _OLD = {
     Delete(table): select(*table.primary_key)
     .where(among(table.c.schedule_id, "ids"), table.c.scheduled_at < bindparam("cutoff"), *conditions)
     .where(~exists().where(runs.c.id == table.c.run_id))
     .limit(_ROWS)
     for table, conditions in (
-        (
-            ticks,
-            (ticks.c.decided_at < bindparam("cutoff"), ticks.c.outcome != "held", ~_MAY_BE_REPEATED, ~_IS_EXPECTED),
-        ),
+        (ticks, (_IS_DECIDED_LONG_AGO, IS_NOT_AMONG_LATEST, ~_MAY_BE_REPEATED, ~_IS_EXPECTED)),
         (late_successes, ()),
     )
 }
 
 
 def runs_to_keep(tx: Tx, old: Sequence[Any]) -> set[str]:
-    """Each schedule's latest run and latest success, and the runs of ticks that are yet to be judged late or not."""
+    """Each schedule's latest success, and the runs of ticks that are yet to be judged late or not."""
     ids = {row.schedule_id for row in old if row.schedule_id}
     existing, found = Schedules.of(tx).get(ids), ScheduleStates.of(tx).load(ids)
     kept = {run_id for schedule_id in existing if (run_id := found[schedule_id].success_run_id)}
     if expecting := [schedule.id for schedule in existing.values() if schedule.settings.expect_by]:
         first = {key: run_id_floor(at) for key, at in Expectations.of(tx).oldest_ticks(expecting).items()}
         kept.update(row.id for row in old if row.schedule_id in first and row.id >= first[row.schedule_id])
-    # A run that is older than the latest success is not the latest run, which spares most a look.
-    unsure = {
-        row.schedule_id
-        for row in old
-        if row.schedule_id in existing and row.id > (found[row.schedule_id].success_run_id or "")
-    }
-    for schedule_id in unsure:
-        kept.update(run["id"] for run in list_runs(tx, with_tags=[SCHEDULE_TAG + schedule_id], limit=1))
     return kept
 
 
 async def prune_ticks(database: Database, cutoff: int) -> None:
     def prune(after: str, tx: Tx) -> str | None:
         ids = list(tx.scalars(_SCHEDULE_IDS, after=after))
+        deleted = list(set(ids) - Schedules.of(tx).get(ids).keys())
         is_done = True
         for statement, query in _OLD.items():
-            rows = [tuple(row) for row in tx.rows(query, ids=ids, cutoff=cutoff)]
+            rows = [tuple(row) for row in tx.rows(query, ids=ids, cutoff=cutoff, deleted=deleted)]
             tx.write_many(statement, rows)
             found = ScheduleStates.of(tx).load({row[0] for row in rows})
             for schedule_id, deadline, *_ in rows:
@@ -82,8 +73,8 @@ async def prune_ticks(database: Database, cutoff: int) -> None:
             is_done = is_done and len(rows) < _ROWS
         if not is_done:
             return after
-        if deleted := set(ids) - Schedules.of(tx).get(ids).keys():
-            ScheduleStates.of(tx).delete_unused(list(deleted))
+        if deleted:
+            ScheduleStates.of(tx).delete_unused(deleted)
         return ids[-1] if len(ids) == BATCH else None
 
     position: str | None = ""

@@ -5,7 +5,7 @@ from sqlalchemy import func, select
 
 from onbeat.engine.history.retention import BATCH
 from onbeat.storage import tables
-from tests.engine.support import ended, release, start, status
+from tests.engine.support import ended, start, status
 from tests.support import backends
 
 
@@ -46,17 +46,49 @@ def test_live_runs_recent_ends_and_the_bodies_in_use_are_kept(rig):
     assert ended(rig, start(rig, "stored"))["status"] == "succeeded"
 
 
-def test_a_schedule_keeps_its_latest_run_and_its_latest_success(make_rig):
-    rig = make_rig(retention_ms=60_000)
-    schedule_id = rig.client.schedules.create(**rig.node("shell", run="test ! -e broken"), interval="1s")["id"]
+def test_a_schedule_keeps_its_last_twenty_runs_and_ticks_and_its_latest_success_until_it_is_deleted(rig):
+    rig.restart(retention_ms=60_000)
+    schedules = rig.client.schedules
+    rig.publish("job", "steps: [sleep: 0s]")
+    busy = schedules.create(kind="graph", target="job", interval="1s")["id"]
+    rare = schedules.create(**rig.node("sleep", duration="0s"), interval="10s")["id"]
+    skipping = schedules.create(**rig.node("sleep", duration="1h"), interval="1s")["id"]
     rig.advance("2s")
-    release(rig, "broken")
-    rig.advance("2s")
-    rig.client.schedules.pause(schedule_id)
+    rig.publish("job", "steps: [sleep: '${{ input.nothing }}']")
+    rig.advance("23s")
+    schedules.run(busy)
+    for schedule in (busy, rare, skipping):
+        schedules.pause(schedule)
     rig.advance("2m")
+    before = {
+        each: (rig.client.runs.list(tags=[f"schedule:{each}"]), rig.ticks(each)) for each in (busy, rare, skipping)
+    }
     rig.prune()
-    kept = [(run["status"], run["scheduledAt"][-3:]) for run in rig.client.runs.list()]
-    assert kept == [("failed", "04Z"), ("succeeded", "02Z")]
+
+    runs, ticks = before[busy]
+    assert rig.client.runs.list(tags=[f"schedule:{busy}"]) == [*runs[:20], runs[-2]]
+    assert [tick["id"] for tick in rig.ticks(busy)] == [tick["id"] for tick in (ticks[1], *ticks[-20:])]
+    assert (rig.client.runs.list(tags=[f"schedule:{rare}"]), rig.ticks(rare)) == before[rare]
+    assert rig.ticks(skipping)[-20:] == before[skipping][1][-20:]
+    for schedule in (busy, rare):
+        schedules.delete(schedule)
+    rig.prune()
+    assert count(rig, tables.runs, tables.ticks) == [1, len(rig.ticks(skipping))]
+
+
+def test_a_long_log_is_pruned_over_several_turns(sqlite_rig):
+    rig = sqlite_rig
+    rig.run("steps: [run: head -c 20000000 /dev/zero | tr -c x x >&2]")
+    rig.advance("31d")
+    before = rig.system.database.revision
+    rig.prune()
+    with_long_log = rig.system.database.revision - before
+    assert count(rig, tables.runs, tables.logs) == [0, 0]
+    rig.run("steps: [run: echo short]")
+    rig.advance("31d")
+    before = rig.system.database.revision
+    rig.prune()
+    assert with_long_log > rig.system.database.revision - before
 
 
 @pytest.mark.parametrize("while_down", [False, True])

@@ -1,9 +1,13 @@
 """Output of any size and encoding, and the log that keeps it."""
 
+import errno
 import re
+import tempfile
 
+from onbeat.engine.execution import executor
 from onbeat.engine.runs import log_buffer
 from tests.engine.support import begun, blocked, ended, release
+from tests.support.machines import finish_steps
 from tests.support.rig import steps_of
 
 MARKER = re.compile(r"\n\[… ([\d,]+) characters of log dropped …\]\n")
@@ -33,6 +37,41 @@ def test_a_log_past_the_limit_keeps_its_start_and_its_end_and_counts_the_rest(sq
     assert tail.endswith("oooEND\n")
     assert 2**20 * 1.5 <= len(head) + len(tail) < 2**20 * 1.6
     assert len(head) + int(dropped.replace(",", "")) + len(tail) == 10_000_010
+
+
+def test_a_long_log_is_whole_and_masked_and_is_stored_a_share_at_a_time(machines, monkeypatch):
+    monkeypatch.setattr(executor, "_LOG_BYTES_PER_PASS", 20_000)
+    server, worker = machines.server, machines.add()
+    server.client.secrets.set("TOKEN", "open-sesame")
+    run_id = server.start("""
+        steps: [{run: 'seq -f "%.0f $TOKEN" 200000 >&2', env: {TOKEN: "${{ secrets.TOKEN }}"}}]
+    """)
+    machines.until(lambda: worker.system.loop.worker.executing)
+    finish_steps(worker)  # with no pass, so that most of it waits in a file
+
+    assert machines.ended(run_id)["status"] == "succeeded"
+    expected = [f"{n} ********" for n in range(1, 200_001)]
+    assert server.log(run_id).splitlines() == expected
+    for count in (0, 1, 150_000, 10**9):
+        tail = "".join(chunk["text"] for chunk in server.client.runs.logs(run_id, tail=count))
+        assert tail.splitlines() == expected[max(0, len(expected) - count) :]
+    search = server.client.runs.search_logs
+    assert [line["text"] for line in search(r"^\d*7 \*+$", limit=100_000)] == expected[6::10]
+    assert list(search("sesame")) == []
+
+
+def test_a_full_disk_drops_only_what_waits_there_and_the_log_says_so(sqlite_rig, monkeypatch):
+    def full(**_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    run_id = sqlite_rig.start("steps: [run: seq 400000 >&2]")
+    sqlite_rig.step()
+    finish_steps(sqlite_rig)
+    assert ended(sqlite_rig, run_id)["status"] == "succeeded"
+    head, dropped, tail = MARKER.split(sqlite_rig.log(run_id))
+    whole = "".join(f"{n}\n" for n in range(1, 400_001))
+    assert (head, tail) == (whole[: len(head)], whole[len(head) + int(dropped.replace(",", "")) :])
 
 
 def test_output_that_is_not_utf8_is_stored_and_a_split_letter_stays_whole(rig):

@@ -110,3 +110,28 @@ def test_international_domains_are_sent_as_punycode(smtp):
     assert recipients == ["ops@xn--bcher-kva.example", "a@example.com", "b@xn--strae-oqa.example"]
     assert message["To"].addresses[0].display_name == "Zoë"
     assert "`to` holds a domain that is not valid" in box.send(to="ops@ü_.example").error
+
+
+def test_attachments_arrive_under_their_names(smtp, tmp_path):
+    box = smtp("none")
+    files = {"report é.csv": b"a,b\r\n\xff", "old.eml": b"From: x", 'a"\r\nBcc: x@localhost': b""}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    assert box.send(security="none", text="see", attachments=[str(tmp_path / name) for name in files]).output
+    [(recipients, message)] = box.mail
+    got = [
+        (part.get_filename(), part.get_content_type(), part.get_payload(decode=True))
+        for part in message.iter_attachments()
+    ]
+    assert got == [
+        ("report é.csv", "text/csv", files["report é.csv"]),
+        ("old.eml", "application/octet-stream", b"From: x"),
+        ('a" Bcc: x@localhost', "application/octet-stream", b""),
+    ]
+    assert (recipients, message.get_body().get_content().strip()) == (["a@example.com"], "see")
+
+    with (tmp_path / "large").open("wb") as file:
+        file.truncate(1 << 30)
+    for name, cause in (("large", "limit of 25 MiB"), ("none", "is missing"), (".", "not a regular file")):
+        assert cause in box.send(security="none", attachments=[str(tmp_path / name)]).error
+    assert len(box.mail) == 1

@@ -135,15 +135,15 @@ def count_rows(rig, table):
     return rig.embedded.call(rig.system.database.read(lambda tx: tx.scalar(select(func.count()).select_from(table))))
 
 
-def test_retention_keeps_the_latest_run_and_success_and_a_pruned_range_needs_force(rig):
+def test_retention_keeps_the_latest_runs_and_success_and_a_pruned_range_needs_force(rig):
     rig.restart(retention_ms=86_400_000)
-    schedule = create(rig, header="output: ${{ schedule.previous.scheduled_at }}", until=at("4m"))
+    schedule = create(rig, header="output: ${{ schedule.previous.scheduled_at }}", until=at("24m"))
     rig.advance("2m")
     rig.client.schedules.update(schedule, input={"nap": BROKEN})
     age(rig, 2)
 
-    assert column(runs_of(rig, schedule), "scheduledAt") == [at("2m"), at("4m")]
-    assert column(rig.ticks(schedule), "scheduledAt") == [at("2m"), at("4m")]
+    kept = [at(f"{minute}m") for minute in (2, *range(5, 25))]
+    assert column(runs_of(rig, schedule), "scheduledAt") == column(rig.ticks(schedule), "scheduledAt") == kept
     with pytest.raises(Conflict, match="--force"):
         rig.client.schedules.backfill(schedule, at("1m"), at("4m"))
     forced = rig.client.schedules.backfill(schedule, at("1m"), at("4m"), force=True, dry_run=True)
