@@ -60,8 +60,8 @@ class Retention:
         keepers = [make() for make in self.keepers]
         while after is not None and cutoff > 0:
             old, after = await self._database.read(partial(_old_runs, after, cutoff, keepers))
-            while old and await self._database.write(partial(_delete_runs, old)):
-                pass
+            while old:
+                old = await self._database.write(partial(_delete_runs, old))
         for sweep in self.sweeps:
             await sweep(cutoff)
         elapsed = self._database.clock.monotonic()
@@ -112,18 +112,18 @@ def _less_kept(tx: Tx, old: list[Any], keepers: Sequence[Keeper]) -> list[Any]:
     return [row for row in old if row.id not in kept]
 
 
-def _delete_runs(old: list[Any], tx: Tx) -> bool:
-    """True if it must be called again, because long logs take several turns."""
+def _delete_runs(old: list[Any], tx: Tx) -> list[Any]:
+    """Returns those that are left, because long logs take several turns."""
     if not (old := _less_kept(tx, old, tx.service(Hooks).runs_to_keep)):
-        return False
+        return []
     ids = [row.id for row in old]
     if len(chunks := tx.rows(_SOME_LOGS, ids=ids)) == _LOG_CHUNKS_PER_TURN:
         tx.write_many(_DELETE_LOGS, list(map(tuple, chunks)))
-        return True
+        return old
     tx.write_many(_DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))])
     for statement in _DELETE_BY_RUN:
         tx.write(statement, ids=ids)
-    return False
+    return []
 
 
 def _delete_graphs(graph_ids: Sequence[str], cutoff: int, tx: Tx) -> None:
