@@ -78,14 +78,15 @@ def list_secrets(output: str) -> None:
 
 @secret.command()
 @click.argument("name", shell_complete=secret_names)
-def delete(name: str) -> None:
-    """Delete a secret.
+@click.option("--unmask", is_flag=True, help="Stop masking its values, also if it was deleted before.")
+def delete(name: str, unmask: bool) -> None:
+    """Delete a secret. Its values stay masked.
 
     \b
     Example:
       onbeat secret delete SHOP_TOKEN
     """
-    connect().secrets.delete(name)
+    connect().secrets.delete(name, unmask=unmask)
     tell(f"Deleted {name}.")
 
 

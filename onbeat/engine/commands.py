@@ -18,7 +18,6 @@ from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.state import Context, Run, StepState, Stop
 from onbeat.engine.runs.submission import Launch, Submission
-from onbeat.secrets.retired import keep_retired_for
 from onbeat.secrets.vault import holds_secret, vault_of
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import idempotency
@@ -127,8 +126,6 @@ def retry_run(tx: Tx, old: Run) -> Run:
         reused_steps=reused,
     )
     run = accepted(*Runs.of(tx).submit([submission]))
-    if with_secrets:
-        keep_retired_for(tx, run.id)
     if scratch:
         old.context = replace(old.context, scratch_handed_to=run.id)
     Runs.of(tx).settle()

@@ -210,8 +210,8 @@ class Secrets(Resource):
     def set(self, name: str, value: str) -> records.Secret:
         return self._call("PUT", f"/secrets/{segment(name)}", {"value": value})
 
-    def delete(self, name: str) -> None:
-        self._call("DELETE", f"/secrets/{segment(name)}")
+    def delete(self, name: str, *, unmask: bool = False) -> None:
+        self._call("DELETE", f"/secrets/{segment(name)}", unmask=unmask or None)
 
     def list(self) -> builtins.list[records.Secret]:
         return self._all("/secrets", None)

@@ -5,12 +5,12 @@ import os
 import secrets as random
 from base64 import urlsafe_b64encode
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from onbeat.core.allowance import check_allowance
 from onbeat.core.digests import digest
@@ -19,7 +19,6 @@ from onbeat.core.limits import MAX_ENV_VALUE
 from onbeat.core.names import check_name
 from onbeat.core.values import from_json, to_json
 from onbeat.secrets.masking import Masker
-from onbeat.secrets.retired import retire, retired_values
 from onbeat.storage.memory import cached
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.tables import secrets
@@ -33,7 +32,12 @@ _FINGERPRINT = "secret_key_fingerprint"
 # A stored value that holds a secret is this mark, the sealed JSON, a line break, and the masked JSON.
 _SEALED = "!"
 _ALL = secrets.select().order_by(secrets.c.name)
-_VALUES = select(secrets.c.sealed, secrets.c.previous).where(secrets.c.name == bindparam("wanted"))
+_DELETED = ""  # in place of its value
+EXISTING = select(secrets.c.name, secrets.c.updated_at).where(secrets.c.sealed != _DELETED)
+_DELETED_NAMES = select(secrets.c.name).where(secrets.c.sealed == _DELETED).order_by(secrets.c.updated_at.desc())
+# Earlier values live on in files and runs, so they stay masked. But each costs time in every log and output.
+_MOST_DELETED = _MOST_EARLIER = 100
+_LEAST_EARLIER, _MOST_EARLIER_BYTES = 3, 32 << 10
 
 
 def shown(stored: str | None) -> Any:
@@ -52,23 +56,14 @@ def holds_secret(stored: str) -> bool:
 class Vault:
     """The secrets at one moment. Without the right key it is empty, and `problem` says why."""
 
-    def __init__(
-        self,
-        key: bytes | None = None,
-        rows: Sequence[Any] = (),
-        retired: Sequence[str] = (),
-        problem: str | None = None,
-    ) -> None:
+    def __init__(self, key: bytes | None = None, rows: Sequence[Any] = (), problem: str | None = None) -> None:
         self._key = key  # and not its cipher, which could not be sent to another process
         self.problem = problem
-        self.revision = digest([rows, retired], size=8)  # equal in two processes that know the same secrets
-        self.values = {name: self._unseal(sealed) for name, sealed, _, _ in rows}
-        previous = [self._unseal(sealed) for _, _, sealed, _ in rows if sealed]
-        for sealed in retired:
-            with suppress(Invalid):  # the key has changed, so no run can read its copy either
-                previous.append(self._unseal(sealed))
-        self.masker = Masker([*self.values.values(), *previous])
-        self.masks_anything = bool(self.values or previous)
+        self.revision = digest(rows, size=8)  # equal in two processes that know the same secrets
+        self.values = {name: self._unseal(sealed) for name, sealed, _, _ in rows if sealed != _DELETED}
+        self.earlier = {name: list(map(self._unseal, (previous or "").split())) for name, _, previous, _ in rows}
+        self.masker = Masker([*self.values.values(), *chain(*self.earlier.values())])
+        self.masks_anything = bool(rows)
 
     def protect(self, document: str) -> str:
         """JSON in the form that is stored."""
@@ -122,12 +117,12 @@ class Secrets:
     def open(self, tx: Tx) -> Vault:
         if get_setting(tx, _FINGERPRINT) is None:
             return self._latest[1]
-        rows, retired = [tuple(row) for row in tx.rows(_ALL)], retired_values(tx)
-        if (rows, retired) != self._latest[0]:
+        rows = [tuple(row) for row in tx.rows(_ALL)]
+        if rows != self._latest[0]:
             try:
-                self._latest = (rows, retired), Vault(self._derived_key(tx), rows, retired)
+                self._latest = rows, Vault(self._derived_key(tx), rows)
             except OnbeatError as error:
-                return Vault(problem=error.message if rows else None)
+                return Vault(problem=error.message if tx.first(EXISTING) else None)
         return self._latest[1]
 
     def check_key(self, tx: Tx) -> None:
@@ -140,20 +135,33 @@ class Secrets:
             raise Invalid(f"the value for secret {name} is empty")
         if len(value.encode()) > MAX_ENV_VALUE:
             raise TooLarge(f"the value for secret {name} is larger than the limit of 64 KiB")
-        if tx.first(_ALL.limit(1)) is None:
-            set_setting(tx, _FINGERPRINT, _derive(self._read_key() or self._create_key())[1])
-        sealed = _cipher(self._derived_key(tx)).encrypt(value.encode()).decode()
-        current, previous = tx.first(_VALUES, wanted=name) or (None, None)
-        if vault_of(tx).values.get(name) != value:
-            retire(tx, previous)
-            previous = current
-        tx.put(secrets, name=name, sealed=sealed, previous=previous, updated_at=tx.now)
+        if tx.first(EXISTING) is None:
+            fingerprint = _derive(self._read_key() or self._create_key())[1]
+            if fingerprint != get_setting(tx, _FINGERPRINT):
+                set_setting(tx, _FINGERPRINT, fingerprint)
+                tx.write(secrets.delete())  # the new key cannot read the deleted ones
+        self._replace(tx, name, value)
 
-    def delete(self, tx: Tx, name: str) -> None:
-        if not (values := tx.first(_VALUES, wanted=check_name(name, "secret name"))):
+    def delete(self, tx: Tx, name: str, *, unmask: bool = False) -> None:
+        """With `unmask`, or without the key, its values are forgotten too."""
+        named = secrets.c.name == check_name(name, "secret name")
+        if not tx.first((_ALL if unmask else EXISTING).where(named)):
             raise NotFound(f"there is no secret {name!r}; see `onbeat secret list`")
-        retire(tx, *values)
-        tx.write(secrets.delete().where(secrets.c.name == name))
+        if unmask or vault_of(tx).problem:
+            tx.write(secrets.delete().where(named))
+            return
+        if forgotten := tx.scalars(_DELETED_NAMES.offset(_MOST_DELETED - 1)):
+            tx.write(secrets.delete().where(secrets.c.name.in_(forgotten)))
+        self._replace(tx, name, None)
+
+    def _replace(self, tx: Tx, name: str, value: str | None) -> None:
+        encrypt, vault = _cipher(self._derived_key(tx)).encrypt, vault_of(tx)
+        had = dict.fromkeys([vault.values.get(name), *vault.earlier.get(name, ())])
+        earlier = [each.encode() for each in had if each and each != value][:_MOST_EARLIER]
+        fitting = sum(size <= _MOST_EARLIER_BYTES for size in accumulate(map(len, earlier)))
+        previous = b" ".join(map(encrypt, earlier[: max(fitting, _LEAST_EARLIER)])).decode()
+        sealed = encrypt(value.encode()).decode() if value else _DELETED
+        tx.put(secrets, name=name, sealed=sealed, previous=previous, updated_at=tx.now)
 
     def _derived_key(self, tx: Tx) -> bytes:
         wanted = get_setting(tx, _FINGERPRINT)

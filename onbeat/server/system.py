@@ -26,7 +26,6 @@ from onbeat.schedules.stores.upgrade import upgrade_schedules
 from onbeat.schedules.tick_log import TickObservers
 from onbeat.schedules.ticking.suspects import suspect_backfills, suspect_schedules
 from onbeat.schedules.ticking.ticker import Ticker
-from onbeat.secrets.retired import forget_retired
 from onbeat.secrets.vault import Secrets
 from onbeat.server.apply.writing import forget_workflow
 from onbeat.server.config import Config
@@ -57,7 +56,6 @@ class System:
         self.engine.workflows.on_delete.append(forget_workflow)
         self.retention = Retention(self.database, config.retention_ms)
         self.retention.graph_users.append(partial(graphs_of_handlers, self.database))
-        self.retention.sweeps.append(lambda _cutoff: self.database.write(forget_retired))
         self.artifacts = ArtifactStore(self.database, config.home, config.artifacts)
         self._searches = SearchProcesses()
         self.database.services.update({ArtifactStore: self.artifacts, SearchProcesses: self._searches})

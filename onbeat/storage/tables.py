@@ -290,8 +290,8 @@ class CalendarRow(Row, table=True):
 class SecretRow(Row, table=True):
     __tablename__ = "onbeat_secrets"
     name: str = _name(primary=True)
-    sealed: str = _text()
-    previous: str | None = _text()  # still masked, because live runs may carry it
+    sealed: str = _text()  # empty once it is deleted
+    previous: str | None = _text()  # its earlier values, which are still masked: sealed, newest first, between spaces
     updated_at: int = _number()
 
 

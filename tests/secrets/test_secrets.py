@@ -8,7 +8,7 @@ import socket
 import pytest
 import zstandard
 
-from onbeat.core.errors import Conflict
+from onbeat.core.errors import Conflict, NotFound
 from onbeat.storage.tables import metadata, reports
 from tests.engine.support import begun, blocked, ended, release
 from tests.support import backends
@@ -175,18 +175,65 @@ def test_a_deleted_or_replaced_value_stays_hidden_while_runs_carry_it(sqlite_rig
     assert rig.log(run_id, "late") == rig.log(retry, "late") == f"{MASK}\n"
     assert_hidden(rig)
 
-    rig.prune()
+    rig.client.secrets.delete("TOKEN", unmask=True)
     with pytest.raises(Conflict, match="deleted or replaced"):
         rig.client.runs.retry(retry)
 
 
-def test_a_deleted_value_does_not_reach_the_next_run_of_a_schedule(sqlite_rig):
+def test_a_value_that_a_step_left_in_a_file_stays_hidden_once_it_is_replaced_or_deleted(rig):
+    def shown_now():
+        rig.prune()
+        return rig.log(rig.run("steps: [run: cat netrc]")["id"])
+
+    rig.client.secrets.set("TOKEN", SECRET)
+    rig.run(f'{ENV}\nsteps: [run: printf %s "$TOKEN" > netrc]')
+    for value in ("second", "third", "second", "fourth"):
+        rig.client.secrets.set("TOKEN", value)
+    assert shown_now() == MASK
+    rig.client.secrets.delete("TOKEN")
+    rig.restart()
+    assert shown_now() == MASK and rig.client.secrets.list() == []
+    with pytest.raises(NotFound):
+        rig.client.secrets.delete("TOKEN")
+    rig.client.secrets.set("TOKEN", "fifth")
+    assert shown_now() == MASK
+    assert_hidden(rig)
+    rig.client.secrets.delete("TOKEN")
+    rig.client.secrets.delete("TOKEN", unmask=True)
+    assert shown_now() == SECRET
+
+
+def test_what_is_remembered_is_bounded_and_a_busy_secret_pushes_out_no_other(sqlite_rig):
+    rig, secrets = sqlite_rig, sqlite_rig.client.secrets
+
+    def shown_of(*values):
+        return rig.log(rig.run(f"steps: [run: echo {' '.join(values)}]")["id"]).split()
+
+    for number in range(101):
+        secrets.set(f"GONE_{number}", f"gone-{number}-")
+        secrets.delete(f"GONE_{number}")
+        rig.clock.advance(1)
+    assert shown_of("gone-0-", "gone-1-") == ["gone-0-", MASK]
+    for number in range(1, 101):
+        secrets.delete(f"GONE_{number}", unmask=True)
+    for value in ("quiet-0-", "quiet-1-"):
+        secrets.set("QUIET", value)
+    for number in range(102):
+        secrets.set("HOURLY", f"hour-{number}-")
+    for number in range(5):
+        secrets.set("LARGE", f"large-{number}-\n" + " " * 20_000)
+    oldest = ("quiet-0-", "hour-0-", "hour-1-", "large-0-", "large-1-")
+    assert shown_of(*oldest) == [MASK, "hour-0-", MASK, "large-0-", MASK]
+
+
+@pytest.mark.parametrize("unmask", [False, True])
+def test_a_deleted_value_does_not_show_in_the_next_run_of_a_schedule(sqlite_rig, unmask):
     rig = sqlite_rig
     rig.client.secrets.set("TOKEN", SECRET)
     rig.publish("job", f"""steps: [{{run: 'printf %s "$TOKEN"', {ENV}}}]""")
     schedule = rig.client.schedules.create(kind="graph", target="job", interval="1m")
     rig.advance("1m")
-    rig.client.secrets.delete("TOKEN")
+    rig.client.secrets.delete("TOKEN", unmask=unmask)
     rig.publish("job", """steps: [{run: 'echo "$OLD"', env: {OLD: '${{ schedule.previous.output.stdout }}'}}]""")
     rig.advance("1m")
     newest = max(rig.ticks(schedule["id"]), key=lambda tick: tick["scheduledAt"])

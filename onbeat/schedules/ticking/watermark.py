@@ -16,7 +16,6 @@ from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.variables import NO_PREVIOUS
 from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.secrets.retired import keep_retired_for
 from onbeat.secrets.vault import holds_secret, shown, vault_of
 from onbeat.storage.tables import late_successes, runs, ticks
 from onbeat.storage.transaction import Tx
@@ -57,7 +56,7 @@ def give_watermarks(tx: Tx, readers: dict[Run, str]) -> None:
         watermark: object = NO_PREVIOUS
         if success := previous[run]:
             stored = output_of(tx, earlier_runs[success.run_id]) if success.run_id in earlier_runs else None
-            output = _output_for(tx, run, stored)
+            output = _output_for(tx, stored)
             watermark = {"run_id": success.run_id, "scheduled_at": to_iso(success.scheduled_at), "output": output}
         seen = {
             "id": schedule_id,
@@ -70,12 +69,11 @@ def give_watermarks(tx: Tx, readers: dict[Run, str]) -> None:
         )
 
 
-def _output_for(tx: Tx, reader: Run, stored: str | None) -> object:
+def _output_for(tx: Tx, stored: str | None) -> object:
     """A secret that is no longer masked would show in the reader's logs, so the reader gets the mask instead."""
     if stored and holds_secret(stored):
         with suppress(OnbeatError):  # the key has changed
             if vault_of(tx).still_masks(stored):
-                keep_retired_for(tx, reader.id)
                 return vault_of(tx).reveal(stored)
     return shown(stored)
 

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import select
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -13,13 +12,12 @@ from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.schedules.ticking.ticker import set_maintenance
-from onbeat.secrets.vault import Secrets
+from onbeat.secrets.vault import EXISTING, Secrets
 from onbeat.server import keys
 from onbeat.server.api.base import Routes, reply, system_of, write
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.server.backup import back_up
 from onbeat.server.status import status
-from onbeat.storage.tables import secrets
 from onbeat.storage.transaction import Tx
 
 routes = Routes("operations")
@@ -28,8 +26,7 @@ routes = Routes("operations")
 @routes.add("GET", "/secrets", "read", records.Page[records.Secret])
 async def list_secrets(request: Request, limit: Limit = 100, cursor: NameCursor = None) -> Response:
     """Names only. No route gives a value back."""
-    query = select(secrets.c.name, secrets.c.updated_at)
-    rows = await system_of(request).database.read(lambda tx: tx.rows(query))
+    rows = await system_of(request).database.read(lambda tx: tx.rows(EXISTING))
     return page_by_name([{"name": name, "updatedAt": to_iso(at)} for name, at in rows], "updatedAt", limit, cursor)
 
 
@@ -53,8 +50,9 @@ async def _store_secret(request: Request, name: str, value: str) -> records.Secr
 
 
 @routes.add("DELETE", "/secrets/{name}", "admin")
-async def delete_secret(request: Request, name: str) -> Response:
-    await write(request, lambda tx: tx.service(Secrets).delete(tx, name))
+async def delete_secret(request: Request, name: str, unmask: bool = False) -> Response:
+    """Its values stay masked, unless `unmask` is given."""
+    await write(request, lambda tx: tx.service(Secrets).delete(tx, name, unmask=unmask))
     return reply()
 
 
