@@ -15,7 +15,7 @@ LONGEST_LOG = 256 << 20  # characters
 KEPT_END = 512 << 10  # of a log that is longer
 _CHUNK = 32 << 10
 _CHUNKS_IN_MEMORY = 32
-_TOO_LONG = "\nonbeat: this log is too long to keep whole; its end follows when the step ends"
+_TOO_LONG = "\nonbeat: this log is too long to keep whole; its end follows when the step ends\n"
 
 
 class _Spilled(NamedTuple):

@@ -31,7 +31,7 @@ def test_a_log_past_the_limit_keeps_its_start_and_its_end_and_counts_the_rest(sq
     assert "stdout was cut off" in reader["error"]
 
     head, dropped, tail = MARKER.split(rig.log(run["id"], "flood"))
-    head, _, notice = head.rpartition("\n")
+    head, _, notice = head[:-1].rpartition("\n")
     assert "too long" in notice
     assert head.startswith("START\neee")
     assert tail.endswith("oooEND\n")
