@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from benchmarks.measures import commands, disk, idle, lookups, noisy, one_at_a_time, throughput, timed
+from benchmarks.measures import commands, contents, disk, idle, lookups, noisy, one_at_a_time, throughput, timed
 
-# `floor` is the same work with no engine: bare spawns, bare aiohttp, or a bare `import click`.
+# `floor` is the same work with no engine: bare spawns, bare aiohttp, `zgrep`, or a bare `import click`.
 SYSTEMS = ("onbeat", "apscheduler", "dbos", "huey", "pgqueuer", "procrastinate", "temporal", "floor")
 
 
@@ -117,6 +117,18 @@ WORKLOADS = {
         (),
         ("apscheduler", "dbos"),
         repeats=False,
+    ),
+    "big-run": Workload(
+        contents.big_run, [Row("server MB", "≤", 150), Row("s for all of it"), Row("s for runs get")], repeats=False
+    ),
+    "log-search": Workload(
+        contents.log_search,
+        [Row(f"s for {name}", "≤", 3, "floor") for name in contents.PATTERNS],
+        ("floor",),
+        repeats=False,
+    ),
+    "artifact": Workload(
+        contents.artifact, [Row("worker MB at 2 GB"), Row("memory growth", "≤", 1.2), Row("s at 2 GB")], repeats=False
     ),
     "cli-list": Workload(commands.schedule_list, [Row("ms", "≤", 1 / 2, "temporal")], ("temporal",)),
     "cli-help": Workload(commands.start_up, [Row("ms", "≤", 3, "floor")], ("floor",)),
