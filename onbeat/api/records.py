@@ -19,6 +19,8 @@ Outcome = Literal[
     "skipped:throttle",
     "skipped:invalid",
     "skipped:dropped",
+    "skipped:calendar",
+    "skipped:manual",
     "skipped:filter",
     "skipped:unmet",
 ]
@@ -83,6 +85,9 @@ class Schedule(Body, CadenceRecord, EventRecord, PolicyRecord):
     name: str | None
     enabled: bool
     pausedReason: str | None
+    pausedUntil: str | None
+    skipNext: int  # how many deadlines it will skip by hand
+    skipReason: str | None
     lastPause: Pause | None  # once resumed, if the pause passed over a deadline
     nextRunAt: str | None
     lastRunAt: str | None
@@ -121,12 +126,54 @@ class ClockChange(TypedDict):
     note: str
 
 
+class SkippedFires(TypedDict):
+    at: str  # of the first
+    outcome: Outcome
+    reason: str
+    count: int
+
+
 class Preview(TypedDict):
     fires: list[str]
+    skipped: list[SkippedFires]  # before and between them
     description: str
     timezone: str | None
     notes: list[str]  # where the cadence may not do what its author expects
     clockChanges: list[ClockChange]
+
+
+class Fire(TypedDict):
+    at: str
+    scheduleId: str
+    name: str | None
+    timezone: str | None
+
+
+class Upcoming(TypedDict):
+    fires: list[Fire]
+    more: bool  # the limit cut them short
+
+
+class Calendar(TypedDict):
+    name: str
+    updatedAt: str | None  # null if it is built in
+
+
+class ClosedDays(TypedDict):
+    first: str  # a date
+    last: str
+    name: str
+
+
+class CalendarDays(TypedDict):
+    holidays: list[str]  # codes
+    weekend: list[str]
+    closed: list[ClosedDays]  # in the coming year, besides weekends
+
+
+class CalendarDetail(Calendar, CalendarDays):
+    schedules: list[str]  # the first 100 that use it
+    body: str | None
 
 
 class Backfill(TypedDict):

@@ -76,7 +76,7 @@ class CadencePreviewRequest(PreviewRequest, CadenceFields):
     pass
 
 
-class PauseRequest(Strict, total=False):
+class _ChosenSchedules(Strict, total=False):
     """Either one `schedule` (an id, a name or a prefix) or a `tag`."""
 
     schedule: str | None
@@ -84,7 +84,21 @@ class PauseRequest(Strict, total=False):
     reason: str | None
 
 
-class ResumeRequest(PauseRequest, total=False):
+class PauseRequest(_ChosenSchedules, total=False):
+    until: str | None
+
+
+class SkipRequest(Strict, total=False):
+    n: int | None
+    reason: str | None
+
+
+class CalendarRequest(Strict, total=False):
+    body: Required[str]  # iCalendar or YAML
+    file: str | None  # for messages
+
+
+class ResumeRequest(_ChosenSchedules, total=False):
     dropHeld: bool
 
 

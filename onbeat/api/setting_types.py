@@ -3,7 +3,7 @@
 from msgspec import Struct
 from typing_extensions import TypedDict
 
-from onbeat.api.settings import MisfirePolicy, OverlapPolicy, OverlapScope, WebhookSender
+from onbeat.api.settings import MisfirePolicy, OnClosed, OverlapPolicy, OverlapScope, WebhookSender
 
 _WindowFields = TypedDict("_WindowFields", {"from": str | None, "until": str | None}, total=False)
 _WindowRecord = TypedDict("_WindowRecord", {"from": str | None, "until": str | None})
@@ -11,16 +11,22 @@ _WindowRecord = TypedDict("_WindowRecord", {"from": str | None, "until": str | N
 
 class CadenceFields(_WindowFields, total=False):
     interval: str | None
-    cron: str | None
+    cron: str | list[str] | None
+    rrule: str | None
     timezone: str | None
     jitter: str | None
+    calendar: str | None
+    onClosed: OnClosed | None
 
 
 class CadenceRecord(_WindowRecord):
     interval: str | None
-    cron: str | None
+    cron: str | list[str] | None
+    rrule: str | None
     timezone: str | None
     jitter: str | None
+    calendar: str | None
+    onClosed: OnClosed | None
 
 
 class EventFields(TypedDict, total=False):

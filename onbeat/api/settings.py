@@ -14,6 +14,7 @@ from onbeat.core.errors import Invalid
 OverlapPolicy = Literal["skip", "allow", "buffer-one", "cancel-other", "queue"]
 OverlapScope = Literal["schedule", "target"]
 MisfirePolicy = Literal["skip", "fire-once", "catch-up"]
+OnClosed = Literal["skip", "next", "previous"]
 WebhookSender = Literal["github", "stripe", "standard", "token"]
 
 _DAY_MS = 86_400_000
@@ -82,15 +83,35 @@ TIMINGS = (
     Setting(
         "cron",
         "cron",
-        "A cron expression in quotes, or a macro such as @daily.",
+        "A cron expression in quotes, or a macro such as @daily. Repeatable.",
         "Cron expression",
         metavar="EXPR",
-        hint="Minute, hour, day, month, weekday.",
+        hint="Minute, hour, day, month, weekday. Put ; between several.",
         example="0 9 * * *",
         title="Cron",
+        is_repeatable=True,
+    ),
+    Setting(
+        "rrule",
+        "rrule",
+        "A recurrence rule (RFC 5545) in quotes, daily or coarser.",
+        "Recurrence rule",
+        metavar="RULE",
+        hint="As in RFC 5545, daily or coarser.",
+        example="FREQ=WEEKLY;BYDAY=TU;BYHOUR=9",
+        title="Rule",
     ),
 )
-ZONE = Setting("tz", "timezone", "The cron's time zone.", "Time zone", metavar="ZONE", default="UTC")
+ZONE = Setting("tz", "timezone", "The zone of the cron, rule or calendar.", "Time zone", metavar="ZONE", default="UTC")
+ON_CLOSED = Setting(
+    "on_closed",
+    "onClosed",
+    "Skip a deadline on a closed day, or move it to the next or previous open day.",
+    "On a closed day",
+    takes="choice",
+    choices={"skip": "Skip the deadline", "next": "Use the next open day", "previous": "Use the previous open day"},
+    default="skip",
+)
 # What shifts or bounds the deadlines of any kind of cadence.
 ADJUSTMENTS = (
     Setting(
@@ -108,7 +129,7 @@ ADJUSTMENTS = (
         "Do not fire before this.",
         "Not before",
         metavar="TIME",
-        hint="In the cron's zone, or else UTC.",
+        hint="In the schedule's zone, or else UTC.",
         blank="YYYY-MM-DD HH:MM",
     ),
     Setting(
@@ -120,6 +141,16 @@ ADJUSTMENTS = (
         hint="Then it pauses itself.",
         blank="YYYY-MM-DD HH:MM",
     ),
+    Setting(
+        "calendar",
+        "calendar",
+        "Which days are closed: a stored calendar, a market (NYSE) or a country (DE, GB-ENG).",
+        "Calendar",
+        metavar="NAME",
+        hint="A stored one, or a code such as DE-BY or NYSE.",
+        blank="Every day is open",
+    ),
+    ON_CLOSED,
 )
 CADENCE = (*TIMINGS, ZONE, *ADJUSTMENTS)
 # Without a cadence, one of these fires the schedule. With one, its deadlines wait for them.

@@ -24,6 +24,7 @@ _SECTIONS = {
     },
     "Define": {
         "schedule": ("schedules", "Run something on an interval or a cron expression."),
+        "calendar": ("calendars", "Say which days are closed, for schedules."),
         "workflow": ("workflows", "Store, publish and compare versions of workflows."),
         "handler": ("handlers", "Run something when an event happens, such as a failure."),
         "secret": ("credentials", "Keep encrypted values for steps to use."),

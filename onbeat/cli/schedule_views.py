@@ -23,7 +23,9 @@ def _state(schedule: Schedule) -> str:
 
 def _cadence(schedule: Schedule) -> str:
     timing = timing_of(schedule)
-    return joined([timing and _worded(timing, schedule.get(timing.field)), schedule["timezone"]], " ")
+    return joined(
+        [timing and _worded(timing, schedule.get(timing.field)), schedule["timezone"], schedule["calendar"]], " "
+    )
 
 
 def _when(schedule: Schedule) -> str:
@@ -31,6 +33,8 @@ def _when(schedule: Schedule) -> str:
 
 
 def _worded(setting: Setting, value: Any) -> str:
+    if isinstance(value, list):
+        value = "; ".join(value)
     if setting.takes == "duration":
         value = format_duration(value)
     return setting.shown.format(counted(value, setting.unit) if setting.unit else value)
@@ -65,6 +69,9 @@ def print_schedule(schedule: Schedule, coming: Preview) -> None:
             "Schedule": schedule["id"],
             "Name": schedule["name"],
             "State": joined([_state(schedule), schedule["pausedReason"] or schedule["failing"]], ": "),
+            "Paused until": wall_time(schedule["pausedUntil"], zone) if schedule["pausedUntil"] else None,
+            "Skips next": schedule["skipReason"]
+            and f"{counted(schedule['skipNext'], 'deadline')}, {schedule['skipReason']}",
             "Cadence": _cadence(schedule),
             "Meaning": coming["description"] if zone and timing_of(schedule) else None,
             "Jitter": schedule["jitter"],
@@ -108,7 +115,7 @@ def tell_last_pause(schedule: Schedule) -> None:
 
 
 def warn_if_paused(schedule: Schedule, coming: Preview) -> None:
-    if not schedule["enabled"]:
+    if not schedule["enabled"] and not schedule["pausedUntil"]:
         why = f" ({schedule['pausedReason']})" if schedule["pausedReason"] else ""
         how = (
             "To resume it"
@@ -142,6 +149,7 @@ def print_preview(coming: Preview) -> None:
             "FIRES": lambda fire: wall_time(fire[0], coming["timezone"]),
             "WHEN": lambda fire: fire[1],
             "CLOCK CHANGE": lambda fire: fire[2],
+            "SKIPPED": lambda fire: fire[3],
         },
     )
 
@@ -159,8 +167,8 @@ def tell_events(schedule: Schedule) -> None:
 
 def tell_preview(coming: Preview) -> None:
     tell(coming["description"])
-    for at, when, change in _fires(coming):
-        tell(joined([f"  {wall_time(at, coming['timezone'])}", when, change], "  "))
+    for at, *remarks in _fires(coming):
+        tell(joined([f"  {wall_time(at, coming['timezone'])}", *remarks], "  "))
     _warn_of_surprises(coming)
 
 
@@ -169,11 +177,15 @@ def _warn_of_surprises(coming: Preview) -> None:
         warn(f"{note}.")
 
 
-def _fires(coming: Preview) -> list[tuple[str, str | None, str | None]]:
-    """Each fire's time, how far off it is, and what a clock change does to it. Dropped fires are among them."""
+def _fires(coming: Preview) -> list[tuple[str, str | None, str | None, str | None]]:
+    """Each one's time, how far off it is, what a clock change does to it, and why it is skipped if it is."""
     changes = {change["at"]: f"{change['effect']}: {change['note']}" for change in coming["clockChanges"]}
+    skipped = {
+        each["at"]: each["reason"] + f" ({each['count']:,} deadlines)" * (each["count"] > 1)
+        for each in coming["skipped"]
+    }
     fires = set(coming["fires"])
     return [
-        (at, relative(at) if at in fires else "never", changes.get(at))
-        for at in sorted(fires | changes.keys(), key=from_iso)
+        (at, relative(at) if at in fires else "never", changes.get(at), skipped.get(at))
+        for at in sorted(fires | changes.keys() | skipped.keys(), key=from_iso)
     ]

@@ -17,7 +17,8 @@ from onbeat.cli.parameters import JsonObject, given, together
 from onbeat.cli.runs import leave_running
 from onbeat.cli.schedule_flags import check_one_cadence, schedule_argument
 from onbeat.cli.terminal import complain, say, tell, warn, write_verbatim
-from onbeat.cli.wording import reference, relative, stored_text
+from onbeat.cli.upcoming import skip, upcoming
+from onbeat.cli.wording import reference, relative, stored_text, wall_time
 from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
 
@@ -27,7 +28,7 @@ _one_or_tagged = together(
 )
 
 
-@click.group(commands=[backfill, import_crontab])
+@click.group(commands=[backfill, import_crontab, skip, upcoming])
 def schedule() -> None:
     """Run something on an interval or a cron expression. SCHEDULE is a name, an id, or a unique start of an id.
 
@@ -96,7 +97,7 @@ def update(which: str, clear: tuple[str, ...], output: str, **flags: Any) -> Non
 @click.option("--tag", metavar="TAG", help="Only schedules with this tag.")
 @click.option("--kind", metavar="KIND", type=click.Choice(get_args(Kind)), help="Only this kind of body.")
 @click.option("--active/--paused", "enabled", default=None, help="Only active schedules, or only paused ones.")
-@click.option("--search", metavar="TEXT", help="Only those with this in their id, name, target or a tag.")
+@click.option("--search", metavar="TEXT", help="Only those with this in their id, name, target, calendar or a tag.")
 @click.option("--limit", metavar="N", type=click.IntRange(1), help="The most to list.  [default: all]")
 @output_option
 def list_schedules(output: str, **filters: Any) -> None:
@@ -177,7 +178,7 @@ def history(which: str, limit: int, output: str) -> None:
 def preview(which: str | None, n: int | None, after: str | None, output: str, **cadence: Any) -> None:
     """Show the next fires of a schedule or a cadence.
 
-    Fires that a clock change moves, drops or repeats are marked.
+    Fires that are skipped, or that a clock change moves, drops or repeats, are marked.
 
     \b
     Examples:
@@ -212,8 +213,9 @@ def run_now(which: str, alongside: bool, event: dict[str, Any] | None, output: s
 
 @schedule.command()
 @click.option("--reason", metavar="TEXT", help="Why, for whoever finds it paused.")
+@click.option("--until", metavar="TIME", help="Resume by itself at this time, in the schedule's zone.")
 @_one_or_tagged
-def pause(which: str | None, tag: str | None, reason: str | None, output: str) -> None:
+def pause(which: str | None, tag: str | None, reason: str | None, until: str | None, output: str) -> None:
     """Stop a schedule from firing.
 
     Runs in progress go on.
@@ -223,8 +225,10 @@ def pause(which: str | None, tag: str | None, reason: str | None, output: str) -
       onbeat schedule pause nightly --reason 'moving the warehouse'
     """
     _check_one_or_tagged(which, tag)
-    paused = connect().schedules.pause(which, tag=tag, reason=reason)
-    show(paused, output, lambda _: tell(f"Paused {_named(paused)}."))
+    paused = connect().schedules.pause(which, tag=tag, reason=reason, until=until)
+    ends = {wall_time(each["pausedUntil"], each["timezone"]) for each in paused if each["pausedUntil"]}
+    when = f" until {ends.pop()}" if len(ends) == 1 else ""
+    show(paused, output, lambda _: tell(f"Paused {_named(paused)}{when}."))
 
 
 @schedule.command()

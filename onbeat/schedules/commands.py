@@ -1,14 +1,17 @@
 """What people do to schedules."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
-from onbeat.api.records import Pause
+from msgspec.structs import replace
+
 from onbeat.api.requests import RunRequest, ScheduleRequest
-from onbeat.core.clock import to_iso
 from onbeat.core.errors import Conflict, Invalid, OnbeatError, about
 from onbeat.core.ids import random_id
-from onbeat.core.values import checked_json, to_json
+from onbeat.core.limits import MAX_PREVIEW
+from onbeat.core.times import parse_time
+from onbeat.core.values import checked_json
 from onbeat.core.wording import first_few
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.commands import accepted
@@ -16,7 +19,7 @@ from onbeat.engine.history.bodies import edited_request
 from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
-from onbeat.schedules.cadence import Cadence, read_cadence
+from onbeat.schedules.cadence import read_cadence
 from onbeat.schedules.events.edits import checked_triggers, follow_edit
 from onbeat.schedules.events.upstreams import (
     Planned,
@@ -29,9 +32,12 @@ from onbeat.schedules.expectations import expect_success, revise_expectations
 from onbeat.schedules.model import MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_settings, read_name, read_settings
 from onbeat.schedules.state import PauseCause, ScheduleStates
+from onbeat.schedules.stored_calendars import stored_calendars, with_current_calendar
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.conditions import filtered
 from onbeat.schedules.ticking.firing import plan_runs
+from onbeat.schedules.ticking.planned_skips import ManualSkip, set_manual_skip
+from onbeat.schedules.ticking.resuming import end_pause, not_yet_decided
 from onbeat.schedules.ticking.skips import drop_held, drop_held_events, stop_firing
 from onbeat.schedules.ticking.stored_events import Event
 from onbeat.schedules.ticking.ticker import downtime, in_maintenance
@@ -47,14 +53,14 @@ _RUNS_NAMED = 10
 
 
 def create(tx: Tx, request: ScheduleRequest) -> Schedule:
-    name, cadence = read_name(request.get("name")), read_cadence(request, tx.now)
+    name, cadence = read_name(request.get("name")), read_cadence(request, tx.now, None, partial(stored_calendars, tx))
     settings = read_settings(request, compile_body(tx, request, templated_input=names_events(request)), cadence)
     settings = checked_triggers(tx, Planned(None, name, settings), None)
     return add(tx, name, settings, enabled=request.get("enabled") is not False)
 
 
 def add(tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True) -> Schedule:
-    now, cadence = tx.now, settings.cadence
+    now, cadence = tx.now, with_current_calendar(tx, settings.cadence).begun(tx.now)
     schedule = Schedule(
         id=random_id("sch"),
         serial=tx.serial(),
@@ -78,7 +84,7 @@ def add(tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True) -
         planned_at=now,
     )
     Schedules.of(tx).take_name(schedule, name)
-    schedule.configure(name, settings)
+    schedule.configure(name, replace(settings, cadence=cadence))
     schedule.plan(cadence.first(now), cadence.offset_ms, now)
     Schedules.of(tx).add(schedule)
     ScheduleStates.of(tx).add(schedule.id).pause_cause = None if enabled else "asked"
@@ -110,7 +116,7 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
             literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
             body = compile_body(tx, request, literal=literal, templated_input=bool(old.triggers) or names_events(patch))
             set_setting(tx, LAST_INPUT_EDIT, tx.serial())
-        settings = edited_settings(old, patch, body, tx.now)
+        settings = edited_settings(old, patch, body, tx.now, partial(stored_calendars, tx))
         name = read_name(patch.get("name", schedule.name))
         reconfigure(tx, schedule, name, checked_triggers(tx, Planned(schedule.id, name, settings), old))
     if patch.get("enabled") is False:
@@ -120,18 +126,18 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
 
 
 def reconfigure(tx: Tx, schedule: Schedule, name: str | None, settings: Settings) -> None:
-    now, before, cadence = tx.now, schedule.settings.cadence, settings.cadence
+    now, before, cadence = tx.now, schedule.settings.cadence, with_current_calendar(tx, settings.cadence)
     Schedules.of(tx).take_name(schedule, name)
     retimed = not cadence.has_timing_of(before)
-    if cadence != before:
+    if is_changed := cadence.differs_from(before):
         decide_before_edit(tx, [schedule])
     if retimed:
         drop_held(tx, schedule, _RETIMED)
-    if cadence != before:
-        deadline = cadence.take_over(before, schedule.anchor, now)
-        schedule.plan(_not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
+    if is_changed:
+        cadence, deadline = cadence.take_over(before, schedule.anchor, now)
+        schedule.plan(not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
     old, old_name = schedule.settings, schedule.name
-    schedule.configure(name, settings)
+    schedule.configure(name, replace(settings, cadence=cadence if is_changed else before))
     follow_edit(tx, schedule, old, settings)
     if old_name and old_name != name:
         follow_rename(tx, schedule, old_name)
@@ -150,33 +156,42 @@ def decide_before_edit(tx: Tx, schedules: list[Schedule]) -> None:
         Ticks(tx, due, downtime(tx)).decide_all()
 
 
-def pause(tx: Tx, schedule: Schedule, reason: str | None, cause: PauseCause = "asked") -> None:
+def pause(
+    tx: Tx, schedule: Schedule, reason: str | None, cause: PauseCause = "asked", until: str | None = None
+) -> None:
+    with about("until"):
+        resume_at = None if until is None else parse_time(until, schedule.settings.cadence.timezone)
+        if resume_at is not None and resume_at <= tx.now:
+            raise Invalid(f"--until {until} is in the past; choose a later time")
     close_arrivals(tx, schedule, downtime(tx), "the schedule was paused")
-    stop_firing(tx, schedule, cause, None if reason is None else reason.replace("\0", "")[:1000])
+    stop_firing(tx, schedule, cause, None if reason is None else _as_reason(reason))
+    schedule.due_at = None if resume_at is None or _why_unusable(tx, schedule) else resume_at
 
 
 def resume(tx: Tx, schedule: Schedule) -> None:
     if schedule.enabled:
         return
-    now, settings = tx.now, schedule.settings
+    if obstacle := _why_unusable(tx, schedule):
+        raise Conflict(f"schedule {schedule.label} cannot resume: {obstacle}")
+    end_pause(tx, schedule)
+
+
+def _why_unusable(tx: Tx, schedule: Schedule) -> str | None:
     try:
-        launch_of(tx, settings.body)
+        launch_of(tx, schedule.settings.body)
     except OnbeatError as error:
-        raise Conflict(f"schedule {schedule.label} cannot resume: {error.message}") from None
-    if source := missing_upstream(tx, settings):
-        raise Conflict(f"schedule {schedule.label} cannot resume: its upstream {source} is gone; update --after-run")
-    deadline = upcoming(schedule, now)
-    if deadline is None and settings.cadence.has_deadlines:
-        raise Conflict(f"schedule {schedule.label} has no future deadline; update its --until or --cron first")
-    state = ScheduleStates.of(tx).get(schedule.id)
-    state.pause_cause, state.last_pause, state.failures, state.skips = None, None, 0, 0
-    state.wake()
-    if schedule.deadline is not None and deadline is not None and schedule.deadline < deadline:
-        ended = Pause(firstDeadline=to_iso(schedule.deadline), resumedAt=to_iso(now), reason=schedule.paused_reason)
-        state.last_pause = to_json(ended)
-    schedule.enabled, schedule.paused_reason = True, None
-    expect_success(tx, schedule)
-    schedule.plan(deadline, settings.cadence.offset_ms, now)
+        return error.message
+    source = missing_upstream(tx, schedule.settings)
+    return source and f"its upstream {source} is gone; update --after-run"
+
+
+def skip_next(tx: Tx, schedule: Schedule, count: int, reason: str | None) -> None:
+    if not 0 <= count <= MAX_PREVIEW:
+        raise Invalid(f"cannot skip {count} deadlines; give 0 to {MAX_PREVIEW:,}, or pause it with --until", field="n")
+    if not schedule.settings.cadence.has_deadlines:
+        raise Conflict(f"schedule {schedule.label} has no deadlines to skip; pause it instead")
+    why = f"skipped by {tx.actor}" + (f": {_as_reason(reason)}" if reason else "")
+    set_manual_skip(ScheduleStates.of(tx).get(schedule.id), ManualSkip(count, why, tx.now))
 
 
 def pause_followers(tx: Tx, sources: Collection[str]) -> None:
@@ -232,14 +247,6 @@ def _event_by_hand(tx: Tx, schedule: Schedule, given: dict[str, Any] | None) -> 
     return event
 
 
-def upcoming(schedule: Schedule, now: int) -> int | None:
-    """The next deadline after `now`, whether the schedule is paused or not."""
-    cadence = schedule.settings.cadence
-    if schedule.due_at is not None and schedule.due_at > now:
-        return schedule.deadline
-    return _not_yet_decided(schedule, cadence, cadence.resume(schedule.anchor, now), now)
-
-
 def refuse_if_file_defined(schedule: Schedule, verb: str) -> None:
     if schedule.file:
         raise Conflict(
@@ -253,8 +260,5 @@ def _pause_if_ended(tx: Tx, schedule: Schedule) -> None:
         stop_firing(tx, schedule, "ended", "its final deadline has passed")
 
 
-def _not_yet_decided(schedule: Schedule, cadence: Cadence, deadline: int | None, now: int) -> int | None:
-    """New jitter can make a deadline due that has already been decided without it."""
-    if deadline is not None and deadline <= schedule.decided_through <= now:
-        return cadence.resume(deadline, schedule.decided_through + cadence.offset_ms)
-    return deadline
+def _as_reason(text: str) -> str:
+    return text.replace("\0", "")[:1000]

@@ -60,7 +60,7 @@ class Schedule(msgspec.Struct, dict=True):
     enabled: bool
     paused_reason: str | None  # for people; the cause is in its `ScheduleState`
     deadline: int | None  # the next one to decide, without jitter
-    due_at: int | None  # null while paused
+    due_at: int | None  # when the ticker next has work with it: that deadline, or the end of its pause
     decided_through: int
     planned_at: int
 
@@ -86,6 +86,10 @@ class Schedule(msgspec.Struct, dict=True):
         return self.name or self.id
 
     @property
+    def paused_until(self) -> int | None:
+        return None if self.enabled else self.due_at
+
+    @property
     def anchor(self) -> int:
         """A deadline that gives an interval's phase."""
         return self.decided_through if self.deadline is None else self.deadline
@@ -99,12 +103,14 @@ class Schedule(msgspec.Struct, dict=True):
         body = settings.body
         self.name, self.kind, self.target = name, body.kind, body.target
         self.tags = "\n".join(("", *body.tags, ""))
-        self.search = "\n".join((self.id, name or "", body.target, *body.tags)).casefold()
+        calendar = [settings.cadence.calendar.name] if settings.cadence.calendar else []
+        self.search = "\n".join((self.id, name or "", body.target, *body.tags, *calendar)).casefold()
         self.settings_json = msgspec.json.encode(settings).decode()
 
     def plan(self, deadline: int | None, offset_ms: int, now: int) -> None:
         self.deadline, self.planned_at = deadline, now
-        self.due_at = deadline + offset_ms if self.enabled and deadline is not None else None
+        if self.enabled:
+            self.due_at = None if deadline is None else deadline + offset_ms
 
     def for_event(self) -> dict[str, Any]:
         return {"id": self.id, "name": self.name, "tags": list(self.settings.body.tags)}

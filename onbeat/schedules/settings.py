@@ -11,7 +11,7 @@ from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label
 from onbeat.core.values import from_json
 from onbeat.engine.runs.body import Body
-from onbeat.schedules.cadence import Cadence, edited_cadence
+from onbeat.schedules.cadence import Cadence, StoredCalendars, edited_cadence
 from onbeat.schedules.model import Settings
 from onbeat.schedules.triggers import (
     Triggers,
@@ -50,8 +50,10 @@ def read_expectations(request: ScheduleRequest) -> tuple[str | None, str | None]
         return None if by is None else parse_due(by), every
 
 
-def edited_settings(old: Settings, patch: ScheduleRequest, body: Body, now: int) -> Settings:
-    cadence = edited_cadence(old.cadence, {**trigger_fields(old.triggers), **patch}, now)
+def edited_settings(
+    old: Settings, patch: ScheduleRequest, body: Body, now: int, calendars: StoredCalendars
+) -> Settings:
+    cadence = edited_cadence(old.cadence, {**trigger_fields(old.triggers), **patch}, now, calendars)
     events = edited_trigger_fields(old.triggers, patch, has_cadence=cadence.has_deadlines)
     policies = policy_fields(old)
     if old.overlap == _default_overlap(old.cadence):

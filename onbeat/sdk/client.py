@@ -52,9 +52,21 @@ class Schedules(Resource):
         self._call("DELETE", f"/schedules/{segment(schedule)}")
 
     def pause(
-        self, schedule: str | None = None, *, tag: str | None = None, reason: str | None = None
+        self,
+        schedule: str | None = None,
+        *,
+        tag: str | None = None,
+        reason: str | None = None,
+        until: str | None = None,
     ) -> builtins.list[records.Schedule]:
-        return self._call("POST", "/schedules/pause", {"schedule": schedule, "tag": tag, "reason": reason})
+        request = {"schedule": schedule, "tag": tag, "reason": reason, "until": until}
+        return self._call("POST", "/schedules/pause", request)
+
+    def skip(self, schedule: str, *, n: int = 1, reason: str | None = None) -> records.Schedule:
+        return self._call("POST", f"/schedules/{segment(schedule)}/skip", {"n": n, "reason": reason})
+
+    def upcoming(self, *, within: str = "24h", tag: str | None = None, limit: int = 1_000) -> records.Upcoming:
+        return self._call("GET", "/upcoming", within=within, tag=tag, limit=limit)
 
     def resume(
         self, schedule: str | None = None, *, tag: str | None = None, drop_held: bool = False
@@ -206,6 +218,21 @@ class Handlers(Resource):
         return self._all("/handlers", None)
 
 
+class Calendars(Resource):
+    def set(self, name: str, body: str, *, file: str | None = None) -> records.CalendarDetail:
+        """`body` is the text of an .ics or YAML file."""
+        return self._call("PUT", f"/calendars/{segment(name)}", {"body": body, "file": file})
+
+    def get(self, name: str) -> records.CalendarDetail:
+        return self._call("GET", f"/calendars/{segment(name)}")
+
+    def delete(self, name: str) -> None:
+        self._call("DELETE", f"/calendars/{segment(name)}")
+
+    def list(self) -> builtins.list[records.Calendar]:
+        return self._all("/calendars", None)
+
+
 class Secrets(Resource):
     def set(self, name: str, value: str) -> records.Secret:
         return self._call("PUT", f"/secrets/{segment(name)}", {"value": value})
@@ -242,6 +269,7 @@ class Client:
         self.runs = Runs(self.transport)
         self.workflows = Workflows(self.transport)
         self.handlers = Handlers(self.transport)
+        self.calendars = Calendars(self.transport)
         self.secrets = Secrets(self.transport)
         self.keys = Keys(self.transport)
 

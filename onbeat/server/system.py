@@ -16,8 +16,9 @@ from onbeat.engine.events.handlers import graphs_of_handlers
 from onbeat.engine.execution.leases import Instance
 from onbeat.engine.history.log_search import SearchProcesses
 from onbeat.engine.history.retention import Retention
-from onbeat.engine.loop.loop import Loop
+from onbeat.engine.loop.loop import Loop, Stage
 from onbeat.engine.runs.artifact_store import ArtifactStore
+from onbeat.schedules.calendar_commands import Replanner
 from onbeat.schedules.events.file_watcher import FileWatcher
 from onbeat.schedules.events.webhooks import Webhooks
 from onbeat.schedules.plugin import join_engine
@@ -127,7 +128,7 @@ class System:
         await self.engine.recover()
         if config.ticking or config.work != "none":
             instance = Instance(config.work_folder, self.clock.now(), ticking=config.ticking)
-            stages = [Ticker()] if config.ticking else []
+            stages: list[Stage] = [Replanner(), Ticker()] if config.ticking else []
             self.loop = Loop(self.engine, instance, stages, always_decides=config.ticking or config.work == "own")
             if config.ticking:
                 self.loop.suspects += (suspect_schedules, suspect_backfills)

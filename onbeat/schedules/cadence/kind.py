@@ -3,6 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from onbeat.core.errors import Invalid
+from onbeat.schedules.cadence.day_times import DayTimes
+
 
 class Shift(NamedTuple):
     """What a clock change does to a deadline. `at` is the deadline, or when a dropped one would have been."""
@@ -12,8 +15,26 @@ class Shift(NamedTuple):
     note: str
 
 
-class Kind(ABC):
-    """A rule for deadlines, in epoch milliseconds. `Cadence` adds the jitter, the start and the end.
+class Deadlines(ABC):
+    """Times in epoch milliseconds."""
+
+    @abstractmethod
+    def after(self, instant: int, known: int) -> int:
+        """The first deadline after `instant`, or a time past the year 9998. `known` is a deadline, for the phase."""
+
+    @abstractmethod
+    def through(self, first: int, end: int, keep: int) -> tuple[int, list[int]]:
+        """How many deadlines there are from the deadline `first` to `end`, both included, and the last `keep`.
+
+        After years of downtime this must still be quick.
+        """
+
+    def shift(self, deadline: int) -> Shift | None:
+        return None
+
+
+class Kind(Deadlines):
+    """A rule for deadlines. `Cadence` adds the calendar, the jitter, the start and the end.
 
     A kind is made from what `read` returned and the cadence's zone, and is shared by the schedules that have both.
     """
@@ -28,7 +49,7 @@ class Kind(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(typed: Any) -> Any:
+    def read(typed: Any, start: int | None, zone: str) -> Any:
         """What to store for the setting's value: hashable, and JSON. It refuses what is wrong in itself."""
 
     @staticmethod
@@ -52,16 +73,6 @@ class Kind(ABC):
     def describe(self) -> str:
         """The rule in plain English."""
 
-    @abstractmethod
-    def after(self, instant: int, known: int) -> int:
-        """The first deadline after `instant`, or a time past the year 9998. `known` is a deadline, for the phase."""
-
-    @abstractmethod
-    def through(self, first: int, end: int, keep: int) -> tuple[int, list[int]]:
-        """How many deadlines there are from the deadline `first` to `end`, both included, and the last `keep`.
-
-        After years of downtime this must still be quick.
-        """
-
-    def shift(self, deadline: int) -> Shift | None:
-        return None
+    def by_day(self, first: int, zone: str) -> DayTimes:
+        """Its deadlines as times of day, for a calendar to move. Elapsed time begins with the deadline `first`."""
+        raise Invalid("these deadlines cannot be moved; use --on-closed skip", field="onClosed")

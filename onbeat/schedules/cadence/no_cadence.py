@@ -11,7 +11,7 @@ class NoCadence(Kind):
         self._zone = zone
 
     @staticmethod
-    def read(typed: None) -> None:
+    def read(typed: None, start: int | None, zone: str) -> None:
         return None
 
     def spelled(self) -> str:

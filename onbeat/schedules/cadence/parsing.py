@@ -4,22 +4,27 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from onbeat.api.settings import CADENCE, EVENT_SOURCES, TIMINGS, ZONE
+from msgspec.structs import replace
+
+from onbeat.api.settings import CADENCE, EVENT_SOURCES, ON_CLOSED, TIMINGS, ZONE
 from onbeat.core.clock import DAY, to_iso
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.times import parse_time
 from onbeat.core.zones import load_zone
+from onbeat.schedules.cadence.calendars.calendar import Definition, StoredCalendars, find_calendar
 from onbeat.schedules.cadence.model import KINDS, Cadence
-from onbeat.schedules.cadence.wording import describe_time
+from onbeat.schedules.cadence.wording import describe_time, joined
 
 _LONGEST_JITTER = DAY
 _UNSET = dict.fromkeys(setting.field for setting in CADENCE)
 
 
-def read_cadence(fields: Mapping[str, Any], now: int, previous: Cadence | None = None) -> Cadence:
-    """A cadence with a deadline after `now`. From `previous` it keeps the offset, if their jitter is equal."""
-    cadence = _read(fields, now, previous)
+def read_cadence(
+    fields: Mapping[str, Any], now: int, previous: Cadence | None = None, calendars: StoredCalendars = dict
+) -> Cadence:
+    """A cadence that fires after `now`. From `previous` it keeps the offset, if their jitter is equal."""
+    cadence = _read(fields, now, previous, calendars)
     kind = cadence.kind
     is_kept = previous is not None and previous.kind.spelled() == kind.spelled()
     if not is_kept and (ambiguity := kind.ambiguity()):
@@ -29,34 +34,40 @@ def read_cadence(fields: Mapping[str, Any], now: int, previous: Cadence | None =
 
 def check_cadence(fields: Mapping[str, Any]) -> None:
     """Refuses what is wrong whatever the time and whatever is stored, as a file must stay valid."""
-    _read(fields, 0, None)
+    _read(fields, 0, None, lambda: {fields["calendar"].strip(): Definition().pack()})
 
 
-def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None) -> Cadence:
+def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None, calendars: StoredCalendars) -> Cadence:
     fields = _translated(fields)
     chosen = [kind for kind in KINDS if fields.get(kind.field) is not None]
     if not chosen and any(fields.get(source.field) for source in EVENT_SOURCES):
         return _read_no_cadence(fields)
     if len(chosen) != 1:
-        raise Invalid("give exactly one of " + " and ".join(f"{each.flag} {each.example!r}" for each in TIMINGS))
-    kind, zone = chosen[0], fields.get("timezone")
-    with about(kind.field):
-        stored = kind.read(fields[kind.field])
+        raise Invalid("give exactly one of " + joined([f"{each.flag} {each.example!r}" for each in TIMINGS]))
+    kind, zone, calendar = chosen[0], fields.get("timezone"), fields.get("calendar")
     with about("timezone"):
-        if not kind.is_elapsed_time:
+        if calendar is not None or not kind.is_elapsed_time:
             zone = load_zone(ZONE.read(zone)).key
         elif zone is not None:
-            raise Invalid("an interval is elapsed time and has no time zone; drop --tz, or use --cron")
+            raise Invalid("an interval is elapsed time and has no time zone; drop --tz, or use --cron or --calendar")
+    start = _read_time(fields, "from", zone)
+    with about(kind.field):
+        stored = kind.read(fields[kind.field], start, zone or "UTC")
+    on_closed = ON_CLOSED.read(fields.get("onClosed"))
+    if calendar is None and on_closed != ON_CLOSED.default:
+        raise Invalid("--on-closed needs a --calendar to say which days are closed", field="onClosed")
     jitter_ms, offset_ms = _read_jitter(fields.get("jitter"), previous)
     cadence = Cadence(
         **{kind.stored_as: stored},
         timezone=zone,
         jitter_ms=jitter_ms,
         offset_ms=offset_ms,
-        start=_read_time(fields, "from", zone),
+        start=start,
         until=_read_time(fields, "until", zone),
-    )
-    if cadence.first(now) is None:
+        calendar=None if calendar is None else find_calendar(calendar, calendars),
+        on_closed=on_closed,
+    ).begun(now)
+    if cadence.open_only().first(now) is None:
         raise _never_fires(cadence, now)
     return cadence
 
@@ -77,20 +88,25 @@ def cadence_fields(cadence: Cadence) -> dict[str, Any]:
         "jitter": format_duration(cadence.jitter_ms) if cadence.jitter_ms else None,
         "from": to_iso(cadence.start),
         "until": to_iso(cadence.until),
+        "calendar": cadence.calendar and cadence.calendar.name,
+        "onClosed": cadence.calendar and cadence.on_closed,
     }
 
 
-def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int) -> Cadence:
+def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int, calendars: StoredCalendars = dict) -> Cadence:
+    """A setting that only qualifies another goes when that one does."""
     before, patch = cadence_fields(cadence), _translated(patch)
-    fields = dict(before)
-    for kind in KINDS:
-        if patch.get(kind.field):
-            fields[cadence.kind.field] = None
-            if kind.is_elapsed_time:
-                fields["timezone"] = None
+    fields, kind = dict(before), type(cadence.kind)
+    for each in KINDS:
+        if patch.get(each.field):
+            fields[cadence.kind.field], kind = None, each
+    if patch.get("calendar", before["calendar"]) is None:
+        fields["onClosed"] = None
+        if kind.is_elapsed_time:
+            fields["timezone"] = None
     fields |= {key: value for key, value in patch.items() if key in before}
     # Unchanged, it is not checked again: it may well have run out by now.
-    return cadence if fields == before else read_cadence({**patch, **fields}, now, cadence)
+    return cadence if fields == before else read_cadence({**patch, **fields}, now, cadence, calendars)
 
 
 def _translated(fields: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -100,7 +116,7 @@ def _translated(fields: Mapping[str, Any]) -> Mapping[str, Any]:
                 meant = kind.translate(typed)
             for field, value in meant.items():
                 if field != kind.field and (given := fields.get(field)) and given.lower() != value.lower():
-                    raise Invalid(f"{typed[:80]!r} sets the {field} too; give only one", field=field)
+                    raise Invalid(f"{typed!r:.82} sets the {field} too; give only one", field=field)
             fields = {**fields, **meant}
     return fields
 
@@ -126,9 +142,13 @@ def _read_jitter(typed: str | None, previous: Cadence | None) -> tuple[int | Non
 
 def _never_fires(cadence: Cadence, now: int) -> Invalid:
     kind, start, until = cadence.kind, cadence.start, cadence.until
-    if cadence.plain().first(now) is None:
+    without_calendar = replace(cadence, calendar=None, on_closed="skip", moves=None)
+    if without_calendar.plain().first(now) is None:
         cause = f"the {kind.field} {kind.spelled()!r:.82} has no future match; check its day, month and year"
         return Invalid(cause, field=kind.field)
+    if cadence.calendar and without_calendar.first(now) is not None:
+        cause = f"the schedule would never fire: all its deadlines are on days closed in {cadence.calendar.name}"
+        return Invalid(cause, field="calendar")
     if until is None:
         cause = "the schedule would never fire: it has no deadline after --from; choose an earlier time"
         return Invalid(cause, field="from")

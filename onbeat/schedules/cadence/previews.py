@@ -1,23 +1,26 @@
-"""The coming fires of a cadence, and what clock changes do to them."""
+"""What is to come: the fires of a cadence, with what clock changes do to them, and the closed days of a calendar."""
 
-from onbeat.api.records import ClockChange, Preview
-from onbeat.core.clock import to_iso
+from collections.abc import Mapping
+from itertools import groupby, islice
+
+from onbeat.api.records import CalendarDays, ClockChange, Preview, SkippedFires
+from onbeat.core.clock import DAY, from_iso, to_iso
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_PREVIEW
+from onbeat.schedules.cadence.calendars.calendar import WEEKEND, CalendarCopy, calendar_in
+from onbeat.schedules.cadence.day_times import date_of
 from onbeat.schedules.cadence.model import Cadence
+from onbeat.schedules.cadence.wording import WEEKDAY_NAMES
 
 
-def preview(cadence: Cadence, first: int | None, n: int) -> Preview:
-    """Up to `n` fires, jitter included, from the nominal deadline `first` on."""
+def preview(cadence: Cadence, first: int | None, n: int, skipped_by_hand: Mapping[int, str] = {}) -> Preview:
+    """Up to `n` fires, jitter included, from the nominal deadline `first` on. `skipped_by_hand` has reasons."""
     if not 1 <= n <= MAX_PREVIEW:
         raise Invalid(f"cannot preview {n} fires; ask for 1 to {MAX_PREVIEW:,}")
-    deadlines: list[int] = []
-    deadline = first
-    while deadline is not None and len(deadlines) < n:
-        deadlines.append(deadline)
-        deadline = cadence.after(deadline)
+    deadlines = list(islice((each for each in cadence.open_from(first) if each not in skipped_by_hand), n))
     return {
         "fires": [to_iso(deadline + cadence.offset_ms) for deadline in deadlines],
+        "skipped": [] if first is None else _skipped(cadence, first, deadlines, skipped_by_hand),
         "description": cadence.describe(),
         "timezone": cadence.timezone,
         "notes": cadence.kind.notes(),
@@ -25,8 +28,44 @@ def preview(cadence: Cadence, first: int | None, n: int) -> Preview:
     }
 
 
+def _skipped(cadence: Cadence, first: int, fires: list[int], by_hand: Mapping[int, str]) -> list[SkippedFires]:
+    last, offset = fires[-1] if fires else max(by_hand, default=first), cadence.offset_ms
+    found: list[SkippedFires] = [
+        {"at": to_iso(at + offset), "outcome": "skipped:manual", "reason": reason, "count": 1}
+        for at, reason in by_hand.items()
+        if first <= at <= last
+    ]
+    found += (
+        {
+            "at": to_iso(each.first + offset),
+            "outcome": "skipped:calendar",
+            "reason": each.reason,
+            "count": each.deadlines,
+        }
+        for each in islice(cadence.closed_stretches(first, last), MAX_PREVIEW)
+    )
+    return sorted(found, key=lambda skipped: from_iso(skipped["at"]))
+
+
 def _clock_change(cadence: Cadence, deadline: int) -> ClockChange | None:
-    shift = cadence.kind.shift(deadline)
+    shift = cadence.deadlines.shift(deadline)
     if shift is None or (cadence.until is not None and shift.at > cadence.until):
         return None
     return {"at": to_iso(shift.at + cadence.offset_ms), "effect": shift.effect, "note": shift.note}
+
+
+def describe_calendar(copy: CalendarCopy, now: int) -> CalendarDays:
+    """For the coming year."""
+    calendar = calendar_in(copy, "UTC")
+    days = range(now // DAY, now // DAY + 366)
+    runs = [(name, [date_of(day) for day in run]) for name, run in groupby(days, calendar.why_closed)]
+    weekend = {day.weekday() for name, run in runs if name == WEEKEND for day in run}
+    return {
+        "holidays": list(calendar.definition.holidays),
+        "weekend": [WEEKDAY_NAMES[day] for day in sorted(weekend)],
+        "closed": [
+            {"first": run[0].isoformat(), "last": run[-1].isoformat(), "name": name}
+            for name, run in runs
+            if name and name != WEEKEND
+        ],
+    }

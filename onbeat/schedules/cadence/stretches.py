@@ -1,10 +1,13 @@
 """A zone's timeline, cut where the rule for reading its wall clock changes. Times are epoch seconds."""
 
 from bisect import bisect_left
+from datetime import datetime, time
 from functools import lru_cache
 from typing import NamedTuple
 
+from onbeat.core.clock import SECOND, from_datetime
 from onbeat.core.zones import load_zone, utc_offset
+from onbeat.schedules.cadence.day_times import DAY_SECONDS, date_of
 
 # `zoneinfo` does not list its clock changes, so they are found by probing. No two are this close.
 _PROBE = 3 * 86_400
@@ -28,6 +31,17 @@ def stretch_at(zone: str, at: int) -> Stretch:
         if at < stretch.end:
             break
     return stretch
+
+
+def local_day(zone: str, instant: int) -> int:
+    """The day that the zone's clock shows at a time in epoch milliseconds."""
+    at = instant // SECOND
+    return (at + stretch_at(zone, at).offset) // DAY_SECONDS
+
+
+def day_start(zone: str, day: int) -> int:
+    """In epoch milliseconds."""
+    return from_datetime(datetime.combine(date_of(day), time(), load_zone(zone)))
 
 
 @lru_cache(maxsize=8192)

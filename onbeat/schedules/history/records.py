@@ -14,12 +14,14 @@ from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG
 from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.events.seen_files import existing_files
 from onbeat.schedules.events.webhooks import webhook_fields
+from onbeat.schedules.history.coming import next_fire_at
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.settings import policy_fields
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.tick_log import Tick, tick_id
 from onbeat.schedules.ticking.firing import owners
 from onbeat.schedules.ticking.overlap import scope_of
+from onbeat.schedules.ticking.planned_skips import manual_skip
 from onbeat.schedules.triggers import trigger_fields
 from onbeat.storage.sql import among
 from onbeat.storage.statements import columns_of
@@ -42,6 +44,7 @@ _STANDING = (
         schedule_states.c.schedule_id,
         schedule_states.c.failing_reason,
         schedule_states.c.last_pause,
+        schedule_states.c.manual_skip,
         schedule_states.c.held_events,
         ticks.c.scheduled_at,
         ticks.c.outcome,
@@ -55,7 +58,7 @@ _STANDING = (
     )
     .where(among(schedule_states.c.schedule_id, "ids"))
 )
-_NO_STANDING = (None,) * 7
+_NO_STANDING = (None,) * (len(_STANDING.selected_columns) - 1)
 
 
 def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Schedule]:
@@ -65,7 +68,10 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
     existing = existing_files(tx, [each.id for each in schedules if (on := each.settings.triggers) and on.glob])
     found: list[Any] = []
     for schedule, settings, body in zip(schedules, all_settings, bodies, strict=True):
-        failing, last_pause, held_events, last_at, outcome, reason, run_id = standings.get(schedule.id, _NO_STANDING)
+        failing, last_pause, stored_skip, held_events, last_at, outcome, reason, run_id = standings.get(
+            schedule.id, _NO_STANDING
+        )
+        skip = manual_skip(stored_skip)
         found.append(
             {
                 "id": schedule.id,
@@ -78,7 +84,10 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
                 "enabled": schedule.enabled,
                 "pausedReason": schedule.paused_reason,
                 "lastPause": last_pause and from_json(last_pause),
-                "nextRunAt": to_iso(schedule.due_at),
+                "pausedUntil": to_iso(schedule.paused_until),
+                "skipNext": skip.left if skip else 0,
+                "skipReason": skip and skip.reason,
+                "nextRunAt": to_iso(next_fire_at(schedule, stored_skip)),
                 "lastRunAt": to_iso(last_at),
                 "lastRunId": run_id,
                 "lastRunStatus": outcome,

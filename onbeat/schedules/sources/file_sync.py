@@ -58,10 +58,10 @@ class ScheduleEdit(Struct):
 class FileSchedules:
     """A schedule's `source_key` is its identity (kind, target and entry name), and a hash of its entry."""
 
-    def __init__(self, stored: Iterable[Schedule], kinds: Mapping[str, Kind]) -> None:
+    def __init__(self, stored: Iterable[Schedule], kinds: Mapping[str, Kind], calendars: Mapping[str, str]) -> None:
         self.edits: list[ScheduleEdit] = []
         self.changes: list[Change] = []
-        self._kinds = kinds
+        self._kinds, self._calendars = kinds, calendars
         self._paths: dict[tuple[Any, ...], str] = {}  # of each target
         self._renamed: dict[str, str] = {}
         self._unclaimed = {tuple(from_json(schedule.source_key or "")[:-1]): schedule for schedule in stored}
@@ -98,7 +98,8 @@ class FileSchedules:
                 continue
             with at_entry(file, index):
                 # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
-                cadence = read_cadence(request, 0, schedule.settings.cadence if schedule else None)
+                previous = schedule.settings.cadence if schedule else None
+                cadence = read_cadence(request, 0, previous, lambda: self._calendars)
                 is_templated = names_events(request) and has_expression(request.get("input"))
                 if schema and not is_templated:
                     check_input(schema, request.get("input") or {})
@@ -174,10 +175,10 @@ def stored_from_files(tx: Tx, workflow: str) -> list[Schedule]:
     return list(Schedules.of(tx).scan(Filter(target=workflow, source="/")))
 
 
-def check_schedules(graph: Graph, stored: Iterable[Schedule]) -> None:
+def check_schedules(graph: Graph, stored: Iterable[Schedule], calendars: Mapping[str, str]) -> None:
     """Refuses the entries that an apply would refuse."""
     body: RunRequest = {"kind": WORKFLOW, "target": workflow_name(graph)}
-    FileSchedules(stored, {}).plan("", body, graph.extensions["schedules"], graph.input_schema, graph)
+    FileSchedules(stored, {}, calendars).plan("", body, graph.extensions["schedules"], graph.input_schema, graph)
 
 
 def write_schedules(tx: Tx, edits: list[ScheduleEdit], leaving: Collection[str]) -> None:
@@ -192,7 +193,7 @@ def write_schedules(tx: Tx, edits: list[ScheduleEdit], leaving: Collection[str])
     removed = [source for each in stored.values() if each.id in leaving for source in commands.remove(tx, each)]
     wanted = [(edit, edit.entry, stored.get(edit.before.id) if edit.before else None) for edit in edits if edit.entry]
     commands.decide_before_edit(
-        tx, [old for _, entry, old in wanted if old and old.settings.cadence != entry.settings.cadence]
+        tx, [old for _, entry, old in wanted if old and entry.settings.cadence.differs_from(old.settings.cadence)]
     )
     for edit, entry, old in wanted:
         # Someone may have taken the planned name since.

@@ -19,7 +19,7 @@ RETRY_FAULT_MS = 10 * SECOND
 
 
 class Arrivals(Struct):
-    """The deadlines that have come since the schedule was last looked at."""
+    """The deadlines that have come since the last look. Only the last two fields count closed days."""
 
     missed: int  # how many of the oldest will never fire
     ticks: list[int]  # the rest
@@ -31,12 +31,18 @@ class Arrivals(Struct):
 def arrivals(settings: Settings, deadline: int, now: int) -> Arrivals:
     """The misfire policy. `deadline` is the oldest that is undecided, and it is due."""
     cadence, policy = settings.cadence, settings.misfire
-    span = cadence.span(deadline, now, MAX_BACKLOG if policy == "catch-up" else 1)
-    latest = span.latest[-1]
-    on_time = now - (latest + cadence.offset_ms) < settings.grace_ms
+    keep = MAX_BACKLOG if policy == "catch-up" else 1
+    if not cadence.skips_closed_days:
+        span = every = cadence.span(deadline, now, keep)
+    else:
+        every, first = cadence.span(deadline, now, 1), next(cadence.open_from(deadline), None)
+        if first is None or first > every.latest[-1]:
+            return Arrivals(0, [], False, every.latest[-1], every.following)
+        span = cadence.open_only().span(first, now, keep)
+    on_time = now - (span.latest[-1] + cadence.offset_ms) < settings.grace_ms
     ticks = span.latest if on_time or policy != "skip" else []
     late = not on_time or (span.count > 1 and policy != "skip")
-    return Arrivals(span.count - len(ticks), ticks, late, latest, span.following)
+    return Arrivals(span.count - len(ticks), ticks, late, every.latest[-1], every.following)
 
 
 class Decision(Struct, frozen=True):

@@ -8,7 +8,7 @@ from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.schedules.ticking.decide import Arrivals
+from onbeat.schedules.ticking.planned_skips import last_closed_stretch
 from onbeat.storage.sql import earliest
 from onbeat.storage.tables import ticks
 from onbeat.storage.transaction import Tx
@@ -19,9 +19,14 @@ SHIFT_MS = 49
 _MISSED = "skipped:misfire"
 _OWN = ticks.c.schedule_id == bindparam("schedule")
 _AT = bindparam("at", type_=BigInteger)
-_LAST_BEFORE = ticks.select().where(_OWN, ticks.c.scheduled_at < _AT).order_by(ticks.c.scheduled_at.desc()).limit(1)
+_CLOSED = ticks.c.outcome == "skipped:calendar"
+_LAST = ticks.select().where(_OWN, ticks.c.scheduled_at < _AT).order_by(ticks.c.scheduled_at.desc()).limit(1)
+_LAST_BEFORE, _LAST_CLOSED = _LAST.where(~_CLOSED), _LAST.where(_CLOSED)
+_DELETE_CLOSED_FROM = ticks.delete().where(_OWN, _CLOSED, ticks.c.scheduled_at >= _AT)
 _FIRST_FROM = earliest(ticks.c.scheduled_at).where(_OWN, ticks.c.scheduled_at >= _AT)
-_TWO_AHEAD = select(ticks.c.scheduled_at).where(_OWN, ticks.c.scheduled_at > _AT, ticks.c.outcome != _MISSED).limit(2)
+_TWO_AHEAD = (
+    select(ticks.c.scheduled_at).where(_OWN, ticks.c.scheduled_at > _AT, ticks.c.outcome != _MISSED, ~_CLOSED).limit(2)
+)
 
 
 def rewind(tx: Tx, tolerance_ms: int) -> None:
@@ -48,8 +53,8 @@ def _next_deadline(tx: Tx, schedule: Schedule) -> int | None:
     return cadence.resume(anchor, tx.now)
 
 
-def undecided(tx: Tx, schedule: Schedule, first: int, arrived: Arrivals) -> tuple[list[tuple[int, int]], list[int]]:
-    """The missed stretches (start, count) and the ticks of a time that the clock may have passed once before.
+def undecided(tx: Tx, schedule: Schedule, first: int, end: int) -> list[tuple[int, int]]:
+    """The gaps in the history of the time [first, end), which the clock may have passed once before.
 
     From the first record in that time to the last, history stands as it is. So does the time before the
     schedule existed. A wrong clock that is put right thus makes up for nothing that has been dealt with.
@@ -58,12 +63,12 @@ def undecided(tx: Tx, schedule: Schedule, first: int, arrived: Arrivals) -> tupl
 
     def after(instant: int) -> int:
         found = cadence.resume(first, instant + cadence.offset_ms)
-        return arrived.latest + 1 if found is None else max(first, found)
+        return end if found is None else max(first, found)
 
     created = schedule.created_at - cadence.offset_ms
     start = after(created + SHIFT_MS) if first < created and schedule.created_at <= tx.now else first
     gaps = []
-    before = last = tx.first(_LAST_BEFORE, schedule=schedule.id, at=arrived.latest + 1)
+    before = last = tx.first(_LAST_BEFORE, schedule=schedule.id, at=end)
     if last and last.scheduled_at >= first:
         before = tx.first(_LAST_BEFORE, schedule=schedule.id, at=first)
         gaps.append((start, tx.scalar(_FIRST_FROM, schedule=schedule.id, at=first)))
@@ -71,15 +76,19 @@ def undecided(tx: Tx, schedule: Schedule, first: int, arrived: Arrivals) -> tupl
             _shorten(tx, last, 0)  # it may reach into the future, and those deadlines are still to come
         start = max(start, after(last.scheduled_at + (-1 if last.outcome == _MISSED else SHIFT_MS)))
     if before and before.outcome == _MISSED and before.decided_at >= first - SHIFT_MS + cadence.offset_ms:
-        _shorten(tx, before, _count(schedule, before.scheduled_at, first - SHIFT_MS))
-    remaining = [deadline for deadline in arrived.ticks if deadline >= start]
-    gaps.append((start, remaining[0] if remaining else arrived.latest + 1))
-    return [(start, count) for start, end in gaps if (count := _count(schedule, start, end))], remaining
+        _shorten(tx, before, cadence.open_only().count(before.scheduled_at, first - SHIFT_MS))
+    _forget_closed_days(tx, schedule, start - SHIFT_MS)
+    return [*gaps, (start, end)]
 
 
-def _count(schedule: Schedule, start: int, end: int) -> int:
-    cadence = schedule.settings.cadence
-    return cadence.span(start, end - 1 + cadence.offset_ms, 0).count
+def _forget_closed_days(tx: Tx, schedule: Schedule, start: int) -> None:
+    """Those from `start` on are still to come, and the calendar may have opened them by then."""
+    state = ScheduleStates.of(tx).get(schedule.id)
+    if (latest := last_closed_stretch(state)) and latest.following > start + SHIFT_MS:
+        state.closed_stretch = None
+        tx.write(_DELETE_CLOSED_FROM, schedule=schedule.id, at=start)
+        if reaching := tx.first(_LAST_CLOSED, schedule=schedule.id, at=start):
+            _shorten(tx, reaching, schedule.settings.cadence.count(reaching.scheduled_at, start))
 
 
 def _shorten(tx: Tx, stretch: Any, count: int) -> None:

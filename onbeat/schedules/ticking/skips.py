@@ -68,7 +68,7 @@ def _note_skip(tx: Tx, schedule: Schedule, deadline: int, outcome: Outcome, reas
 
 def _rare_deadline(tx: Tx, schedule: Schedule, first: int, count: int) -> int | None:
     """The first or the last of these, if no other follows it soon."""
-    cadence = schedule.settings.cadence
+    cadence = schedule.settings.cadence.open_only()
     ends = [first] if cadence.has_deadlines else []
     if ends and count > 1 and (span := cadence.span(first, tx.now, 1)).count == count:
         ends += span.latest

@@ -28,6 +28,8 @@ from onbeat.schedules.ticking.decide import (
 )
 from onbeat.schedules.ticking.firing import fire
 from onbeat.schedules.ticking.overlap import Overlap
+from onbeat.schedules.ticking.planned_skips import record_planned_skips
+from onbeat.schedules.ticking.resuming import resume_if_due
 from onbeat.schedules.ticking.rewind import undecided
 from onbeat.schedules.ticking.skips import drop_held, skip, skip_held, stop_firing
 from onbeat.schedules.ticking.stored_events import HELD, Event
@@ -42,6 +44,8 @@ _AWAITS_SLOW_WORK = Decision("held", "waiting for a slow expression to be worked
 
 def take_arrivals(tx: Tx, schedule: Schedule, downtime: Downtime) -> Arrivals | None:
     """Advance a schedule past its due deadlines, and record the ones that are missed."""
+    if not schedule.enabled:
+        resume_if_due(tx, schedule)
     now, settings, first = tx.now, schedule.settings, schedule.deadline
     if first is None or schedule.due_at is None or schedule.due_at > now:
         return None
@@ -51,8 +55,10 @@ def take_arrivals(tx: Tx, schedule: Schedule, downtime: Downtime) -> Arrivals | 
         stop_firing(tx, schedule, "unusable", f"its deadlines cannot be worked out: {error.message}")
         return None
     missed = [(first, arrived.missed)] if arrived.missed else []
-    if first <= schedule.decided_through or schedule.due_at < schedule.created_at:
-        missed, arrived.ticks = undecided(tx, schedule, first, arrived)
+    is_relived = first <= schedule.decided_through or schedule.due_at < schedule.created_at
+    if is_relived or settings.cadence.skips_closed_days or ScheduleStates.of(tx).get(schedule.id).manual_skip:
+        gaps = undecided(tx, schedule, first, arrived.latest + 1) if is_relived else [(first, arrived.latest + 1)]
+        missed, arrived.ticks = record_planned_skips(tx, schedule, first, gaps, arrived.ticks)
     for start, count in missed:
         due_at = start + settings.cadence.offset_ms
         lateness = format_duration(now - due_at, parts=2)

@@ -1,8 +1,9 @@
 """Routes for schedules. A name may hold a slash, so routes with a suffix come before those without."""
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import SkipValidation
 from starlette.requests import Request
@@ -10,20 +11,24 @@ from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import from_iso
-from onbeat.core.errors import Conflict, Invalid, NotFound
+from onbeat.core.durations import parse_duration
+from onbeat.core.errors import Conflict, Invalid, NotFound, about
 from onbeat.core.times import parse_time
 from onbeat.engine.history.records import run_detail
 from onbeat.schedules import commands
-from onbeat.schedules.cadence import Cadence, preview, read_cadence
+from onbeat.schedules.cadence import preview, read_cadence
+from onbeat.schedules.history.coming import preview_stored, upcoming_fires
 from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.sources.crontab_import import import_crontab
 from onbeat.schedules.sources.plans import ROWS_PER_TURN
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
+from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, plan_backfill, start_backfill
 from onbeat.schedules.ticking.skips import drop_held_events, stop_firing
+from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import Routes, caller, reply, reply_in_pieces, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
 from onbeat.server.api.paging import Cursor, Label, Limit, page
@@ -32,6 +37,7 @@ from onbeat.storage.transaction import Tx
 
 routes = Routes("schedules")
 _WEIGHT = 4  # of a schedule in a batch, against a run
+_Fires = Annotated[int, Query(ge=1, le=10_000)]
 _ONE = "/schedules/{schedule:path}"
 
 
@@ -95,7 +101,7 @@ async def list_schedules(
 
 
 async def _change_chosen(
-    request: Request, fields: requests.PauseRequest, change: Callable[[Tx, Schedule], None]
+    request: Request, fields: requests.PauseRequest | requests.ResumeRequest, change: Callable[[Tx, Schedule], None]
 ) -> Response:
     """A tag may have any number of schedules, so they take several turns."""
     reference, tag = fields.get("schedule"), fields.get("tag")
@@ -127,7 +133,7 @@ async def _change_chosen(
 async def pause_schedules(request: Request, fields: requests.PauseRequest) -> Response:
     def pause(tx: Tx, schedule: Schedule) -> None:
         by_whom = f"paused by {tx.actor}" if schedule.enabled else None
-        commands.pause(tx, schedule, fields.get("reason") or by_whom)
+        commands.pause(tx, schedule, fields.get("reason") or by_whom, until=fields.get("until"))
 
     return await _change_chosen(request, fields, pause)
 
@@ -154,34 +160,50 @@ async def import_schedules(request: Request, fields: requests.ImportRequest) -> 
     return reply(await import_crontab(system_of(request), fields, caller(request).name))
 
 
-def _preview(
-    cadence: Cadence, first: int | None, fields: requests.PreviewRequest, now: int, *, keep_phase: bool
-) -> Response:
-    if (after := fields.get("after")) is not None:
-        at = parse_time(after, cadence.timezone, now=now)
-        first = cadence.resume(first, at) if keep_phase and first is not None else cadence.first(at)
-    count = fields.get("n")
-    return reply(preview(cadence, first, 5 if count is None else count))
+def _count(fields: requests.PreviewRequest | requests.SkipRequest | None, default: int) -> int:
+    return default if not fields or (n := fields.get("n")) is None else n
 
 
 @routes.add("POST", "/preview", "read", records.Preview)
 async def preview_cadence(request: Request, fields: requests.CadencePreviewRequest) -> Response:
-    now = system_of(request).clock.now()
-    cadence = read_cadence(fields, now if fields.get("after") is None else 0)
-    return _preview(cadence, cadence.first(now), fields, now, keep_phase=False)
+    system, after = system_of(request), fields.get("after")
+    calendars = await system.read(stored_calendars) if fields.get("calendar") else {}
+
+    def work_out(now: int) -> records.Preview:
+        cadence = read_cadence(fields, now if after is None else 0, None, lambda: calendars)
+        at = now if after is None else parse_time(after, cadence.timezone, now=now)
+        cadence = cadence.begun(at)
+        return preview(cadence, cadence.first(at), _count(fields, 5))
+
+    return reply(await asyncio.to_thread(work_out, system.clock.now()))
 
 
 @routes.add("POST", _ONE + "/preview", "read", records.Preview)
 async def preview_schedule(request: Request, schedule: str, fields: requests.PreviewRequest | None = None) -> Response:
-    system = system_of(request)
-    found = await system.read(lambda tx: Schedules.of(tx).find(schedule))
-    return _preview(
-        found.settings.cadence,
-        commands.upcoming(found, system.clock.now()),
-        fields or requests.PreviewRequest(),
-        system.clock.now(),
-        keep_phase=True,
-    )
+    def read(tx: Tx) -> records.Preview:
+        return preview_stored(
+            tx, Schedules.of(tx).find(schedule), fields.get("after") if fields else None, _count(fields, 5)
+        )
+
+    return reply(await system_of(request).read(read))
+
+
+@routes.add("GET", "/upcoming", "read", records.Upcoming)
+async def list_upcoming(request: Request, within: str = "24h", tag: Label = None, limit: _Fires = 1_000) -> Response:
+    """The coming fires of all schedules, in time order."""
+    with about("within"):
+        within_ms = parse_duration(within)
+    return reply(await system_of(request).read(lambda tx: upcoming_fires(tx, tag, within_ms, limit)))
+
+
+@routes.add("POST", _ONE + "/skip", "admin", records.Schedule)
+async def skip_deadlines(request: Request, schedule: str, fields: requests.SkipRequest | None = None) -> Response:
+    def skip(tx: Tx) -> records.Schedule:
+        found = Schedules.of(tx).find(schedule)
+        commands.skip_next(tx, found, _count(fields, 1), fields.get("reason") if fields else None)
+        return _record(tx, found)
+
+    return reply(await write(request, skip))
 
 
 @routes.add("POST", _ONE + "/run", "run", records.RunDetail, 201)

@@ -12,6 +12,7 @@ from onbeat.core.differences import difference
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.schedules.sources.file_sync import check_schedules, stored_from_files, workflow_name
 from onbeat.schedules.sources.plans import aside
+from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.compiling import compile_file
@@ -161,7 +162,7 @@ async def validate_file(request: Request, fields: requests.ValidateRequest) -> R
         graph = await compile_file(system_of(request), fields["body"], fields.get("file"), None)
         if graph.extensions.get("schedules"):
             stored = await system_of(request).read(lambda tx: stored_from_files(tx, workflow_name(graph)))
-            await aside(check_schedules, graph, stored)
+            await aside(check_schedules, graph, stored, await system_of(request).read(stored_calendars))
     except Invalid as error:
         line, cause = (error.line, error.cause) if isinstance(error, InvalidFile) else (None, error.message)
         return reply({"valid": False, "kind": None, "message": cause, "line": line, "steps": []})

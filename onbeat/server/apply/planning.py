@@ -25,6 +25,7 @@ from onbeat.schedules.sources.file_entries import check_entries
 from onbeat.schedules.sources.file_sync import WORKFLOW, FileSchedules, workflow_name
 from onbeat.schedules.sources.plans import Plan, in_turns
 from onbeat.schedules.store import Filter
+from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.apply.broadcasts import broadcast_text
 from onbeat.server.apply.paths import AppliedPaths
@@ -51,6 +52,7 @@ class Stored:
     def __init__(self, tx: Tx) -> None:
         self.rows: dict[tuple[str, str], AppliedRow] = {(row.subject, row.name): row for row in tx.rows(APPLIED_ROWS)}
         self.schedules = list(Schedules.of(tx).scan(Filter(source="/")))
+        self.calendars = stored_calendars(tx)
         self.handled = handled_targets(tx)
         self.file_keys = tx.service(Workflows).file_keys
 
@@ -82,7 +84,7 @@ class Planner:
         self._kinds = kinds_with(self._signals)
         self._for_each_file(self._define_workflows)
         self._pruned = self._remove("workflow")
-        self._schedules = FileSchedules(stored.schedules, self._kinds)
+        self._schedules = FileSchedules(stored.schedules, self._kinds, stored.calendars)
         self._vanished = [
             row
             for key, row in (self._before.items() if self._newly_scheduled else ())

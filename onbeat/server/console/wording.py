@@ -47,6 +47,8 @@ LOOKS = {
     ),
     "skipped:throttle": Look("Throttled", "skipped", "Its throttle was used up. Raise the limit, or fire less often."),
     "skipped:invalid": Look("Invalid", "bad", "The schedule cannot start as it is written. The reason says why."),
+    "skipped:calendar": Look("Closed day", "paused"),
+    "skipped:manual": Look("Skipped by hand", "paused"),
     "skipped:dropped": Look("Dropped", "skipped", "It was waiting when the schedule was paused, edited or deleted."),
     "skipped:filter": Look("Filtered", "stopped", "The schedule's condition was false for this event."),
     "skipped:unmet": Look("Gave up", "bad", "The run or the file that it waited for did not come in time."),

@@ -1,14 +1,14 @@
 """Which dates a cron matches. A day is a count since the epoch; a month is year * 12 + month - 1."""
 
 from calendar import monthrange
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
 from onbeat.core.times import LAST_YEAR
 from onbeat.schedules.cadence.cron.fields import DAY, MONTH, WEEKDAY, YEAR, parse_field
+from onbeat.schedules.cadence.day_times import LONGEST_WAIT_YEARS, date_of, day_number
 
-_EPOCH = date(1970, 1, 1).toordinal()
-_LONGEST_WAIT = 41 * 12  # a 29 February on a given weekday, across a century year that is not leap
+_LONGEST_WAIT = LONGEST_WAIT_YEARS * 12
 _FIVE_WEEKS = sum(1 << 7 * week for week in range(6))
 
 
@@ -71,7 +71,7 @@ def _bits(values: tuple[int, ...]) -> int:
 @lru_cache(maxsize=4096)
 def _locate(day: int) -> tuple[int, int]:
     """The month of `day`, and how many of its days come before."""
-    found = date.fromordinal(day + _EPOCH)
+    found = date_of(day)
     return found.year * 12 + found.month - 1, found.day - 1
 
 
@@ -79,7 +79,7 @@ def _locate(day: int) -> tuple[int, int]:
 def _shape(month: int) -> tuple[int, int, int]:
     """A month's first day, the weekday of that (Sunday is 0), and its length."""
     first = date(month // 12, month % 12 + 1, 1)
-    return first.toordinal() - _EPOCH, first.isoweekday() % 7, monthrange(first.year, first.month)[1]
+    return day_number(first), first.isoweekday() % 7, monthrange(first.year, first.month)[1]
 
 
 @lru_cache(maxsize=4096)
@@ -98,6 +98,6 @@ def _relative_day(term: str, month: int) -> int:
         fields = f"{term} * *"
     else:
         fields = f"* * l{term[0]}" if term.endswith("l") else f"* * {term}"
-    first = datetime.fromordinal(day + _EPOCH)
+    first = datetime.combine(date_of(day), time())
     found: datetime = croniter(f"0 0 {fields}", first - timedelta(minutes=1)).get_next(datetime)
     return 1 << found.day - 1 if found.month == first.month else 0

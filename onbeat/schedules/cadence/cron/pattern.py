@@ -1,15 +1,14 @@
 """A cron expression on a wall clock that never changes. Times are seconds since that clock's epoch."""
 
 from bisect import bisect_left
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 from onbeat.core.errors import Invalid
 from onbeat.schedules.cadence.cron.days import Days, parse_days
 from onbeat.schedules.cadence.cron.fields import HOUR, MINUTE, SECOND, parse_field, split_fields
-
-DAY_SECONDS = 86_400
-NEVER = 1 << 59  # later than any match, so that it needs no case of its own
+from onbeat.schedules.cadence.day_times import DAY_SECONDS, NEVER, DayTimes, day_bits, repeated_hours
 
 
 class Pattern(NamedTuple):
@@ -46,19 +45,11 @@ class Pattern(NamedTuple):
             matches -= daily - self._before(end_time)
         return matches
 
-    def bits(self, start: int, end: int) -> int:
-        """One bit for each second of [start, end), set if it matches. For a day or so at most."""
-        first, skip = divmod(start, DAY_SECONDS)
-        days = self.days.between(first, end // DAY_SECONDS)
-        daily = _day_bits(self.seconds, self.minutes, self.hours)
-        matches = sum(daily << day * DAY_SECONDS for day in range(days.bit_length()) if days >> day & 1)
-        return matches >> skip & (1 << end - start) - 1
+    def on(self, day: int) -> int:
+        return day_bits(self.seconds, self.minutes, self.hours) if self.days.between(day, day) else 0
 
     def second_pass(self) -> "Pattern":
-        """What matches again in a repeated hour: only hours that are part of a sub-hourly run."""
-        several = len(self.minutes) * len(self.seconds) > 1
-        neighbours = {(hour + side) % 24 for hour in self.hours for side in (-1, 1)} if several else ()
-        return self._replace(hours=tuple(hour for hour in self.hours if hour in neighbours))
+        return self._replace(hours=repeated_hours(self.seconds, self.minutes, self.hours))
 
     def _before(self, time: int) -> int:
         """How many of a day's matches come before this time of day."""
@@ -85,9 +76,18 @@ def parse_cron(cron: str) -> Pattern:
         raise Invalid(f"{cron[:80]!r} is not a cron expression: {error.message}") from None
 
 
-@lru_cache(maxsize=64)
-def _day_bits(seconds: tuple[int, ...], minutes: tuple[int, ...], hours: tuple[int, ...]) -> int:
-    bits = 1
-    for values, size in ((seconds, 1), (minutes, 60), (hours, 3600)):
-        bits = sum(bits << value * size for value in values)
-    return bits
+class Patterns(DayTimes):
+    """What any of several expressions matches."""
+
+    def __init__(self, crons: tuple[str, ...]) -> None:
+        self._patterns = [parse_cron(cron) for cron in crons]
+
+    def on(self, day: int) -> int:
+        return reduce(or_, (pattern.on(day) for pattern in self._patterns))
+
+    def again_on(self, day: int) -> int:
+        return reduce(or_, (pattern.second_pass().on(day) for pattern in self._patterns))
+
+    def next_day(self, day: int) -> int | None:
+        days = (pattern.days.next(day) for pattern in self._patterns)
+        return min((found for found in days if found is not None), default=None)

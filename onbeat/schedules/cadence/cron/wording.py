@@ -5,7 +5,8 @@ from functools import lru_cache
 from itertools import groupby, product
 
 from onbeat.schedules.cadence.cron.days import Days
-from onbeat.schedules.cadence.cron.pattern import Pattern, parse_cron
+from onbeat.schedules.cadence.cron.pattern import parse_cron
+from onbeat.schedules.cadence.wording import joined
 
 _MOST_TIMES_LISTED = 6
 
@@ -15,7 +16,7 @@ def describe_cron(cron: str) -> str:
     """Worded from the values that match, not from the text: `*/7` is not always 7 minutes apart."""
     pattern = parse_cron(cron)
     days = pattern.days
-    parts = [_times(pattern), _days(days)]
+    parts = [describe_times(pattern.seconds, pattern.minutes, pattern.hours), _days(days)]
     if len(days.months) < 12:
         parts.append(_phrase("MONTH", f"0 0 0 * {_listed(days.months)} *"))
     if days.years:
@@ -24,11 +25,10 @@ def describe_cron(cron: str) -> str:
     return sentence[0].upper() + sentence[1:]
 
 
-def _times(pattern: Pattern) -> str:
-    seconds, minutes, hours, _ = pattern
+def describe_times(seconds: tuple[int, ...], minutes: tuple[int, ...], hours: tuple[int, ...]) -> str:
     if len(seconds) * len(minutes) * len(hours) <= _MOST_TIMES_LISTED:
         shape = "{:02}:{:02}" if seconds == (0,) else "{:02}:{:02}:{:02}"
-        return "At " + _joined([shape.format(*time) for time in product(hours, minutes, seconds)])
+        return "At " + joined([shape.format(*time) for time in product(hours, minutes, seconds)])
     # "Every second, every 5 minutes" would hide that it is only during those minutes.
     minute_field = _listed(minutes) if len(seconds) > 1 and len(minutes) < 60 else _stepped(minutes, 60)
     within_hour = f"{_stepped(seconds, 60)} {minute_field}"
@@ -37,7 +37,7 @@ def _times(pattern: Pattern) -> str:
         text, during = _phrase("TIMEOFDAY", f"{within_hour} {hour_field} * * *"), ""
     else:
         text = "On the hour" if within_hour == "0 0" else _phrase("TIMEOFDAY", f"{within_hour} * * * *")
-        during = f", during {_joined([f'{run[0]:02}:00-{run[-1]:02}:59' for run in _runs(hours)])}"
+        during = f", during {joined([f'{run[0]:02}:00-{run[-1]:02}:59' for run in _runs(hours)])}"
     return text.removesuffix(", every hour").removesuffix(", every minute") + during
 
 
@@ -80,7 +80,3 @@ def _listed(values: tuple[int, ...]) -> str:
 def _runs(values: tuple[int, ...]) -> list[list[int]]:
     consecutive = groupby(enumerate(values), key=lambda pair: pair[1] - pair[0])
     return [[value for _, value in run] for _, run in consecutive]
-
-
-def _joined(words: list[str]) -> str:
-    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]

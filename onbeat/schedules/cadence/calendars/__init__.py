@@ -1,0 +1,1 @@
+"""Which days are closed, and what becomes of their deadlines."""

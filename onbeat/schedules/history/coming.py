@@ -1,0 +1,93 @@
+"""When stored schedules will fire, given their calendars, skips and pauses."""
+
+import heapq
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice, starmap, takewhile
+
+from onbeat.api import records
+from onbeat.core.clock import to_iso
+from onbeat.core.errors import OnbeatError
+from onbeat.core.times import parse_time
+from onbeat.schedules.cadence import describe_time, preview
+from onbeat.schedules.model import Schedule
+from onbeat.schedules.state import ScheduleStates
+from onbeat.schedules.store import Filter
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking.planned_skips import manual_skip
+from onbeat.schedules.ticking.resuming import upcoming
+from onbeat.storage.transaction import Tx
+
+_PAGE = 500
+
+
+def next_fire_at(schedule: Schedule, stored_skip: str | None) -> int | None:
+    """It is in the past while the ticker is behind."""
+    if schedule.enabled and (stored_skip or schedule.settings.cadence.skips_closed_days):
+        with suppress(OnbeatError):  # the ticker will pause it, and say why
+            return next(_fires(schedule, stored_skip, schedule.deadline), None)
+    return schedule.due_at if schedule.enabled else None
+
+
+def preview_stored(tx: Tx, schedule: Schedule, after: str | None, n: int) -> records.Preview:
+    """One that is paused until further notice is shown as if it were resumed now."""
+    cadence, first = schedule.settings.cadence, _next_deadline(schedule, tx.now)
+    skipped = _skipped_by_hand(schedule, ScheduleStates.of(tx).get(schedule.id).manual_skip, first)
+    if after is not None:
+        at = parse_time(after, cadence.timezone, now=tx.now)
+        at = max(at, _resumed_at(schedule, tx.now)) if at >= tx.now else at
+        first = cadence.first(at) if first is None else cadence.resume(first, at)
+    coming = tx.wait_for(lambda: preview(cadence, first, n, skipped))
+    if schedule.paused_until is not None:
+        coming["notes"].append(f"it is paused until {describe_time(schedule.paused_until, cadence.timezone)}")
+    return coming
+
+
+def upcoming_fires(tx: Tx, tag: str | None, within_ms: int, limit: int) -> records.Upcoming:
+    """It holds no more than `limit` fires and a page of schedules at a time."""
+    found: list[tuple[int, str, Schedule]] = []
+    end, below = tx.now + within_ms, None
+
+    def within(schedule: Schedule, stored_skip: str | None) -> Iterator[tuple[int, str, Schedule]]:
+        fires = _fires(schedule, stored_skip, _next_deadline(schedule, tx.now))
+        return ((at, schedule.label, schedule) for at in takewhile(end.__ge__, fires))
+
+    def merge(due: list[tuple[Schedule, str | None]]) -> None:
+        found[:] = islice(heapq.merge(found, *starmap(within, due)), limit + 1)
+
+    while page := Schedules.of(tx).page(Filter(tag=tag), below, _PAGE):
+        below = page[-1].serial
+        if len(found) > limit:
+            end = found[-1][0]
+        due = [schedule for schedule in page if schedule.due_at is not None and schedule.due_at <= end]
+        states = ScheduleStates.of(tx).load([schedule.id for schedule in due])
+        tx.wait_for(partial(merge, [(schedule, states[schedule.id].manual_skip) for schedule in due]))
+    fires: list[records.Fire] = [
+        {"at": to_iso(at), "scheduleId": each.id, "name": each.name, "timezone": each.settings.cadence.timezone}
+        for at, _, each in found[:limit]
+    ]
+    return {"fires": fires, "more": len(found) > limit}
+
+
+def _resumed_at(schedule: Schedule, now: int) -> int:
+    """The time after which it fires."""
+    return max(now, (schedule.paused_until or 0) - 1)
+
+
+def _next_deadline(schedule: Schedule, now: int) -> int | None:
+    return upcoming(schedule, _resumed_at(schedule, now))
+
+
+def _skipped_by_hand(schedule: Schedule, stored_skip: str | None, first: int | None) -> dict[int, str]:
+    if first is None or not (skip := manual_skip(stored_skip)):
+        return {}
+    # Deadlines that are waiting for the ticker will use some up.
+    start = min(first, schedule.anchor) if schedule.enabled else first
+    return dict.fromkeys(skip.deadlines(schedule.settings.cadence, first, start), skip.reason)
+
+
+def _fires(schedule: Schedule, stored_skip: str | None, first: int | None) -> Iterator[int]:
+    """From the deadline `first` on, jitter included."""
+    cadence, skipped = schedule.settings.cadence, _skipped_by_hand(schedule, stored_skip, first)
+    return (deadline + cadence.offset_ms for deadline in cadence.open_from(first) if deadline not in skipped)
