@@ -15,7 +15,7 @@ export class CadenceFields {
     this.#showTiming();
     this.initial = JSON.stringify(this.read());
     this.root.addEventListener("input", debounced(() => this.#preview(), 200));
-    this.root.addEventListener("change", () => this.#showTiming());
+    this.root.addEventListener("input", () => this.#showTiming());
     this.#preview();
   }
 
@@ -46,6 +46,9 @@ export class CadenceFields {
 
   #showTiming() {
     $$("[data-timing]", this.root).forEach((part) => (part.hidden = !part.dataset.timing.split(" ").includes(this.fields.timing.value)));
+    // An interval has a zone only for the sake of its calendar.
+    if (this.fields.calendar.value.trim()) this.fields.timezone.closest("[data-timing]").hidden = false;
+    this.fields.onClosed.closest("[data-setting]").hidden = !this.fields.calendar.value.trim();
   }
 
   async #preview() {

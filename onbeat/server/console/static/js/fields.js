@@ -52,6 +52,7 @@ export function readSettings(root) {
   function read(place) {
     const control = $("input, select", place), { takes } = place.dataset;
     if (place.closest("[hidden]")) return null;
+    if ("repeatable" in place.dataset && control.value.includes(";")) return control.value.split(";").filter((part) => part.trim());
     return ["count", "duration"].includes(takes) ? readNumber(control, { isSeconds: takes === "duration" }) : control.value.trim() || null;
   }
   return Object.fromEntries($$("[data-setting]", root).map((place) => [place.dataset.setting, read(place)]));
