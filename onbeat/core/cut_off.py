@@ -21,7 +21,7 @@ def is_partial(output: Any) -> bool:
 
 def partial_outputs(variables: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
     """Where each one is among a step's variables: the map or list that holds it, and its key there."""
-    places: list[tuple[Any, Any]] = [(variables, "item")] if "item" in variables else []
+    places: list[tuple[Any, Any]] = [(variables, name) for name in ("item", "output") if name in variables]
     previous = (variables.get("schedule") or {}).get("previous") or {}
     for holder in (previous, *(variables.get("steps") or {}).values()):
         if isinstance(output := holder.get("output"), list):  # that of a for_each

@@ -5,25 +5,28 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
-from onbeat.api.requests import RunRequest
+from onbeat.api.requests import RetryRequest, RunRequest
 from onbeat.core.digests import digest
-from onbeat.core.errors import Conflict, Invalid, OnbeatError
+from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
 from onbeat.core.values import canonical_json, from_json, to_json
+from onbeat.core.wording import first_few
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.scratch import hand_over, scratch_root
 from onbeat.engine.history.runs import get_run
-from onbeat.engine.runs.body import compile_body, launch_of
+from onbeat.engine.runs.body import check_run_input, compile_body, launch_of
 from onbeat.engine.runs.outputs import Outputs
+from onbeat.engine.runs.reuse import changed_steps, plan_reuse
 from onbeat.engine.runs.state import Context, Run, StepState, Stop
-from onbeat.engine.runs.submission import Launch, Submission
+from onbeat.engine.runs.submission import Launch, Submission, make_launch
 from onbeat.secrets.vault import holds_secret, vault_of
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import idempotency
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import with_upstream
-from onbeat.workflows.versions import Program
+from onbeat.workflows.graph import Graph
+from onbeat.workflows.stored_graphs import load_graph
+from onbeat.workflows.versions import Program, Workflows
 
 _EARLIER = Prepared(
     select(idempotency.c.request_hash, idempotency.c.run_id).where(idempotency.c.id == bindparam("key"))
@@ -93,19 +96,29 @@ def cancel_runs(tx: Tx, run_ids: Sequence[str]) -> list[str]:
     return [run.id for run in live]
 
 
-def retry_run(tx: Tx, old: Run) -> Run:
+def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
     if old.finished_at is None:
         raise Conflict(f"{old.id} is still {old.status}; wait for it or cancel it first")
-    if old.status == "succeeded":
-        raise Conflict(f"{old.id} succeeded, so there is nothing to retry")
     if not old.graph.steps:
         raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
-    reused = _reusable(tx, old)
+    # As it is stored, without the needs that an earlier retry added.
+    before, latest = (
+        Program(old.graph_id, load_graph(tx, old.graph_id), old.workflow, old.version),
+        request.get("latest"),
+    )
+    program = _published(tx, old) if latest else before
+    graph, from_steps = program.graph, _from_steps(program.graph, request.get("from"))
+    asked_for = from_steps | (changed_steps(before.graph, graph) if latest else set())
+    if old.status in ("succeeded", "skipped") and not asked_for:
+        outcome = "was skipped" if old.status == "skipped" else old.status
+        unchanged = " and none of its steps has changed" if latest else ""
+        raise Conflict(f"{old.id} {outcome}{unchanged}, so there is nothing to retry; name a step with --from")
+    reuse = plan_reuse(old, graph, asked_for, tx.now, asks_again=bool(latest or from_steps))
+    reused = tuple(zip(reuse.states, Outputs.of(tx).read(reuse.states), strict=True))
     with_secrets = [stored for stored in _carried_over(old, reused) if stored and holds_secret(stored)]
     if not all(map(vault_of(tx).still_masks, with_secrets)):
         raise Conflict(f"{old.id} holds a secret that has since been deleted or replaced; start a new run")
-    program = Program(old.graph_id, old.graph, old.workflow, old.version)
-    scratch = hand_over(old, scratch_root(tx.service(Engine).work_folder))
+    scratch, left_files = hand_over(old, scratch_root(tx.service(Engine).work_folder), graph, reuse.states, from_steps)
     had = old.context
     context = Context(
         variables=had.variables,
@@ -114,9 +127,15 @@ def retry_run(tx: Tx, old: Run) -> Run:
         quiet=had.quiet,
         retry_of=old.id,
         scratch=scratch,
-        left_files=had.left_files,
+        left_files=left_files,
+        added_needs=reuse.added_needs,
     )
-    launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), old.target, context)
+    launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), old.target)
+    if latest:
+        if graph.input_schema:
+            check_run_input(tx, graph.input_schema, launch.input)
+        launch = make_launch(program, launch.input)
+    launch = replace(launch, program=replace(program, graph=graph.with_needs(reuse.added_needs)), context=context)
     submission = Submission(
         launch,
         old.origin,
@@ -126,36 +145,27 @@ def retry_run(tx: Tx, old: Run) -> Run:
         reused_steps=reused,
     )
     run = accepted(*Runs.of(tx).submit([submission]))
-    if scratch:
-        old.context = replace(old.context, scratch_handed_to=run.id)
+    old.context = replace(had, retried_by=run.id, scratch_handed_to=run.id if scratch else had.scratch_handed_to)
     Runs.of(tx).settle()
     return run
+
+
+def _published(tx: Tx, old: Run) -> Program:
+    if not old.workflow:
+        raise Invalid(f"{old.id} did not run a stored workflow, so it has no published version", field="latest")
+    return tx.service(Workflows).resolve(tx, old.workflow)
+
+
+def _from_steps(graph: Graph, given: str | list[str] | None) -> set[str]:
+    named = {given} if isinstance(given, str) else set(given or ())
+    for step_id in sorted(named - graph.by_id.keys()):
+        raise NotFound(
+            f"there is no step {step_id[:100]!r}; choose from {first_few(list(graph.by_id), 20)}", field="from"
+        )
+    return named
 
 
 def _carried_over(old: Run, reused: Sequence[tuple[StepState, str | None]]) -> Iterator[str | None]:
     yield from (old.input, *old.context.variables.values())
     for state, output in reused:
         yield from (state.item_list, output)
-
-
-def _reusable(tx: Tx, old: Run) -> tuple[tuple[StepState, str | None], ...]:
-    """The steps and items that succeeded, with all that led up to them."""
-    graph = old.graph
-    kept = {step for step, state in old.steps.items() if state.status == "succeeded" and not graph.by_id[step].cleanup}
-    for step_id, fanout in old.fanouts.items():
-        if not graph.by_id[step_id].cleanup and any(item.status == "succeeded" for item in fanout.states.values()):
-            kept.update(graph.by_id[step_id].needs)
-    kept = with_upstream(kept, graph.needs)
-    states: list[StepState] = []
-    for step_id, whole in old.steps.items():
-        step = graph.by_id[step_id]
-        items = list(old.fanout(step_id).states.values()) if step.for_each is not None else []
-        if step_id not in kept:
-            items = [item for item in items if item.status == "succeeded"]
-            if not items or step.cleanup:
-                continue
-            whole = StepState(
-                old.id, step_id, waiting_for="items", attempts=1, started_at=tx.now, item_list=whole.item_list
-            )
-        states += [whole, *items]
-    return tuple(zip(states, Outputs.of(tx).read(states), strict=True))

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from onbeat.engine.events.handlers import handlers_on, raise_event
-from onbeat.engine.events.payloads import expect_events, make_event
+from onbeat.engine.events.payloads import expect_events, make_event, waiting_event
 from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
 from onbeat.engine.execution.waking import Waker
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.repository import RunRepository
+from onbeat.engine.runs.reuse import reused_runs
 from onbeat.engine.runs.slow_work import SlowWork
-from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.state import Run, StepState
 from onbeat.secrets.vault import Secrets
 from onbeat.storage.database import Database
 from onbeat.storage.transaction import Tx
@@ -32,6 +34,8 @@ class Engine:
         self.waker = Waker(database.watcher)
         self.slow_work = database.services[SlowWork] = SlowWork(database)
         self.hooks.on_ended += (_raise_run_events, self._forget_slow_work)
+        self.hooks.on_asked.append(_raise_waiting_events)
+        self.hooks.runs_to_keep.append(reused_runs)
         self.hooks.on_work.append(self.waker.on_work)
         database.services.update({Waker: self.waker, Peers: Peers(database.clock, lease_ms)})
         database.services.update({Engine: self, Hooks: self.hooks, Workflows: self.workflows, Secrets: secrets})
@@ -57,10 +61,28 @@ class Engine:
 def _raise_run_events(tx: Tx, ended: list[Run]) -> None:
     observed = {status for status in _ENDED_AS if handlers_on(tx, f"run.{status}")}
     runs = [run for run in ended if run.status in observed and not run.context.quiet] if observed else []
-    schedules: dict[str | None, dict[str, Any]] = {}
-    for describe in tx.service(Hooks).describe_schedules if runs else ():
-        schedules.update(describe(tx, {run.schedule_id for run in runs if run.schedule_id}).items())
+    schedules = _schedules_of(tx, runs)
     expect_events(tx, runs)
     for run in runs:
         schedule, happened = schedules.get(run.schedule_id), _ENDED_AS[run.status]
         raise_event(tx, make_event(tx, f"run.{run.status}", happened, schedule=schedule, run=run, reason=run.error))
+
+
+def _raise_waiting_events(tx: Tx, asking: list[tuple[Run, StepState]]) -> None:
+    """A child's is an event of its outermost parent's schedule, since that waits too."""
+    if not handlers_on(tx, "run.waiting"):
+        return
+    root_ids = {run: (*run.context.lineage, run.id)[0] for run, _ in asking if not run.context.quiet}
+    known = RunRepository.of(tx).load(root_ids.values())
+    schedules = _schedules_of(tx, [known[run_id] for run_id in root_ids.values()])
+    expect_events(tx, list(root_ids))
+    for run, state in asking:
+        if run in root_ids:
+            raise_event(tx, waiting_event(tx, run, state, schedules.get(known[root_ids[run]].schedule_id)))
+
+
+def _schedules_of(tx: Tx, runs: list[Run]) -> dict[str | None, dict[str, Any]]:
+    schedules: dict[str | None, dict[str, Any]] = {}
+    for describe in tx.service(Hooks).describe_schedules if runs else ():
+        schedules.update(describe(tx, {run.schedule_id for run in runs if run.schedule_id}).items())
+    return schedules

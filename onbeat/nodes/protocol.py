@@ -39,7 +39,19 @@ class RunChild(Struct):
     input: dict[str, Any]
 
 
-Answer = Succeeded | Failed | Wait | RunChild
+class AskApproval(Struct):
+    """Hold the step, but no slot, until a person answers."""
+
+    message: str
+    timeout: str | None = None  # a due time
+    approvers: tuple[str, ...] = ()  # names of keys; without any, whoever may start runs
+
+
+class SkipRun(Struct):
+    reason: str
+
+
+Answer = Succeeded | Failed | Wait | RunChild | AskApproval | SkipRun
 
 
 class Call(Protocol):

@@ -30,6 +30,7 @@ class Principal(NamedTuple):
     name: str
     scope: Scope
     key_digest: str | None = None  # if it showed a key
+    key_name: str | None = None  # also if it signed in with one
 
     def may(self, scope: Scope) -> bool:
         return _RANKS[self.scope] >= _RANKS[scope]
@@ -65,7 +66,7 @@ def key_holder(tx: Tx, key: str) -> Principal | None:
 @cached
 def _holder_of(tx: Tx, digest: str) -> Principal | None:
     row = tx.first(_BY_DIGEST, digest=digest)
-    return Principal(f"key {row.name}", row.scope, digest) if row else None
+    return Principal(f"key {row.name}", row.scope, digest, row.name) if row else None
 
 
 def is_still_valid(tx: Tx, principal: Principal) -> bool:
@@ -109,4 +110,4 @@ def session_holder(tx: Tx, token: str) -> Principal | None:
     row = tx.first(_SESSION, digest=_digest(token), now=tx.now)
     if row is None or (row.key_digest and row.name is None):
         return None
-    return Principal(f"key {row.name}", row.scope) if row.key_digest else Principal("console", "admin")
+    return Principal(f"key {row.name}", row.scope, None, row.name) if row.key_digest else Principal("console", "admin")

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from onbeat.api.records import Priority
 
@@ -21,6 +22,12 @@ class Retries(Struct, frozen=True):
     def wait_after(self, attempt: int) -> int:
         grown = self.delay_ms * self.backoff ** min(attempt - 1, 64)
         return int(min(grown, max(self.max_delay_ms, self.delay_ms)))
+
+
+class Poll(Struct, frozen=True):
+    timeout: str  # a due time
+    every_ms: int = 60_000
+    until: str | None = None  # an expression, without braces
 
 
 class Concurrency(Struct, frozen=True):
@@ -50,6 +57,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     python: str | None = None
     timeout_ms: int | None = None
     retries: Retries | None = None
+    poll: Poll | None = None
     continue_on_error: bool = False
     for_each: str | list[Any] | None = None
     max_parallel: int | None = None
@@ -106,6 +114,18 @@ class Graph(Struct, frozen=True, omit_defaults=True, dict=True):
 
     def upstream(self, step: Step) -> set[str]:
         return with_upstream(step.needs, self.needs)
+
+    def with_downstream(self, step_ids: Iterable[str]) -> set[str]:
+        """These steps, and all that follow them."""
+        followers = {step_id: [step.id for step in steps] for step_id, steps in self.dependents.items()}
+        return with_upstream(step_ids, followers)
+
+    def with_needs(self, added: Mapping[str, tuple[str, ...]]) -> "Graph":
+        steps = (
+            replace(step, needs=tuple(dict.fromkeys(step.needs + added[step.id]))) if step.id in added else step
+            for step in self.steps
+        )
+        return replace(self, steps=tuple(steps)) if added else self
 
 
 def with_upstream(step_ids: Iterable[str], needs: Mapping[str, Iterable[str]]) -> set[str]:

@@ -18,7 +18,7 @@ EXCEPTIONS = {
     "list_keys": "admin",
     **dict.fromkeys(["preview_cadence", "preview_schedule", "validate_file"], "read"),
     **dict.fromkeys(["start_run", "start_runs", "cancel_run", "cancel_runs", "retry_run"], "run"),
-    **dict.fromkeys(["run_schedule_now", "backfill_schedule"], "run"),
+    **dict.fromkeys(["run_schedule_now", "backfill_schedule", "approve_run", "reject_run"], "run"),
 }
 
 
@@ -76,7 +76,11 @@ def test_the_least_scope_is_enough(api):
         if least != "admin":
             body = {"/api/v1/runs": deploy, "/api/v1/runs/batch": [deploy]}.get(path, body) if body else None
             response = api.bare.request(method, path, json=body, headers=holders[least])
-            assert response.is_success or path.endswith("/cancel"), (method, path, response.text)
+            assert response.is_success or path.endswith(("/cancel", "/approve", "/reject")), (
+                method,
+                path,
+                response.text,
+            )
     live = api.client.runs.start(**deploy)["id"]
     assert api.bare.post(f"/api/v1/runs/{live}/cancel", headers=holders["run"]).json()["status"] == "cancelled"
 

@@ -20,7 +20,7 @@ from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.outputs import Outputs, output_of
 from onbeat.engine.runs.progress import Progress
 from onbeat.engine.runs.repository import RunRepository
-from onbeat.engine.runs.results import Failure, Fault, Result, Sleep, StartChild, Success
+from onbeat.engine.runs.results import Ask, Failure, Fault, Result, Skip, Sleep, StartChild, Success
 from onbeat.engine.runs.slow_work import Pending, Results, protected
 from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, WHOLE, Attempt, LeftFiles, Run, StepState, Stop
 from onbeat.engine.runs.submission import Submission, make_launch
@@ -137,7 +137,7 @@ class Runs(Part):
     def _apply(self, run: Run, state: StepState, result: Result) -> None:
         progress = self.progress
         if isinstance(result, Success | Failure) and result.files_at and not run.context.left_files:
-            run.context = replace(run.context, left_files=LeftFiles(state.step, result.files_at))
+            run.context = replace(run.context, left_files=LeftFiles(state.step, result.files_at, self.tx.now))
         if isinstance(result, Success):
             if result.artifacts is not None:
                 replace_artifacts(self.tx, state, result.artifacts)
@@ -150,6 +150,13 @@ class Runs(Part):
             progress.abort(run, result.error)
         elif state.stopping:
             progress.fail(run, state, "stopped")
+        elif run.passes_over(run.graph.by_id[state.step]):
+            progress.finish(run, state, "skipped")
+            progress.propagate()
+        elif isinstance(result, Ask):
+            progress.await_approval(run, state, result.question)
+        elif isinstance(result, Skip):
+            progress.skip_run(run, state, result.reason)
         elif isinstance(result, Sleep):
             progress.sleep(run, state, result.wait)
         else:
@@ -177,12 +184,15 @@ class Runs(Part):
     def settle(self) -> None:
         """Follow up until nothing more follows: ends free groups, resume parents and raise events."""
         progress = self.progress
-        while progress.ended or progress.children_to_stop or self._open_groups or self._admitted:
+        while progress.ended or progress.children_to_stop or progress.asking or self._open_groups or self._admitted:
             while progress.children_to_stop:
                 self._stop_by_id(*progress.children_to_stop.pop())
             ended, progress.ended = progress.ended, []
             if ended:
                 self._after_ending(ended)
+            asking, progress.asking = [each for each in progress.asking if each[1].question], []
+            for on_asked in self._hooks.on_asked if asking else ():
+                on_asked(self.tx, asking)
             while self._open_groups:
                 group = self.gates.group(self._open_groups.pop())
                 while run_id := group.next_in_line():
@@ -250,6 +260,10 @@ class Runs(Part):
     def _resume_parent(self, parent: Run, state: StepState, child: Run) -> None:
         if child.status == "succeeded":
             self.progress.succeed(parent, state, output_of(self.tx, child))
+        elif child.status == "skipped":
+            state.error = child.error
+            self.progress.finish(parent, state, "skipped")
+            self.progress.propagate()
         elif state.timed_out:
             self.progress.fail(parent, state, self.progress.timeout_error(parent, state))
         else:

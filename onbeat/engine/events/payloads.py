@@ -8,7 +8,7 @@ from onbeat.core.names import did_you_mean
 from onbeat.engine.events.handlers import Event
 from onbeat.engine.runs.logs import ask_for_tail, log_tail
 from onbeat.engine.runs.outcome import first_failure
-from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.state import Run, StepState, question_of
 from onbeat.expressions.rendering import check_condition
 from onbeat.expressions.syntax import parse
 from onbeat.secrets.vault import shown
@@ -41,6 +41,12 @@ def make_event(
         "reason": reason,
         "run": _run_facts(tx, run) if run else None,
     }
+
+
+def waiting_event(tx: Tx, run: Run, state: StepState, schedule: dict[str, Any] | None) -> Event:
+    message = question_of(state).message
+    event = make_event(tx, "run.waiting", "waits for approval", schedule=schedule, run=run, reason=message)
+    return event | {"step": state.step, "message": message}
 
 
 def _subject(schedule: dict[str, Any] | None, run: Run | None) -> str:
@@ -83,7 +89,12 @@ def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Ev
         scheduled_at=tx.now,
         input={},
     )
-    status = {"run.succeeded": "succeeded", "run.cancelled": "cancelled", "schedule.recovered": "succeeded"}
+    status = {
+        "run.succeeded": "succeeded",
+        "run.cancelled": "cancelled",
+        "run.waiting": "running",
+        "schedule.recovered": "succeeded",
+    }
     event["run"] = {
         "id": "run-sample",
         "status": status.get(event_type, "failed"),
@@ -92,7 +103,7 @@ def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Ev
         "log_tail": "a sample line of log",
         "url": get_setting(tx, CONSOLE_URL),
     }
-    return event
+    return event | {"step": "main", "message": reason} if event_type == "run.waiting" else event
 
 
 def check_event_condition(tx: Tx, event_type: str, text: str) -> str:

@@ -17,6 +17,7 @@ from onbeat.core.errors import OnbeatError
 from onbeat.engine.execution.executor import Inbox, Task
 from onbeat.engine.execution.scratch import Scratch, run_files
 from onbeat.engine.runs.log_buffer import LogBuffer
+from onbeat.engine.runs.polling import result_of_try
 from onbeat.engine.runs.results import Failure, Result, result_of
 from onbeat.engine.runs.slow_work import SlowWork
 from onbeat.engine.runs.state import Attempt, Run
@@ -232,15 +233,17 @@ class LocalCall:
         # A retry skips these.
         if isinstance(answer, Succeeded) or (isinstance(answer, Failed) and task.step.continue_on_error):
             answer.files_at = None if task.step.cleanup else executor.scratch.place_of_files(task.run)
-        if isinstance(answer, RunChild) or isinstance(getattr(answer, "output", None), dict | list):
-            self._answer_with_data(answer)
+        if task.step.poll and task.step.poll.until:
+            self._answer_with_data(result_of_try, answer, task.step.poll.until, task.variables, task.run.graph.uses)
+        elif isinstance(answer, RunChild) or isinstance(getattr(answer, "output", None), dict | list):
+            self._answer_with_data(result_of, answer)
         else:
             self._report(answer)
 
     def _report(self, answer: Answer | Result) -> None:
         self._executor.inbox.answer(self._task.attempt, answer)
 
-    def _answer_with_data(self, answer: Answer) -> None:
+    def _answer_with_data(self, to_result: Callable[..., Result], answer: Answer, *more: Any) -> None:
         """Checking and masking it takes time for each of its members."""
         executor, task = self._executor, self._task
 
@@ -250,9 +253,9 @@ class LocalCall:
                 self._report(Failure(str(error)) if error else done.result())
 
         try:
-            self._report(executor.slow_work.attempt(task.run.job, result_of, answer, task.vault))
+            self._report(executor.slow_work.attempt(task.run.job, to_result, answer, task.vault, *more))
         except TooSlow:
-            executor.slow_work.hand_over(task.run.job, result_of, answer, task.vault).add_done_callback(report)
+            executor.slow_work.hand_over(task.run.job, to_result, answer, task.vault, *more).add_done_callback(report)
 
     def run_dir(self) -> str:
         return self._executor.scratch.run_dir(self._task.run, self._task.vault)

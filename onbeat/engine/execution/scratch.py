@@ -14,18 +14,22 @@ from contextlib import suppress
 from heapq import nlargest
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from onbeat.core.clock import DAY
 from onbeat.core.errors import Conflict
 from onbeat.core.values import to_json
 from onbeat.engine.runs.rows import RUNS_BY_ID
-from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.state import LeftFiles, Run, StepState
 from onbeat.engine.runs.step_settings import lane_of
 from onbeat.secrets.vault import Vault
 from onbeat.storage.database import Database
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Step
+from onbeat.workflows.graph import Graph, Step
+from onbeat.workflows.kinds.registry import kind_of
 
 _KEPT_FOR_RETRY_MS = 7 * DAY
+_RETRIED = ("failed", "cancelled")
 _FAILURES_KEPT = 20  # of each body
 _FILES = ("input.json", "event.json")
 _WORKSPACE = ".work"
@@ -41,19 +45,45 @@ def scratch_root(work_folder: Path) -> Path:
     return work_folder / "runs"
 
 
-def hand_over(old: Run, root: Path) -> str | None:
-    """The name of the folders that a retry of `old` takes over, if any. It is refused if it would lack files."""
+def hand_over(
+    old: Run, root: Path, graph: Graph, reused: Iterable[StepState], from_steps: Iterable[str]
+) -> tuple[str | None, LeftFiles | None]:
+    """The name of the folders that a retry of `old` takes over, if any, and what its reused steps left there.
+
+    It is refused if it would lack their files.
+    """
     left, holder = old.context.left_files, old.context.scratch_handed_to
-    if left and holder:
-        raise Conflict(
-            f"step {left.step} left files in the scratch folder of {old.id}, and its retry {holder} has taken "
-            "them over; retry that run, or start a new one"
-        )
-    if left and left.place == _place(root) and not _exists(root, old):
-        raise Conflict(
-            f"step {left.step} left files in the scratch folder of {old.id}, and they are gone; start a new run"
-        )
-    return _name(old) if _outlives_failure(old) and not holder else None
+    name = _name(old) if _is_kept_for_retry(old) and not holder else None
+    writers = _possible_writers(old, left, reused) if left else set()
+    if not (left and writers):
+        return name, None
+    first = _first_of(graph, writers)[0]
+    if name and (left.place != _place(root) or _exists(root, old)):
+        return name, replace(left, step=first)
+    problem = f"its retry {holder} has taken them over; retry that run, or" if holder else "they are gone;"
+    flags = " ".join(f"--from {step_id}" for step_id in _first_of(graph, {*writers, *from_steps}))
+    raise Conflict(
+        f"step {first} left files in the scratch folder of {old.id}, and {problem} make them again with {flags}"
+    )
+
+
+def _possible_writers(old: Run, left: LeftFiles, reused: Iterable[StepState]) -> set[str]:
+    """Only the first files are noticed, so any step that was executing then, or later, may have left some."""
+    before = old.graph.upstream(old.graph.by_id[left.step])
+    return {
+        state.step
+        for state in reused
+        if state.attempts
+        and state.finished_at is not None
+        and (state.step == left.step or (state.finished_at >= left.at and state.step not in before))
+        and not kind_of(old.graph.by_id[state.step].kind).only_asks_engine
+    }
+
+
+def _first_of(graph: Graph, step_ids: set[str]) -> list[str]:
+    """Those that follow none of the others."""
+    later = graph.with_downstream(step.id for step_id in step_ids for step in graph.dependents[step_id])
+    return [step.id for step in graph.steps if step.id in step_ids and step.id not in later]
 
 
 class Scratch:
@@ -85,7 +115,7 @@ class Scratch:
         if left.place == self._place or lane_of(run, step) == lane_of(run, run.graph.by_id[left.step]):
             raise Conflict(
                 f"step {left.step} left files in its scratch folder under {left.place}, "
-                "and this worker does not have them; start a new run"
+                f"and this worker does not have them; retry with --from {left.step}, or start a new run"
             )
 
     def place_of_files(self, run: Run) -> str | None:
@@ -118,7 +148,7 @@ class Scratch:
         for run in ended if self._made else ():
             for name in self._made_for(run):
                 del self._made[name]
-                if run.status == "succeeded" or not _outlives_failure(run):
+                if not _is_kept_for_retry(run):
                     doomed.append(name)
         self._remove(doomed)
 
@@ -165,6 +195,10 @@ def _exists(root: str | Path, run: Run) -> bool:
     return any(os.path.isdir(f"{root}/{_name(run)}{suffix}") for suffix in _SUFFIXES)
 
 
+def _is_kept_for_retry(run: Run) -> bool:
+    return run.status in _RETRIED and _outlives_failure(run)
+
+
 def _outlives_failure(run: Run) -> bool:
     """Whether a retry might skip a part of it."""
     steps = run.graph.steps
@@ -184,6 +218,6 @@ def _still_needed(tx: Tx, names: set[str]) -> set[str]:
                 run_ids.append(run.context.scratch_handed_to)
             elif run.finished_at is None:
                 kept.add(_name(run))
-            elif run.status != "succeeded" and run.finished_at > tx.now - _KEPT_FOR_RETRY_MS:
+            elif run.status in _RETRIED and run.finished_at > tx.now - _KEPT_FOR_RETRY_MS:
                 failures[run.graph_id].append((run.serial, _name(run)))
     return kept.union(name for each in failures.values() for _, name in nlargest(_FAILURES_KEPT, each))

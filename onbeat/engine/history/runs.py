@@ -17,7 +17,7 @@ from onbeat.engine.runs.rows import RUNS_BY_ID, with_graphs
 from onbeat.engine.runs.state import Run
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Prepared
-from onbeat.storage.tables import runs, tags
+from onbeat.storage.tables import live_steps, runs, tags
 from onbeat.storage.transaction import Tx
 
 LISTED = [column for column in runs.c if column.name != "context"]
@@ -86,11 +86,15 @@ def find_runs(
     with_tags: Sequence[str] = (),
     status: str | None = None,
     workflow: str | None = None,
+    waiting: bool = False,
     before: str | None = None,
     limit: int,
 ) -> list[Any]:
     """Newest first."""
     filters: list[Any] = [*conditions, runs.c.id < before] if before else [*conditions]
+    if waiting:
+        status = status or "running"
+        filters.append(exists().where(live_steps.c.run_id == runs.c.id, live_steps.c.waiting_for == "approval"))
     wanted = sorted(with_tags, key=lambda tag: not tag.startswith(SCHEDULE_TAG))
     # Live runs are few, so their status finds them faster than any tag.
     leading = wanted.pop(0) if wanted and status not in LIVE else None

@@ -1,11 +1,13 @@
 """Durable timers: retries, sleeps, throttled runs and timeouts."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from sqlalchemy import bindparam, select
 
 from onbeat.core.clock import Clock
+from onbeat.engine.admission import approvals
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.state import THROTTLED, Run, Stop
@@ -53,7 +55,8 @@ def fire_timers(tx: Tx, only: Collection[str] | None = None) -> None:
         run = loaded[run_id]
         state = run.state(step, item)
         if state and any(at is not None and at <= tx.now for at in (state.wake_at, state.timeout_at)):
-            batch.guarded(run, batch.progress.wake, run, state)
+            wake = partial(approvals.time_out, batch) if state.waiting_for == "approval" else batch.progress.wake
+            batch.guarded(run, wake, run, state)
 
     def look_ahead() -> None:
         timers = tx.later(NEXT_TIMERS)

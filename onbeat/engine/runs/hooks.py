@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Select
 
-from onbeat.engine.runs.state import Run
+from onbeat.engine.runs.state import Run, StepState
 from onbeat.storage.transaction import Tx
 
 
@@ -18,6 +18,8 @@ class Hooks:
     # Just before the commit: the steps left for workers to claim, by lane, and the workers with steps to stop.
     on_work: list[Callable[[Tx, Mapping[str, int], set[str]], None]] = field(default_factory=list)
     on_ended: list[Callable[[Tx, list[Run]], None]] = field(default_factory=list)
+    # Steps that have begun to wait for approval.
+    on_asked: list[Callable[[Tx, list[tuple[Run, StepState]]], None]] = field(default_factory=list)
     # The `schedule` of an event, for each of the `schedule_id` labels given.
     describe_schedules: list[Callable[[Tx, set[str]], dict[str, dict[str, Any]]]] = field(default_factory=list)
     # A query for the runs that carry a tag but are not in the tag index, newest first, below a run id.

@@ -14,6 +14,14 @@ _TAIL_LINES, _TAIL_CHARACTERS = 20, 4_000
 _LATEST = select(logs.c.compressed).where(logs.c.run_id == bindparam("run")).order_by(logs.c.serial.desc())
 _TAIL = Prepared(_LATEST.limit(_TAIL_LINES))
 _STEP_TAIL = Prepared(_LATEST.where(logs.c.step == bindparam("step_id")).limit(_TAIL_LINES))
+_FORGET = Prepared(
+    logs.delete().where(
+        logs.c.run_id == bindparam("run"),
+        logs.c.step == bindparam("step_id"),
+        logs.c.item == bindparam("of_item"),
+        logs.c.attempt == bindparam("number"),
+    )
+)
 
 
 def chunks_of(attempt: Attempt) -> ColumnElement[bool]:
@@ -54,6 +62,10 @@ def store_logs(tx: Tx, written: list[Written]) -> None:
         for chunk in log.chunks
     ]
     tx.save(_INSERT, rows)
+
+
+def forget_log(tx: Tx, attempt: Attempt) -> None:
+    tx.later(_FORGET, run=attempt.run_id, step_id=attempt.step, of_item=attempt.item, number=attempt.number)
 
 
 def _asked_tails(_tx: Tx) -> dict[tuple[str, str | None], Reply]:

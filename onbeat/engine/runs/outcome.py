@@ -16,17 +16,21 @@ from onbeat.engine.runs.variables import Variables, for_expressions, output_owne
 from onbeat.expressions.rendering import render
 from onbeat.secrets.vault import Vault, vault_of
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Step
 
 _LARGEST_GATHERED_OUTPUT = 4 * MAX_BYTES
 
 
 def first_failure(run: Run) -> StepState | None:
-    """The step that failed the run."""
+    """The step that failed the run. A `skip_run` overrules the failures that led up to it, and no others."""
     failures = [
         state
         for state in run.steps.values()
         if state.ended_as == "failed" and not run.graph.by_id[state.step].continue_on_error
     ]
+    if failures and (skipping := run.context.skipping):
+        overruled = run.graph.upstream(run.graph.by_id[skipping.step])
+        failures = [state for state in failures if state.step not in overruled]
     return min(failures, key=lambda state: state.finished_at or 0) if failures else None
 
 
@@ -35,7 +39,16 @@ def verdict(run: Run) -> tuple[RunStatus, str | None]:
         return stop.status, stop.reason
     if failed := first_failure(run):
         return "failed", failed.error if len(run.graph.steps) == 1 else f"step {failed.step}: {failed.error}"
-    return "succeeded", None
+    return ("skipped", run.context.skipping.reason) if run.context.skipping else ("succeeded", None)
+
+
+def sees_failure(run: Run, step: Step, state: StepState) -> bool:
+    """What `failure()` is for the step. It is false after someone has refused a clean-up step, such as a rollback."""
+    stop = run.context.stop
+    if stop is None or not (state.tainted or stop.status == "failed"):
+        return state.tainted
+    before = (run.steps[step_id] for step_id in run.graph.upstream(step))
+    return not any(each.ended_as == "cancelled" and run.graph.by_id[each.step].cleanup for each in before)
 
 
 def set_run_output(tx: Tx, run: Run, status: RunStatus) -> None:

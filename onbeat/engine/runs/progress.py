@@ -11,16 +11,17 @@ from msgspec.structs import replace
 
 from onbeat.api.records import RunStatus, StepStatus
 from onbeat.core.errors import OnbeatError
-from onbeat.engine.runs import step_settings
+from onbeat.core.values import to_json
+from onbeat.engine.runs import polling, step_settings
 from onbeat.engine.runs.conditions import evaluate_step
-from onbeat.engine.runs.outcome import set_run_output, verdict
+from onbeat.engine.runs.outcome import sees_failure, set_run_output, verdict
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.queues import queue_of
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.slow_work import ASK_AGAIN_MS, Pending, Results
-from onbeat.engine.runs.state import WHOLE, Run, StepState, Stop, WaitingFor
+from onbeat.engine.runs.state import WHOLE, Run, Skipping, StepState, Stop, WaitingFor
 from onbeat.engine.runs.variables import Variables
-from onbeat.nodes.protocol import Wait
+from onbeat.nodes.protocol import AskApproval, Wait
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
@@ -45,6 +46,7 @@ class Progress:
         self.ready: list[tuple[Run, StepState]] = []
         self.timed: list[Run] = []  # their timeouts have begun
         self.ended: list[Run] = []
+        self.asking: list[tuple[Run, StepState]] = []  # for approval
         self.children_to_stop: list[tuple[str, Stop]] = []
         self.owners_to_tell: set[str] = set()  # the workers that have steps to stop
 
@@ -59,7 +61,7 @@ class Progress:
         for step in run.graph.roots:
             if step.id not in run.steps:
                 self._reach(run, step)
-        self._propagate()
+        self.propagate()
 
     def claim(self, state: StepState, owner: str) -> None:
         """The same change that a worker makes to the step's row when it claims it."""
@@ -72,6 +74,8 @@ class Progress:
         at = max(run.created_at, min(at, self._tx.now))
         if state.started_at is None:
             state.started_at = at
+        if (step := run.graph.by_id.get(state.step)) and step.poll:
+            polling.begin_timeout(self._tx.now, run, step.poll, state)
         if run.started_at is None:
             run.status, run.started_at = "running", at
             if run.graph.timeout_ms:
@@ -98,20 +102,27 @@ class Progress:
     def succeed(self, run: Run, state: StepState, output: str | None) -> None:
         if state.error:
             state.error = None
-        self._finish(run, state, "succeeded", output)
-        self._propagate()
+        self.finish(run, state, "succeeded", output)
+        self.propagate()
 
     def fail(self, run: Run, state: StepState, error: str, output: str | None = None, least_wait_ms: int = 0) -> None:
-        retries = step_settings.retries_of(self._tx, run.graph.by_id[state.step])
-        state.error = self._readable(error)
-        if state.stopping and run.context.stop:
-            self._finish_stopped(run, state, run.context.stop, output)
-        elif retries and state.attempts <= retries.max:
+        step, error = run.graph.by_id[state.step], self._readable(error)
+        stop, retries = run.context.stop if state.stopping else None, step_settings.retries_of(self._tx, step)
+        if step.poll and not (stop or run.passes_over(step)):
+            if polling.await_next_try(self._tx.now, step.poll, state, error, output, least_wait_ms):
+                return
+            error, output = polling.give_up(step.poll, state)
+        state.error, may_retry = error, retries is not None and state.attempts <= retries.max
+        if stop:
+            self._finish_stopped(run, state, stop, output)
+        elif run.passes_over(step) and (step.poll or may_retry):
+            self.finish(run, state, "skipped", output)
+        elif retries and may_retry:
             state.wait_for("retry")
             state.wake_at = self._tx.now + max(retries.wait_after(state.attempts), least_wait_ms)
         else:
-            self._finish(run, state, "failed", output)
-        self._propagate()
+            self.finish(run, state, "failed", output)
+        self.propagate()
 
     def sleep(self, run: Run, state: StepState, wait: Wait) -> None:
         self._wait_in_engine(run, state, "time")
@@ -121,6 +132,25 @@ class Progress:
         self._wait_in_engine(run, state, "child")
         state.child_id = child_id
 
+    def await_approval(self, run: Run, state: StepState, question: AskApproval) -> None:
+        self._wait_in_engine(run, state, "approval")
+        if question.timeout:
+            due, step = step_settings.due_at(self._tx.now, run, question.timeout), run.graph.by_id[state.step]
+            state.timeout_at = min(due, state.timeout_at or due) if step.timeout_ms else due
+        state.question, run.derived.has_asked = to_json(question), True
+        self.asking.append((run, state))
+
+    def skip_run(self, run: Run, state: StepState, reason: str) -> None:
+        """Executing steps and children finish, and those that only wait are skipped."""
+        self.shut_out_claims(run)
+        run.context = replace(run.context, skipping=run.context.skipping or Skipping(state.step, reason))
+        state.tainted = False
+        for other in run.unfinished_states():
+            is_idle = other.waiting_for not in ("result", "child", "items", "turn")
+            if is_idle and run.passes_over(run.graph.by_id[other.step]):
+                self.finish(run, other, "skipped")
+        self.succeed(run, state, None)
+
     def await_work(self, state: StepState, what: WaitingFor, pending: Pending, resume: Callable[[Tx], None]) -> None:
         state.wait_for(what)
         state.wake_at = self._tx.now + ASK_AGAIN_MS
@@ -129,13 +159,17 @@ class Progress:
     def wake(self, run: Run, state: StepState) -> None:
         """The earlier of the step's timers is due."""
         step = run.graph.by_id[state.step]
-        if state.timeout_at is not None and (state.wake_at is None or state.timeout_at < state.wake_at):
+        wake_at = self._tx.now + 1 if step.poll else state.wake_at  # no try begins after the timeout
+        if state.timeout_at is not None and (wake_at is None or state.timeout_at < wake_at):
             self._time_out(run, state)
+        elif state.waiting_for == "try":
+            polling.begin_next_try(self._tx, state)
+            self.make_ready(run, step, state)
         elif state.waiting_for == "retry":
             self.make_ready(run, step, state)
         elif state.waiting_for == "expression":
             self._evaluate(run, step, state)
-            self._propagate()
+            self.propagate()
         elif state.waiting_for == "turn":
             self._reach_the_rest(run, step, state)
         elif state.waiting_for == "check":  # what it asked for was not stored, and has had no effect
@@ -151,7 +185,7 @@ class Progress:
         """The run ends once its processes and children have, and its clean-up steps have run."""
         self.shut_out_claims(run)
         first = run.context.stop or stop
-        stop = Stop(first.status, self._readable(first.reason), stop.cleanup_too)
+        stop = replace(first, reason=self._readable(first.reason), cleanup_too=stop.cleanup_too)
         run.context, run.wake_at = replace(run.context, stop=stop), None
         never_began = run.started_at is None
         for state in run.unfinished_states():
@@ -159,7 +193,8 @@ class Progress:
                 continue
             step = run.graph.by_id[state.step]
             if step.cleanup and not (stop.cleanup_too or never_began):
-                if state.waiting_for in ("result", "time", "child") and not step_settings.own_timeout(self._tx, step):
+                has_begun = state.waiting_for in ("result", "time", "child", "approval")
+                if has_begun and not step_settings.own_timeout(self._tx, step):
                     # It began with no timeout, before its run was stopped.
                     state.timeout_at = state.timeout_at or self._tx.now + step_settings.CLEANUP_TIMEOUT_MS
                 continue
@@ -177,7 +212,7 @@ class Progress:
             self.end(run, stop.status, stop.reason)
         elif run.all_steps_ended and not self._settled:  # it was waiting for its output
             self.conclude(run)
-        self._propagate()
+        self.propagate()
 
     def abort(self, run: Run, error: str) -> None:
         """A fault of onbeat's own ends this run, rather than the transaction that all runs share."""
@@ -213,12 +248,13 @@ class Progress:
         state.error, state.timeout_at = None, self._tx.now + timeout if timeout else None
 
     def _time_out(self, run: Run, state: StepState) -> None:
-        state.timeout_at = None
+        if state.lane:  # a poll, between two tries
+            self.shut_out_claims(run)
+        state.timeout_at, state.timed_out = None, True
         if state.owner:
             state.stopping = True
             self.owners_to_tell.add(state.owner)
         elif state.waiting_for == "child":
-            state.timed_out = True
             self._stop_child(state, f"its parent's step {self.timeout_error(run, state)}")
         else:
             self.fail(run, state, self.timeout_error(run, state))
@@ -251,33 +287,32 @@ class Progress:
         for step in run.graph.steps:
             if self._reached.get(run.id, 0) > _STEPS_PER_TURN:
                 break
-            if step.id not in run.steps and all(_has_ended(run, need) for need in step.needs):
+            if step.id not in run.steps and all(run.has_ended(need) for need in step.needs):
                 self._reach(run, step)
-        self._propagate()
+        self.propagate()
 
     def _decide(self, run: Run, step: Step, state: StepState) -> None:
         """Skip it, queue it, or fan it out."""
         stop = run.context.stop
-        if (stop and stop.cleanup_too) or ((state.tainted or stop) and not step.cleanup):
-            self._finish(run, state, "skipped")
+        if (stop and stop.cleanup_too) or ((state.tainted or stop or run.context.skipping) and not step.cleanup):
+            self.finish(run, state, "skipped")
         elif step.condition is None and step.for_each is None:
             self.make_ready(run, step, state)
         else:
             self._evaluate(run, step, state)
 
     def _evaluate(self, run: Run, step: Step, state: StepState) -> None:
-        failed = state.tainted or (run.context.stop is not None and run.context.stop.status == "failed")
         try:
-            outcome = evaluate_step(self._tx, run, step, failed=failed)
+            outcome = evaluate_step(self._tx, run, step, failed=sees_failure(run, step, state))
         except Pending as pending:
             self.await_work(state, "expression", pending, partial(self._resume, run.id, step.id))
             return
         except OnbeatError as error:
             state.error = self._readable(error.message)
-            self._finish(run, state, "failed")
+            self.finish(run, state, "failed")
             return
         if outcome is False:
-            self._finish(run, state, "skipped")
+            self.finish(run, state, "skipped")
         elif outcome is True:
             self.make_ready(run, step, state)
         else:
@@ -287,10 +322,17 @@ class Progress:
 
     def _launch_items(self, run: Run, step: Step) -> None:
         whole, fanout = run.steps[step.id], run.fanout(step.id)
-        if whole.finished_at is not None:
+        approvals = run.context.added_needs.get(step.id, ())  # in a retry that took over some of the items
+        if whole.finished_at is not None or not all(map(run.has_ended, approvals)):
+            return
+        if any(run.steps[approval].tainted for approval in approvals) and not step.cleanup:
+            whole.tainted = True
+            self.finish(run, whole, "skipped")
             return
         total = len(Variables.of(self._tx).items(run, step))
-        window = 0 if whole.stopping else step.max_parallel or step_settings.DEFAULT_MAX_PARALLEL
+        window = (
+            0 if whole.stopping or run.passes_over(step) else step.max_parallel or step_settings.DEFAULT_MAX_PARALLEL
+        )
         while fanout.active < window and fanout.next_item < total:
             if fanout.next_item not in fanout.states:
                 self.make_ready(run, step, self._store.add_step(run, StepState(run.id, step.id, fanout.next_item)))
@@ -303,15 +345,18 @@ class Progress:
             self._finish_stopped(run, whole, run.context.stop)
         elif failures:
             whole.error = f"{len(failures)} of {total} items failed; item {failures[0][0]}: {failures[0][1]}"
-            self._finish(run, whole, "failed")
+            self.finish(run, whole, "failed")
         else:
-            self._finish(run, whole, "succeeded")
+            is_cut_short = (
+                run.passes_over(step) and sum(each.ended_as == "succeeded" for each in fanout.states.values()) < total
+            )
+            self.finish(run, whole, "skipped" if is_cut_short else "succeeded")
 
     def _finish_stopped(self, run: Run, state: StepState, stop: Stop, output: str | None = None) -> None:
         state.error = stop.reason
-        self._finish(run, state, stop.status, output)
+        self.finish(run, state, stop.status, output)
 
-    def _finish(self, run: Run, state: StepState, status: StepStatus, output: str | None = None) -> None:
+    def finish(self, run: Run, state: StepState, status: StepStatus, output: str | None = None) -> None:
         state.wait_for(None)
         state.ended_as, state.finished_at = status, self._tx.now
         if output is not None:
@@ -324,7 +369,7 @@ class Progress:
             run.fanout(state.step).active -= 1
         self._settled.append((run, state))
 
-    def _propagate(self) -> None:
+    def propagate(self) -> None:
         # A queue and not recursion: a failure may skip a chain of ten thousand steps.
         while self._settled:
             run, state = self._settled.popleft()
@@ -332,8 +377,10 @@ class Progress:
                 self._launch_items(run, run.graph.by_id[state.step])
                 continue
             for step in run.graph.dependents[state.step]:
-                if step.id not in run.steps and _needs_met(run, step, state.step):
+                if step.id not in run.steps and run.needs_are_met(step, state.step):
                     self._reach(run, step)
+                elif step.id in run.steps and run.steps[step.id].waiting_for == "items":
+                    self._launch_items(run, step)
             if run.all_steps_ended and run.finished_at is None:
                 self.conclude(run)
 
@@ -349,18 +396,3 @@ class Progress:
         except OnbeatError as fault:
             status, error = "failed", self._readable(f"output: {fault.message}")
         self.end(run, status, error)
-
-
-def _has_ended(run: Run, step_id: str) -> bool:
-    return step_id in run.steps and run.steps[step_id].finished_at is not None
-
-
-def _needs_met(run: Run, step: Step, just_ended: str) -> bool:
-    if len(step.needs) == 1:
-        return True
-    if run.derived.unmet is None:
-        run.derived.unmet = {}
-    if step.id not in run.derived.unmet:
-        run.derived.unmet[step.id] = {need for need in step.needs if not _has_ended(run, need)}
-    run.derived.unmet[step.id].discard(just_ended)
-    return not run.derived.unmet[step.id]

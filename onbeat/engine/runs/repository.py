@@ -102,6 +102,8 @@ class RunRepository(Part):
         tx.save(_UPDATE_LIVE, changed)
         tx.save(_INSERT_LIVE, new)
         tx.save(_INSERT_ENDED, ended)
+        changed_runs = map(self._runs.get, {state.run_id for state in taken})
+        self._used += (run for run in changed_runs if run and run.derived.has_asked)
         self.left_ready.update(state.lane for state in live if state.lane)
         if wakeups := tx.memory.kept.get(Wakeups):
             wakeups.note_steps(live)
@@ -114,6 +116,8 @@ class RunRepository(Part):
             is_waiting = run.started_at is None
             if run.finished_at is not None or (is_waiting and (is_crowded or len(run.input) > _REMEMBERED_INPUT)):
                 known.pop(run.id, None)
+            elif run.derived.has_asked and all(state.question or state.ended_as for state in run.steps.values()):
+                known.pop(run.id, None)  # only a person can move it
         if len(known) > 2 * _REMEMBERED_RUNS:
             for run_id in list(islice(known, _REMEMBERED_RUNS)):
                 del known[run_id]

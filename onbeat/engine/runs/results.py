@@ -3,12 +3,13 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from onbeat.core.clock import DAY
 from onbeat.core.errors import OnbeatError
 from onbeat.core.values import checked_json
 from onbeat.engine.runs.artifacts import Artifact
-from onbeat.nodes.protocol import Answer, Failed, RunChild, Succeeded, Wait
+from onbeat.nodes.protocol import Answer, AskApproval, Failed, RunChild, SkipRun, Succeeded, Wait
 from onbeat.secrets.vault import Vault
 
 _LONGEST_WAIT_MS = 36_500 * DAY  # a connector may ask for more than a column holds
@@ -39,13 +40,21 @@ class StartChild(Struct, array_like=True, tag=True):
     input: str
 
 
+class Ask(Struct, array_like=True, tag=True):
+    question: AskApproval
+
+
+class Skip(Struct, array_like=True, tag=True):
+    reason: str
+
+
 class Fault(Struct, array_like=True, tag=True):
     """A bug of onbeat's own, which ends the whole run."""
 
     error: str
 
 
-Result = Success | Failure | Sleep | StartChild | Fault
+Result = Success | Failure | Sleep | StartChild | Ask | Skip | Fault
 
 
 def result_of(answer: Answer | Result, vault: Vault) -> Result:
@@ -61,6 +70,10 @@ def result_of(answer: Answer | Result, vault: Vault) -> Result:
         if isinstance(answer, RunChild):
             name = vault.protect(checked_json(answer.name, "the workflow's name"))
             return StartChild(name, vault.seal(checked_json(answer.input, "the child run's input")))
+        if isinstance(answer, AskApproval):
+            return Ask(replace(answer, message=vault.masker.mask_error(answer.message)))
+        if isinstance(answer, SkipRun):
+            return Skip(vault.masker.mask_error(answer.reason))
         return Sleep(answer) if isinstance(answer, Wait) else answer
     except OnbeatError as error:
         return Failure(vault.masker.mask_error(error.message))

@@ -38,5 +38,6 @@ RUNS_BY_ID = runs_where(among(runs.c.id, "ids"))
 def with_graphs(tx: Tx, found: Sequence[Run]) -> Sequence[Run]:
     graphs = load_graphs(tx, (run.graph_id for run in found))
     for run in found:
-        force_setattr(run, "graph", graphs.get(run.graph_id, EMPTY_GRAPH))  # which is no change to its row
+        graph = graphs.get(run.graph_id, EMPTY_GRAPH).with_needs(run.context.added_needs)
+        force_setattr(run, "graph", graph)  # which is no change to its row
     return found

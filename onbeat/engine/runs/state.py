@@ -2,18 +2,23 @@
 
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct, field
 
 from onbeat.api.records import Priority, RunStatus, StepStatus
 from onbeat.core.values import to_json
+from onbeat.nodes.protocol import AskApproval
 from onbeat.storage.changes import Tracked
-from onbeat.workflows.graph import Graph
+from onbeat.workflows.graph import Graph, Step
 
 WHOLE = -1  # the `item` of a step that is not one item of a for_each
 # What a step that has not ended waits for: a worker's slot, its worker's result, the time of its next attempt,
 # the end of its sleep, its child run, the items of its for_each, or slow work: its own `if` and `for_each`,
 # or the checks of its child's input. Or for a later turn, because its run had too many steps for one.
-WaitingFor = Literal["slot", "result", "retry", "time", "child", "items", "expression", "check", "turn"]
+# Or for a person's approval, or the time of a poll's next try.
+WaitingFor = Literal[
+    "slot", "result", "retry", "time", "child", "items", "expression", "check", "turn", "approval", "try"
+]
 DEFAULT_CAPABILITY = "polyglot"
 
 # Where a run stands at admission. A run without a group is simply holding.
@@ -32,9 +37,17 @@ class Stop(Struct, frozen=True):
     is_unanswered: bool = False  # an approval timed out
 
 
+class Skipping(Struct, frozen=True):
+    """Unlike a stop it lets executing steps finish, so a cancel or a timeout may still follow."""
+
+    step: str
+    reason: str
+
+
 class LeftFiles(Struct, frozen=True):
     step: str  # the first after which the run's scratch folders held files
     place: str  # the machine, and the folder on it
+    at: int = 0  # steps that ended before this left none
 
 
 class Context(Struct, frozen=True, omit_defaults=True):
@@ -47,7 +60,11 @@ class Context(Struct, frozen=True, omit_defaults=True):
     lineage: tuple[str, ...] = ()  # the runs above it, outermost first
     parent_step: tuple[str, int] | None = None
     stop: Stop | None = None
+    skipping: Skipping | None = None
     retry_of: str | None = None
+    retried_by: str | None = None
+    # By step, the approvals that a retry asks for again. The reused steps in between would not wait for them.
+    added_needs: dict[str, tuple[str, ...]] = {}
     scratch: str | None = None  # the name of the scratch folders that it took over from an earlier run
     scratch_handed_to: str | None = None  # the retry that took its own over
     left_files: LeftFiles | None = None
@@ -102,10 +119,17 @@ class StepState(Tracked):
             self.owner = self.lane = None
         if self.wake_at is not None or self.timeout_at is not None or self.timed_out:
             self.wake_at, self.timeout_at, self.timed_out = None, None, False
+        if self.question:
+            self.question = None
 
     def is_held_for(self, owner: str, attempt: Attempt) -> bool:
         """The fence: only the holder of the latest claim may report."""
         return self.owner == owner and self.claims == attempt.claim
+
+
+def question_of(state: StepState) -> AskApproval:
+    assert state.question
+    return msgspec.json.decode(state.question, type=AskApproval)
 
 
 def status_while(waiting_for: WaitingFor | None) -> StepStatus:
@@ -126,6 +150,7 @@ class Derived(Struct, eq=False):
     """What is worked out about a run as it moves, and not stored."""
 
     ended_steps: int = 0
+    has_asked: bool = False  # for approval, so it may stand still for days
     fanouts: dict[str, Fanout] = {}
     unmet: dict[str, set[str]] | None = None  # for steps with several needs, those still to end
     values: dict[str, Any] | None = None  # the variables that all its steps share
@@ -189,6 +214,23 @@ class Run(Tracked):
     def fanouts(self) -> dict[str, Fanout]:
         return self.derived.fanouts
 
+    def passes_over(self, step: Step) -> bool:
+        """Whether a `skip_run` keeps the step from beginning anything more."""
+        return self.context.skipping is not None and not step.cleanup
+
+    def has_ended(self, step_id: str) -> bool:
+        return step_id in self.steps and self.steps[step_id].finished_at is not None
+
+    def needs_are_met(self, step: Step, just_ended: str) -> bool:
+        if len(step.needs) == 1:
+            return True
+        if self.derived.unmet is None:
+            self.derived.unmet = {}
+        if step.id not in self.derived.unmet:
+            self.derived.unmet[step.id] = {need for need in step.needs if not self.has_ended(need)}
+        self.derived.unmet[step.id].discard(just_ended)
+        return not self.derived.unmet[step.id]
+
     def state(self, step: str, item: int) -> StepState | None:
         if item == WHOLE:
             return self.steps.get(step)
@@ -203,6 +245,7 @@ class Run(Tracked):
         if state.item == WHOLE:
             self.steps[state.step] = state
             self.derived.ended_steps += state.finished_at is not None
+            self.derived.has_asked |= state.question is not None
         else:
             fanout = self.fanout(state.step)
             fanout.states[state.item] = state

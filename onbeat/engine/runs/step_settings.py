@@ -1,9 +1,12 @@
 """The terms on which a step runs, from its own settings, its run's and its signal's."""
 
 from onbeat.core.clock import MINUTE
+from onbeat.core.due_times import is_time_of_day, resolve_due
 from onbeat.core.durations import format_duration, parse_duration
+from onbeat.core.values import from_json
 from onbeat.engine.runs.signals import CAPABILITY_PREFIX, known_signals
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY, Run
+from onbeat.expressions.expression import ZONE
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Retries, Step
 
@@ -36,6 +39,16 @@ def own_timeout(tx: Tx, step: Step) -> int | None:
 
 def timeout_of(tx: Tx, run: Run, step: Step) -> int | None:
     return own_timeout(tx, step) or (CLEANUP_TIMEOUT_MS if run.context.stop else None)
+
+
+def due_at(now: int, run: Run, due: str) -> int:
+    """When a wait that begins now times out. A time of day is the first after the run was created."""
+    zone = from_json(run.context.variables.get(ZONE, "null"))
+    return resolve_due(due, run.created_at if is_time_of_day(due) else now, zone)
+
+
+def spell_due(due: str) -> str:
+    return f"at {due}" if is_time_of_day(due) else f"after {due}"
 
 
 def timed_out(timeout_ms: int | None) -> str:

@@ -58,5 +58,5 @@ class Wakeups:
         for state in written:
             if state.lane:
                 self.lanes.add(state.lane)
-            elif state.wake_at is not None or state.timeout_at is not None:
+            if state.wake_at is not None or state.timeout_at is not None:
                 self.timer_at = min(at for at in (self.timer_at, state.wake_at, state.timeout_at) if at is not None)

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, NotFound, OnbeatError
 from onbeat.engine import commands
+from onbeat.engine.admission import approvals
 from onbeat.engine.history.items import item_records
 from onbeat.engine.history.large_values import cut_off_large
 from onbeat.engine.history.records import ended_run_detail, is_all_in_memory, run_detail, run_record
@@ -109,11 +110,15 @@ async def get_runs(
     tag: Tags,
     status: records.RunStatus | None = None,
     workflow: Label = None,
+    waiting: bool = False,
     value_limit: ValueLimit = None,
     limit: Limit = 100,
     cursor: RunCursor = None,
 ) -> Response:
-    """Newest first. A run must have every tag given; `schedule:` may be followed by a name."""
+    """Newest first. A run must have every tag given; `schedule:` may be followed by a name.
+
+    With `waiting`, only runs that have a step which waits for approval.
+    """
 
     def read(tx: Tx) -> list[records.Run]:
         found = list_runs(
@@ -121,6 +126,7 @@ async def get_runs(
             with_tags=with_schedule_ids(tx, tag),
             status=status,
             workflow=workflow,
+            waiting=waiting,
             before=cursor,
             limit=limit + 1,
         )
@@ -176,6 +182,27 @@ async def cancel_run(request: Request, run: str) -> Response:
     return await reply_in_pieces(request, await write(request, cancel))
 
 
+@routes.add("POST", "/runs/{run}/approve", "run", records.RunDetail)
+async def approve_run(request: Request, run: str, fields: requests.AnswerRequest | None = None) -> Response:
+    """The step may be in a child run. The first answer stands, and a later one is a conflict."""
+    return await _answer(request, run, fields or {}, approves=True)
+
+
+@routes.add("POST", "/runs/{run}/reject", "run", records.RunDetail)
+async def reject_run(request: Request, run: str, fields: requests.RejectRequest | None = None) -> Response:
+    """Cancels the run that asked, and the runs above it."""
+    return await _answer(request, run, {**(fields or {}), "input": None}, approves=False)
+
+
+async def _answer(request: Request, run: str, fields: requests.AnswerRequest, *, approves: bool) -> Response:
+    def answer(tx: Tx) -> records.RunDetail:
+        found = get_run(tx, run)
+        approvals.answer(tx, found, fields, caller(request).key_name, approves=approves)
+        return run_detail(tx, found)
+
+    return await reply_in_pieces(request, await write(request, answer))
+
+
 @routes.add("POST", "/runs/cancel", "run", records.Cancelled)
 async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Response:
     """Those of the chosen runs that have not ended. The clean-up of one that is already stopping goes on."""
@@ -213,9 +240,9 @@ async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Respo
 
 
 @routes.add("POST", "/runs/{run}/retry", "run", records.RunDetail, 201)
-async def retry_run(request: Request, run: str) -> Response:
+async def retry_run(request: Request, run: str, fields: requests.RetryRequest | None = None) -> Response:
     def retry(tx: Tx) -> records.RunDetail:
-        return run_detail(tx, commands.retry_run(tx, get_run(tx, run)))
+        return run_detail(tx, commands.retry_run(tx, get_run(tx, run), fields or {}))
 
     return await reply_started(request, await write(request, retry))
 

@@ -29,6 +29,10 @@ class Kind:
     starts_process = False  # so a worker paces its steps, as it does those of signals
     # It does nothing but ask the engine for something, so after a crash its claim is simply given back.
     only_asks_engine = False
+    asks_a_person = False  # so a retry that changes what follows it asks again
+    # The settings that its steps cannot have, each with the reason.
+    refused_settings: ClassVar[Mapping[str, str]] = {}
+    schema_keys: ClassVar[tuple[str, ...]] = ()  # the keys of the config that hold an `input_schema`
     # Unless an expression hands it over, its steps cannot see the output of a schedule's previous run.
     sees_previous_output = True
     # Keys of the config that name files. Its node gets them as absolute paths.

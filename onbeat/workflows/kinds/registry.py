@@ -4,17 +4,20 @@ import logging
 from functools import cache
 
 from onbeat.nodes.connector import Action, Connector
+from onbeat.workflows.kinds.approve import ApproveKind
 from onbeat.workflows.kinds.base import BuiltinKind, Kind
 from onbeat.workflows.kinds.code import CodeKind
 from onbeat.workflows.kinds.connector import ConnectorKind
 from onbeat.workflows.kinds.http import HttpKind
 from onbeat.workflows.kinds.script import ScriptKind
 from onbeat.workflows.kinds.shell import ShellKind
+from onbeat.workflows.kinds.skip_run import SkipRunKind
 from onbeat.workflows.kinds.sleep import SleepKind
 from onbeat.workflows.kinds.workflow import WorkflowKind
 
 BUILTIN_KINDS: dict[str, BuiltinKind] = {
-    kind.name: kind for kind in (ShellKind(), HttpKind(), CodeKind(), SleepKind(), WorkflowKind())
+    kind.name: kind
+    for kind in (ShellKind(), HttpKind(), CodeKind(), SleepKind(), WorkflowKind(), ApproveKind(), SkipRunKind())
 }
 SCRIPT_KIND = ScriptKind()
 

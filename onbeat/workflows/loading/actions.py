@@ -63,6 +63,10 @@ def read_config(kind: Kind, place: Place, usage: Usage, allowed: Collection[str]
     if not _plainly_fits(kind, config):
         _check_schema(kind, config, place, templated)
     kind.check(config, place, templated)
+    for key in config.keys() & kind.schema_keys:
+        from onbeat.workflows.loading.input_schema import read_input_schema
+
+        read_input_schema(place.at(key))
     kind.note_usage(config, place, usage)
     return config, templated
 

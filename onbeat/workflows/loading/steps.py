@@ -17,11 +17,12 @@ from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading import fields
 from onbeat.workflows.loading.actions import SHORT_FORMS, read_action, read_config
 from onbeat.workflows.loading.files import on_no_worker, read_artifacts, with_file_needs
+from onbeat.workflows.loading.poll import read_poll
 
 MAX_ID = 100
 STEP_KEYS = (
     *SHORT_FORMS,
-    *("uses", "with", "id", "name", "needs", "if", "env", "cwd", "python", "timeout", "retries"),
+    *("uses", "with", "id", "name", "needs", "if", "env", "cwd", "python", "timeout", "retries", "poll"),
     *("continue_on_error", "for_each", "max_parallel", "requires", "artifacts"),
 )
 _OTHER_SPELLINGS = {
@@ -68,6 +69,8 @@ def read_step(
     kind, config_place = read_action(place, written, kinds)
     config, templated = read_config(kind, config_place, usage, allowed)
     more: dict[str, Any] = {}
+    for key in found.keys() & kind.refused_settings.keys():
+        raise found[key].error(f"{kind.name} cannot have {key}: {kind.refused_settings[key]}")
 
     env: dict[str, Place] = {}
     for level in (top, found):
@@ -103,6 +106,8 @@ def read_step(
         more["timeout_ms"] = fields.duration(found["timeout"], "timeout")
     if "retries" in found:
         more["retries"] = fields.retries(found["retries"])
+    if "poll" in written:
+        more["poll"] = read_poll(written["poll"], kind, usage, allowed)
     if "continue_on_error" in found:
         more["continue_on_error"] = fields.boolean(found["continue_on_error"], "continue_on_error")
     requires = fields.capability(found["requires"]) if "requires" in found else kind.requires
