@@ -33,6 +33,7 @@ EventType = Literal[
     "run.succeeded",
     "run.failed",
     "run.cancelled",
+    "run.waiting",
     "schedule.skipped",
     "schedule.missed",
     "schedule.late",
@@ -208,6 +209,13 @@ class CrontabImport(TypedDict):
     notes: list[str]
 
 
+class Approval(TypedDict):
+    message: str
+    approvers: list[str]  # names of keys; without any, whoever has the scope `run`
+    inputSchema: dict[str, Any] | None
+    timeoutAt: str | None
+
+
 class Step(TypedDict):
     id: str
     name: str | None
@@ -219,6 +227,8 @@ class Step(TypedDict):
     output: Any
     error: str | None
     waitingFor: str | None
+    approval: Approval | None  # while it waits for one
+    reused: bool  # an earlier run executed it
     childRunId: str | None
     startedAt: str | None
     finishedAt: str | None
@@ -244,7 +254,9 @@ class Run(TypedDict):
 
 class RunDetail(Run):
     priority: Priority
-    waitingFor: str | None  # a group, a throttle or a capability
+    waitingFor: str | None  # a group, a throttle, a capability or an approval
+    retryOf: str | None
+    retriedBy: str | None  # the latest retry
     steps: list[Step]
 
 

@@ -10,8 +10,9 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.large_values import LargeInput, shown_later
 from onbeat.engine.runs.instances import Peer, Peers
 from onbeat.engine.runs.outputs import Outputs
+from onbeat.engine.runs.polling import last_try_of
 from onbeat.engine.runs.queues import starts_process
-from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, serves
+from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, question_of, serves
 from onbeat.engine.runs.variables import output_owners
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.secrets.vault import shown
@@ -64,7 +65,7 @@ def run_detail(tx: Tx, run: Run) -> records.RunDetail:
     """Its large outputs are not read yet: see `RecordJson`."""
     workers = _capable_workers(tx, run)
     missing = {lane for lane, capable in workers.items() if not capable}
-    waiting = _gate(tx, run) or (_capability_wait(missing) if missing else None)
+    waiting = _gate(tx, run) or (_capability_wait(missing) if missing else _approval_wait(run))
     return _detail(run, waiting, workers)
 
 
@@ -83,6 +84,8 @@ def _detail(run: Run, waiting: str | None, workers: _ByLane) -> records.RunDetai
         "output": shown_later(run),
         "priority": run.priority or "normal",
         "waitingFor": waiting,
+        "retryOf": run.context.retry_of,
+        "retriedBy": run.context.retried_by,
         "steps": [_step_record(run, step, workers) for step in run.graph.steps],
     }
 
@@ -102,6 +105,8 @@ def _step_record(run: Run, step: Step, workers: _ByLane) -> records.Step:
         "output": list(map(shown_later, owners)) if isinstance(owners, list) else shown_later(owners),
         "error": None if status == "running" else state.error,
         "waitingFor": _step_wait(run, state, workers),
+        "approval": _approval(step, state) if state.question else None,
+        "reused": state.reused_from is not None,
         "childRunId": state.child_id,
         "startedAt": to_iso(state.started_at),
         "finishedAt": to_iso(state.finished_at),
@@ -127,9 +132,28 @@ def _step_wait(run: Run, state: StepState, workers: _ByLane) -> str | None:
             return f"child run {state.child_id}"
         case "retry":
             return f"its next attempt at {to_iso(state.wake_at)}"
+        case "approval":
+            return f"approval: {question_of(state).message}"
+        case "try" if last := last_try_of(state):
+            return f"its next try at {to_iso(state.wake_at)}, after try {last.count:,}: {last.error}"
         case "time":
             return f"the end of its sleep at {to_iso(min(state.wake_at or 0, state.timeout_at or NEVER))}"
     return None
+
+
+def _approval(step: Step, state: StepState) -> records.Approval:
+    question = question_of(state)
+    return {
+        "message": question.message,
+        "approvers": list(question.approvers),
+        "inputSchema": step.config.get("input_schema"),
+        "timeoutAt": to_iso(state.timeout_at),
+    }
+
+
+def _approval_wait(run: Run) -> str | None:
+    asking = (state for state in run.steps.values() if state.question) if run.derived.has_asked else ()
+    return next((f"approval of step {state.step}: {question_of(state).message}" for state in asking), None)
 
 
 def _start_wait(state: StepState, workers: _ByLane) -> str:
