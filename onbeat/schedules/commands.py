@@ -37,7 +37,7 @@ from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.conditions import filtered
 from onbeat.schedules.ticking.firing import plan_runs
 from onbeat.schedules.ticking.planned_skips import ManualSkip, set_manual_skip
-from onbeat.schedules.ticking.resuming import end_pause, not_yet_decided
+from onbeat.schedules.ticking.resuming import end_pause, not_yet_decided, resume_if_due
 from onbeat.schedules.ticking.skips import drop_held, drop_held_events, stop_firing
 from onbeat.schedules.ticking.stored_events import Event
 from onbeat.schedules.ticking.ticker import downtime, in_maintenance
@@ -169,6 +169,7 @@ def pause(
 
 
 def resume(tx: Tx, schedule: Schedule) -> None:
+    resume_if_due(tx, schedule)
     if schedule.enabled:
         return
     if obstacle := _why_unusable(tx, schedule):
@@ -191,7 +192,9 @@ def skip_next(tx: Tx, schedule: Schedule, count: int, reason: str | None) -> Non
     if not schedule.settings.cadence.has_deadlines:
         raise Conflict(f"schedule {schedule.label} has no deadlines to skip; pause it instead")
     why = f"skipped by {tx.actor}" + (f": {_as_reason(reason)}" if reason else "")
-    set_manual_skip(ScheduleStates.of(tx).get(schedule.id), ManualSkip(count, why, tx.now))
+    if (state := ScheduleStates.of(tx).get(schedule.id)).manual_skip:
+        decide_before_edit(tx, [schedule])
+    set_manual_skip(state, ManualSkip(count, why, tx.now))
 
 
 def pause_followers(tx: Tx, sources: Collection[str]) -> None:

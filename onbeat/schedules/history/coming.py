@@ -26,7 +26,8 @@ def next_fire_at(schedule: Schedule, stored_skip: str | None) -> int | None:
     """It is in the past while the ticker is behind."""
     if schedule.enabled and (stored_skip or schedule.settings.cadence.skips_closed_days):
         with suppress(OnbeatError):  # the ticker will pause it, and say why
-            return next(_fires(schedule, stored_skip, schedule.deadline), None)
+            first = _first_fire(schedule, stored_skip, schedule.deadline)
+            return None if first is None else first + schedule.settings.cadence.offset_ms
     return schedule.due_at if schedule.enabled else None
 
 
@@ -44,25 +45,37 @@ def preview_stored(tx: Tx, schedule: Schedule, after: str | None, n: int) -> rec
     return coming
 
 
+def first_fires(schedules: list[Schedule], now: int, tx: Tx) -> list[tuple[Schedule, int]]:
+    """Those that will fire after `now`, each with that deadline. Nothing but its calendar skips a later one."""
+    due = [schedule for schedule in schedules if schedule.due_at is not None]
+    states = ScheduleStates.of(tx).load([schedule.id for schedule in due])
+
+    def first(schedule: Schedule) -> int | None:
+        with suppress(OnbeatError):
+            return _first_fire(schedule, states[schedule.id].manual_skip, _next_deadline(schedule, now))
+        return None
+
+    return tx.wait_for(lambda: [(schedule, at) for schedule in due if (at := first(schedule)) is not None])
+
+
 def upcoming_fires(tx: Tx, tag: str | None, within_ms: int, limit: int) -> records.Upcoming:
     """It holds no more than `limit` fires and a page of schedules at a time."""
     found: list[tuple[int, str, Schedule]] = []
     end, below = tx.now + within_ms, None
 
-    def within(schedule: Schedule, stored_skip: str | None) -> Iterator[tuple[int, str, Schedule]]:
-        fires = _fires(schedule, stored_skip, _next_deadline(schedule, tx.now))
-        return ((at, schedule.label, schedule) for at in takewhile(end.__ge__, fires))
+    def within(schedule: Schedule, first: int) -> Iterator[tuple[int, str, Schedule]]:
+        cadence = schedule.settings.cadence
+        times = (deadline + cadence.offset_ms for deadline in cadence.open_from(first))
+        return ((at, schedule.label, schedule) for at in takewhile(end.__ge__, times))
 
-    def merge(due: list[tuple[Schedule, str | None]]) -> None:
-        found[:] = islice(heapq.merge(found, *starmap(within, due)), limit + 1)
+    def merge(firing: list[tuple[Schedule, int]]) -> None:
+        found[:] = islice(heapq.merge(found, *starmap(within, firing)), limit + 1)
 
     while page := Schedules.of(tx).page(Filter(tag=tag), below, _PAGE):
         below = page[-1].serial
         if len(found) > limit:
             end = found[-1][0]
-        due = [schedule for schedule in page if schedule.due_at is not None and schedule.due_at <= end]
-        states = ScheduleStates.of(tx).load([schedule.id for schedule in due])
-        tx.wait_for(partial(merge, [(schedule, states[schedule.id].manual_skip) for schedule in due]))
+        tx.wait_for(partial(merge, first_fires([each for each in page if (each.due_at or 0) <= end], tx.now, tx)))
     fires: list[records.Fire] = [
         {"at": to_iso(at), "scheduleId": each.id, "name": each.name, "timezone": each.settings.cadence.timezone}
         for at, _, each in found[:limit]
@@ -87,7 +100,7 @@ def _skipped_by_hand(schedule: Schedule, stored_skip: str | None, first: int | N
     return dict.fromkeys(skip.deadlines(schedule.settings.cadence, first, start), skip.reason)
 
 
-def _fires(schedule: Schedule, stored_skip: str | None, first: int | None) -> Iterator[int]:
-    """From the deadline `first` on, jitter included."""
-    cadence, skipped = schedule.settings.cadence, _skipped_by_hand(schedule, stored_skip, first)
-    return (deadline + cadence.offset_ms for deadline in cadence.open_from(first) if deadline not in skipped)
+def _first_fire(schedule: Schedule, stored_skip: str | None, first: int | None) -> int | None:
+    """The first deadline from `first` on that nothing skips."""
+    skipped = _skipped_by_hand(schedule, stored_skip, first)
+    return next((each for each in schedule.settings.cadence.open_from(first) if each not in skipped), None)

@@ -118,7 +118,11 @@ def _succeeded_at(tx: Tx, schedule: Schedule, tick: _Tick) -> int:
 
 
 def _is_all_made_up(tx: Tx, schedule: Schedule, stretch: _Tick) -> bool:
-    later = ticks.c.schedule_id == schedule.id, ticks.c.scheduled_at > stretch.deadline
+    later = (
+        ticks.c.schedule_id == schedule.id,
+        ticks.c.scheduled_at > stretch.deadline,
+        ticks.c.outcome.not_in(_EXCUSED),
+    )
     end = tx.scalar(earliest(ticks.c.scheduled_at).where(*later)) or NEVER
     at = late_successes.c.scheduled_at
     inside = late_successes.c.schedule_id == schedule.id, at.between(stretch.deadline, end - 1)

@@ -13,6 +13,8 @@ from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.tick_log import TickLog
 from onbeat.storage.transaction import Tx
 
+PLANNED_SKIPS = ("skipped:calendar", "skipped:manual")
+
 
 class ManualSkip(msgspec.Struct, frozen=True):
     left: int

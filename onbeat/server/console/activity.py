@@ -14,9 +14,11 @@ from sqlalchemy import bindparam, func, select, union_all
 
 from onbeat.core.clock import DAY, MINUTE
 from onbeat.schedules.cadence import Cadence
+from onbeat.schedules.history.coming import first_fires
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking.planned_skips import PLANNED_SKIPS
 from onbeat.server.system import System
 from onbeat.storage.sql import among
 from onbeat.storage.tables import runs, schedule_states, ticks
@@ -98,7 +100,8 @@ _BEFORE_THE_DAY = (
     .scalar_subquery()
 )
 _COLUMNS = [column for column in ticks.c if column.name != "reason"]
-_DECIDED = ticks.c.decided_at.between(bindparam("since"), bindparam("now"))
+# What was skipped on purpose needs nobody's attention.
+_DECIDED = ticks.c.decided_at.between(bindparam("since"), bindparam("now")) & ticks.c.outcome.not_in(PLANNED_SKIPS)
 _in_the_day = (
     select(*_COLUMNS)
     .where(among(ticks.c.schedule_id, "ids"), ticks.c.scheduled_at.between(bindparam("since"), bindparam("now")))
@@ -145,9 +148,8 @@ async def count_activity(system: System, limits: Limits) -> Activity:
             break
         activity.schedules += len(page)
         before = page[-1].serial
-        for schedule in page:
-            if schedule.enabled and schedule.deadline is not None:
-                plans[schedule.settings.cadence, schedule.deadline].append((schedule.id, schedule.label))
+        for schedule, first in await system.read(partial(first_fires, page, now)):
+            plans[schedule.settings.cadence.open_only(), first].append((schedule.id, schedule.label))
         if ticks_left >= 0:
             ticks_left -= await system.read(partial(_count_ticks, activity, page, ticks_left + 1))
     activity.more_ticks = ticks_left < 0
@@ -207,7 +209,7 @@ async def _count_fires(activity: Activity, plans: _Plans, steps_left: int) -> No
 
 
 def _fires_by_minute(cadence: Cadence, first: int, now: int) -> Iterator[tuple[int, int]]:
-    deadline = first if first + cadence.offset_ms > now else cadence.resume(first, now)
+    deadline: int | None = first
     while deadline is not None and (due := deadline + cadence.offset_ms) <= now + DAY:
         minute = due - due % MINUTE
         span = cadence.span(deadline, min(minute + MINUTE - 1, now + DAY), 0)
