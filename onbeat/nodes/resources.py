@@ -90,7 +90,10 @@ def _page_cache(cgroup: Path, prefix: str) -> int:
 
 def _spare_descriptors() -> int:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return sys.maxsize if limit == resource.RLIM_INFINITY else limit - len(os.listdir("/dev/fd"))
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    # From Linux 6.2 the folder's size is their number, and listing thousands takes milliseconds.
+    return limit - ((sys.platform == "linux" and os.stat("/dev/fd").st_size) or len(os.listdir("/dev/fd")))
 
 
 if sys.platform == "linux":

@@ -28,6 +28,7 @@ _SPARE_FRESH_SECONDS = 0.1
 _USAGE_FRESH_SECONDS = 1.0
 _FIRST_LOOK_SECONDS = 0.005
 _LONGEST_LOOK_SECONDS = 0.25
+_LATELY_SECONDS = 0.05
 _REST_FACTOR = 4  # it rests so many times as long as measuring took
 _TELL_AFTER_SECONDS = 0.25
 _SETTLED_SECONDS = 5.0
@@ -41,6 +42,7 @@ class _Job:
     def __init__(self) -> None:
         self.light: set[int] = set()  # the actions that last ended quickly, or slept
         self.size: int | None = None
+        self.ended_at = -math.inf  # when a step last ended quickly
         self._allowance = self._earned_at = 0.0
 
     def allowance(self, now: float) -> float:
@@ -107,6 +109,7 @@ class Pacer:
             job, seconds = action.job, max(now - action.started_at, 0.001)
             if seconds < _QUICK_SECONDS:
                 job.light.add(action.key)
+                job.ended_at = now
                 job.earn(count * min(max(1, _QUICK_SECONDS / seconds / 2), _MOST_EARNED), now)
                 job.size = min(job.size or LARGEST_GUESS, int(seconds * _BYTES_PER_SECOND))
             if not job.light.issuperset(action.fans_out_to):
@@ -188,7 +191,13 @@ class Pacer:
 
     async def _measure(self) -> float:
         """Returns the seconds of CPU that it took."""
-        sessions = {attempt: self._executor.session_of(attempt) for attempt in self._executing}
+        # Where steps are ending quickly, those that have just begun will make room sooner than measuring would.
+        lately = monotonic() - _LATELY_SECONDS
+        sessions = {
+            attempt: self._executor.session_of(attempt)
+            for attempt, action in self._executing.items()
+            if min(action.started_at, action.job.ended_at) < lately
+        }
         # A step that has no process yet, or waits behind another in a Python worker, has shown nothing.
         sharing = Counter(sessions.values())
         own = {attempt: session for attempt, session in sessions.items() if session and sharing[session] == 1}

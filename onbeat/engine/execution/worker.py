@@ -1,5 +1,6 @@
 """Claims steps, hands them to an executor, and reports what comes back."""
 
+import asyncio
 import logging
 import time
 from collections import Counter, defaultdict, deque
@@ -34,6 +35,7 @@ from onbeat.storage.turns import REVISIONS
 
 # A step that ends within this time is reported once, and its run is never written as running.
 _REPORT_BEGUN_SECONDS = 0.01
+_MS_FOR_RESULTS = 4
 log = logging.getLogger("onbeat")
 _NO_SECRETS = Vault()
 
@@ -49,6 +51,7 @@ class Orders(Struct):
     owned: Collection[Attempt] | None = None  # by the database, if it was asked
     ended: Sequence[Run] = ()
     left_work: bool = False  # in the queues, as far as it can tell
+    is_behind: bool = False  # its turn has left steps waiting
     again: bool = False  # there is work for another pass
 
 
@@ -66,6 +69,7 @@ class Worker:
         self.accepting = True
         self.has_heard_of_work = True
         self._looks = True
+        self._is_behind = False
         self._with_files: set[str] | None = None  # now and then, the runs to ask whether they have ended elsewhere
         self.executing: dict[Attempt, str] = {}  # each with its queue, until the result is committed
         self.ended: deque[Run] = deque()  # runs that this process has ended, filled from the writer's thread
@@ -141,6 +145,7 @@ class Worker:
             owned = tx.later(OWNED, owner=self.owner)
         if owned or not offered:
             wakeups.lanes = set(tx.rows(ready_lanes(tx.dialect)))
+        orders.is_behind = bool(wakeups.lanes)
         attempts = self._compare(tx, owned.rows, offered, orders) if owned else []
         self._prepare(tx, runs.store.load(attempt.run_id for attempt in attempts), attempts, orders)
         return orders
@@ -203,6 +208,7 @@ class Worker:
         self.unreported |= orders.unreported
         self._begun, self._logs, self._answers = [], [], []
         self.executing |= orders.queues
+        self._is_behind = bool(orders.tasks) and (orders.is_behind or len(self.executing) > self.slots // 2)
         self.pacer.note_pass(orders.tasks, orders.queues)
         for attempt, answer in orders.unstartable:
             self._inbox.answer(attempt, answer)
@@ -213,6 +219,13 @@ class Worker:
             self.executor.stop(attempt, reason, kill=kill)
         self.executor.release([*orders.ended, *(self.ended.popleft() for _ in range(len(self.ended)))])
         self.source.settle([task.attempt for task in orders.tasks], self.executing)
+
+    async def let_quick_steps_end(self) -> None:
+        """A step that starts in the turn that makes it costs a third less, so a burst waits a moment for room."""
+        for _ in range(_MS_FOR_RESULTS if self._is_behind else 0):
+            await asyncio.sleep(0.001)
+            if len(self._inbox.answers) == len(self.executing):
+                return
 
     def interrupt(self, *, kill: bool) -> None:
         for attempt in list(self.executing):
@@ -228,6 +241,7 @@ class Worker:
         for chosen, share in shares.items():
             ready = queues[chosen.lane, chosen.queue]
             if share < len(ready):
+                orders.is_behind = True
                 ready = nsmallest(share, ready, key=lambda each: (each[0].id, each[1].step, each[1].item))
                 orders.again = len(shares) > 1  # another queue may have left some of its share
             for run, state in ready:

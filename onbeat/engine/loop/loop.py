@@ -130,6 +130,8 @@ class Loop:
                 await self.try_step()
                 self._take_requests(self._decides and self.failure is None)
                 self.on_due(self.due_at)
+                if self.worker and self.due_at <= self._clock.now():
+                    await self.worker.let_quick_steps_end()
                 await self._sleep()
         finally:
             self._take_requests(False)

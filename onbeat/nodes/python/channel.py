@@ -39,6 +39,7 @@ class Channel(Generic[R]):
         self.is_loading = False
         self.requests: deque[R] = deque()  # unanswered, in the order that they run
         self.ending = False
+        self.preface = b""  # to go before its first requests
         self.last_report: Report[R] | None = None  # kept back until the worker's processes are gone
         self._mark = fork_server.mark
         self._lines_sent = 0
@@ -61,8 +62,16 @@ class Channel(Generic[R]):
         self.requests.extend(requests)
         first = self._lines_sent + 1
         self._lines_sent += len(requests)
-        self._send(b"\n".join([request.line for request in requests]) + b"\n")
-        os.write(self._tokens, b"".join(map(wire.TOKEN.pack, range(first, self._lines_sent + 1))))
+        lines = self.preface + b"\n".join([request.line for request in requests]) + b"\n"
+        tokens = b"".join(map(wire.TOKEN.pack, range(first, self._lines_sent + 1)))
+        # What the worker is waiting for goes last, so that it wakes once.
+        if self.preface:
+            self.preface = b""
+            os.write(self._tokens, tokens)
+            self._send(lines)
+        else:
+            self._send(lines)
+            os.write(self._tokens, tokens)
 
     def take_back(self) -> list[R]:
         """The requests that the worker has not begun, and now never will."""

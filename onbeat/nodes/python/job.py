@@ -73,7 +73,7 @@ class JobChannel(Channel[Request]):
     def dedicate(self, job: "Job") -> None:
         self.job = job
         job.workers += 1
-        self._send(job.description + b"\n")
+        self.preface = job.description + b"\n"
 
     def give(self, requests: list[Request]) -> None:
         for request in requests:

@@ -23,7 +23,7 @@ from onbeat.nodes.shell.spawning import Started, start_process
 # Time for helpers such as `> >(tee log)` to finish writing after the shell has gone.
 LINGER_SECONDS = 2.0
 
-_WATCH_EXIT_AFTER_SECONDS = 0.1  # a quick command is seen to end by its pipes, which saves four system calls
+_QUICK_SECONDS = 0.05  # a quick command is seen to end by its pipes, which saves four system calls
 _LONGEST_POLL_SECONDS = 0.25
 _STDERR_KEPT = 4096
 _LEFTOVERS = (
@@ -45,10 +45,10 @@ class Command:
     """Driven by callbacks on descriptors, so that a running step costs no thread and no task."""
 
     def __init__(
-        self, call: Call, processes: ProcessRegistry, reaper: Reaper, on_spawned: Callable[[int], None]
+        self, call: Call, processes: ProcessRegistry, reaper: Reaper, on_lasting: Callable[[int], None]
     ) -> None:
         self._call = call
-        self._on_spawned = on_spawned
+        self._on_lasting = on_lasting
         self._processes = processes
         self._reaper = reaper
         self._loop = asyncio.get_running_loop()
@@ -100,12 +100,11 @@ class Command:
             return
         self._process, self._stdout_pipe = spawned.process, spawned.stdout
         self._call.session = spawned.process.pid
-        self._on_spawned(spawned.process.pid)
         for pipe, keep in ((spawned.stdout, self._keep_stdout), (spawned.stderr, self._keep_stderr)):
             os.set_blocking(pipe, False)
             self._pipes[pipe] = LogDecoder(), keep
             self._loop.add_reader(pipe, self._on_readable, pipe)
-        self._timer = self._loop.call_later(_WATCH_EXIT_AFTER_SECONDS, self._watch_exit)
+        self._timer = self._loop.call_later(_QUICK_SECONDS, self._note_lasting, spawned.process.pid)
         if self.stopped:
             self._stop(self._kill)
         self._processes.record(slot, self._process.pid)
@@ -155,6 +154,10 @@ class Command:
 
     def _keep_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+
+    def _note_lasting(self, session: int) -> None:
+        self._on_lasting(session)
+        self._watch_exit()
 
     def _watch_exit(self) -> None:
         assert self._process is not None

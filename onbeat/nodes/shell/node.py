@@ -22,7 +22,7 @@ from onbeat.nodes.shell.command import Command
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 _SPAWNING_THREADS = 4
 _TURN_SECONDS = 0.01
-_MARK_CHILDREN_AFTER_SECONDS = 0.05
+_MARK_CHILDREN_AFTER_SECONDS = 0.02
 
 
 class ShellNode(Node):
@@ -40,14 +40,14 @@ class ShellNode(Node):
         self._strict_shell = [bash, "-e", "-o", "pipefail"] if bash else ["/bin/sh", "-e"]
 
     def start(self, calls: list[Call]) -> None:
-        self._waiting.extend((call, Command(call, self._processes, self._reaper, self._note_spawned)) for call in calls)
+        self._waiting.extend((call, Command(call, self._processes, self._reaper, self._note_lasting)) for call in calls)
         if not self._has_turn:
             self._spawn_some()
 
     async def close(self) -> None:
         self._threads.shutdown()
 
-    def _note_spawned(self, session: int) -> None:
+    def _note_lasting(self, session: int) -> None:
         if not self._new_sessions:
             asyncio.get_running_loop().call_later(_MARK_CHILDREN_AFTER_SECONDS, self._mark_children)
         self._new_sessions.add(session)

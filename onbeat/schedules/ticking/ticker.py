@@ -14,9 +14,9 @@ from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.tables import schedule_states, schedules
 from onbeat.storage.transaction import Tx
 
-# Half a worker's slots, so that one pass fills them while the last one's bodies run. Deciding more would only
+# Half of the slots that one job may hold, so that a pass fills them while the last one's bodies run. More would only
 # lengthen the queue: under overload it is cheaper to fall behind here, where many missed deadlines are one record.
-TICKS_PER_PASS = 128
+TICKS_PER_PASS = 112
 _MOST_TICKS_PER_PASS = 1_024  # with the database far away, where a pass costs more than its ticks do
 _MACHINE_SKEW_MS = MINUTE
 

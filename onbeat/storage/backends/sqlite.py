@@ -59,6 +59,8 @@ class Sqlite(Backend):
             engine,
             "PRAGMA synchronous=FULL",
             "PRAGMA fullfsync=ON",  # on macOS, fsync alone stops at the drive's cache
+            "PRAGMA temp_store=MEMORY",  # a statement for many rows keeps a journal of its own
+            "PRAGMA cache_size=-8000",  # in KiB
             "PRAGMA wal_autocheckpoint=0",  # see `_checkpoint`
             f"PRAGMA journal_size_limit={CHECKPOINT_BYTES}",  # so the file is larger only while the log is
         )
