@@ -1,12 +1,15 @@
 """A server's own process: its signals, and its ties to the supervisor and to the server that it replaces."""
 
 import os
+import re
 import signal
 import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +18,7 @@ from onbeat.server import supervisor
 from onbeat.server.supervisor import ABANDON, INHERITED, RELOAD, SERVING, START, STOPS, Supervisor
 
 READY = b"\0"  # in a new server's report, before its process id. Anything else there says why it could not start.
+_PACKAGE_OR_OWN_MODULE = re.compile(r"(onbeat\.([a-z]\w*\.)*)?[a-z]\w*")
 _SUPERVISOR_SOURCE = Path(supervisor.__file__).read_text()
 
 
@@ -30,6 +34,7 @@ class ServerProcess:
             self._folder = os.getcwd()
         self._link: socket.socket | None = None
         self._report: int | None = None
+        self._old_modules: list[str] = []
         self._supervising: tuple[Supervisor, threading.Thread] | None = None
         self._signals = 0
         self._on_stop: Callable[[int], None] = lambda _: os.kill(os.getpid(), signal.SIGTERM)
@@ -38,7 +43,9 @@ class ServerProcess:
 
     def __enter__(self) -> Self:
         if inherited := os.environ.pop(INHERITED, None):
-            link, stderr, *self.inherited = map(int, inherited.split(","))
+            link, stderr, modules, *self.inherited = map(int, inherited.split(","))
+            with open(modules) as names:
+                self._old_modules = names.read().split()
             self._report = os.dup(2)
             os.dup2(stderr, 2)
             os.close(stderr)
@@ -72,6 +79,12 @@ class ServerProcess:
         """Whether another server is waiting for this one to be ready."""
         return self._report is not None
 
+    def import_what_is_in_use(self) -> None:
+        """While the old server still ticks. At their first use, these imports would hold up deadlines."""
+        for name in self._old_modules:
+            with suppress(Exception):  # this release may not have it; if it is needed, its first use says what is wrong
+                import_module(name)
+
     def take_signals(self, on_stop: Callable[[int], None], on_reload: Callable[[], None]) -> None:
         """Both may be called on any thread. `on_stop` gets the number of signals so far."""
         self._on_stop, self._on_reload = on_stop, on_reload
@@ -100,8 +113,10 @@ class ServerProcess:
         """Its report can be read from the result."""
         link = self._link or self._supervise()
         report, theirs = socket.socketpair()
-        with theirs:
-            socket.send_fds(link, [START], [theirs.fileno(), *descriptors])
+        with theirs, tempfile.TemporaryFile("w+") as modules:
+            print(*filter(_PACKAGE_OR_OWN_MODULE.fullmatch, list(sys.modules)), file=modules)
+            modules.seek(0)
+            socket.send_fds(link, [START], [theirs.fileno(), modules.fileno(), *descriptors])
         return report
 
     def abandon_replacement(self) -> None:

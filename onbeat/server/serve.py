@@ -40,6 +40,7 @@ def run(config: Config, paths: Sequence[str], serving: Serving | None, process: 
     """Until it is stopped or replaced. Without `serving` it is a worker, which applies nothing and has no API."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S" if serving and serving.dev else None)
     log.setLevel(logging.INFO)
+    process.import_what_is_in_use()
     uvloop.run(_run(replace(config, may_migrate=not process.is_replacement), paths, serving, process))
 
 

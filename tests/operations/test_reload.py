@@ -3,8 +3,7 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from datetime import datetime
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import psutil
 import pytest
 
 import onbeat
+from onbeat.core.clock import from_iso
 from onbeat.core.errors import Conflict
 from tests.operations.support import Held, health, output_of, start
 from tests.support.processes import eventually, is_alive
@@ -73,20 +73,38 @@ def has_become_supervisor(server):
     return "-IS" in psutil.Process(server.popen.pid).cmdline()
 
 
+def often(client):
+    client.schedules.create(
+        name="often", interval="1s", overlapPolicy="allow", kind="node", target="shell", config={"run": "true"}
+    )
+
+
+def assert_none_missed(client):
+    ticks = client.schedules.history("often")
+    assert {tick["outcome"] for tick in ticks} == {"triggered"}
+    deadlines = sorted(from_iso(tick["scheduledAt"]) for tick in ticks)
+    assert {later - earlier for earlier, later in pairwise(deadlines)} == {1000}
+
+
 def test_reloads_bring_new_code_and_paths_and_disturb_nothing(site, installed):
     flow = site.folder / "flow.yaml"
     flow.write_text("steps: [{code: return 1}]")
     server, client = site.serve("flow.yaml", "--grace", "1ms"), site.client()
     first = Held(client, site.folder, "first")
-    client.schedules.create(
-        name="often", interval="1s", overlapPolicy="allow", kind="node", target="shell", config={"run": "true"}
-    )
-    with ThreadPoolExecutor(1) as pool:
+    client.runs.wait(client.runs.start(kind="node", target="http", config={"url": f"{server.url}/healthz"})["id"], 30)
+    often(client)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        stack.callback(first.let_go)  # or a failure would wait for its follower for ever
         followed = pool.submit(lambda: list(client.runs.follow(first.id)))
         with constant_requests(site, server):
             flow.write_text("steps: [{code: return 2}]")
-            with changed(installed / "__init__.py", "__version__ = '99.0'\n"):
+            with (
+                changed(installed / "__init__.py", "__version__ = '99.0'\n"),
+                changed(installed / "nodes/http/node.py", "open('http-is-imported', 'w')\n"),
+                changed(installed / "server/console/site.py", "open('unused-is-imported', 'w')\n"),
+            ):
                 done = site.cli("reload")
+            assert [path.name for path in site.folder.glob("*-is-imported")] == ["http-is-imported"]
             assert (done.returncode, done.stdout) == (0, ""), done.stderr
             with site.client() as fresh:
                 assert fresh.status()["version"] == "99.0"
@@ -98,10 +116,7 @@ def test_reloads_bring_new_code_and_paths_and_disturb_nothing(site, installed):
             second.finish()
             first.finish()
         assert [event["text"] for name, event in followed.result() if name == "log"] == ["done\n"]
-    ticks = client.schedules.history("often")
-    assert {tick["outcome"] for tick in ticks} == {"triggered"}
-    deadlines = sorted(datetime.fromisoformat(tick["scheduledAt"]).timestamp() for tick in ticks)
-    assert {later - earlier for earlier, later in pairwise(deadlines)} == {1}
+    assert_none_missed(client)
 
     eventually(lambda: has_become_supervisor(server) and len(roles(client)) == 1)
     assert output_of(client, "echo ${ONBEAT_INHERITED-}${ONBEAT_SUPERVISOR-}${ONBEAT_SUPERVISOR_STATE-}.") == "."
@@ -136,6 +151,23 @@ def test_the_old_code_goes_on_when_the_new_cannot_start(site, installed):
     held.finish()
     server.popen.terminate()
     assert server.popen.wait(30) == 0
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_a_reload_on_a_database_server_interrupts_no_step_and_misses_no_deadline(site, empty_database, kind):
+    site.env["ONBEAT_DB"] = empty_database(kind)
+    server, client = site.serve("--grace", "1ms"), site.client()
+    held = Held(client, site.folder)
+    often(client)
+    with constant_requests(site, server):
+        new_pid = client.reload()["pid"]
+        decided = max(1, len(client.schedules.history("often")))
+        eventually(lambda: len(client.schedules.history("often")) > decided)
+        held.finish()
+        eventually(lambda: list(roles(client)) == [new_pid])
+    assert_none_missed(client)
+    server.stop()
+    assert "Traceback" not in server.log()
 
 
 def test_a_worker_reloads_on_sighup_beside_a_server_without_one(site):

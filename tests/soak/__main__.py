@@ -17,15 +17,17 @@ parser.add_argument("--kills", type=int, default=200)
 parser.add_argument("--level-seconds", type=int, default=180)
 parser.add_argument("--reloads", type=int, default=20)
 parser.add_argument("--seed", type=int, default=1)
-parser.add_argument("--remote", choices=SERVERS, help="only the faults, with this database 1 ms away and a worker")
+parser.add_argument("--remote", choices=SERVERS, help="only kills and reloads, with this database 1 ms away")
 options = parser.parse_args()
 
 with tempfile.TemporaryDirectory(prefix="onbeat-soak-") as folder:
     faults = partial(survive_faults, Path(folder, "faults"), options.kills, options.seed)
-    if options.remote:
-        with throwaway_database(options.remote) as address, delayed(address, 1) as database:
-            print(json.dumps(faults(database), indent=2))
-    else:
-        print(json.dumps(faults(), indent=2), flush=True)
-        print(json.dumps(survive_reloads(Path(folder, "reloads"), options.reloads, options.seed), indent=2), flush=True)
+    reloads = partial(survive_reloads, Path(folder, "reloads"), options.reloads, options.seed)
+    for part in (faults, reloads):
+        if options.remote:
+            with throwaway_database(options.remote) as address, delayed(address, 1) as database:
+                print(json.dumps(part(database), indent=2), flush=True)
+        else:
+            print(json.dumps(part(), indent=2), flush=True)
+    if not options.remote:
         print(json.dumps(level_off(Path(folder, "levelling"), options.level_seconds), indent=2))

@@ -1,5 +1,6 @@
 """Reloads, while schedules tick, runs are submitted, and a step of every earlier server is still running."""
 
+import re
 import time
 from contextlib import closing
 
@@ -11,8 +12,9 @@ from tests.support.processes import Site, eventually
 _OLD_SERVERS = 3
 
 
-def survive_reloads(root, reloads, seed):
+def survive_reloads(root, reloads, seed, database=None):
     site, accepted, long_steps = Site(root), [], []
+    site.env |= {"ONBEAT_DB": database} if database else {}
     with failing_target(site.folder) as target, closing(site):
         server, client = site.serve("--grace", "1ms"), site.client()
         manual = {"kind": "pipeline", "body": bodies(target)[0], "folder": str(site.folder)}
@@ -31,10 +33,9 @@ def survive_reloads(root, reloads, seed):
         eventually(lambda: (found := client.status())["queued"] + found["running"] == 0, 120)
         eventually(lambda: len(client.status()["instances"]) == 1)
         counts = {"reloads": reloads, "deadlines": dict(audit_deadlines(client, created, paused_at))}
-        reasons = [
-            tick["reason"] or "" for each in created for tick in client.schedules.history(each["id"], limit=None)
-        ]
-        assert not [reason for reason in reasons if "downtime" in reason]
+        ticks = [tick for each in created for tick in client.schedules.history(each["id"], limit=None)]
+        assert not [tick for tick in ticks if re.search("downtime|overload", tick["reason"] or "")]
+        assert "skipped:misfire" not in counts["deadlines"]
         assert not [run for run in client.runs.list(limit=None) if "interrupted" in (run["error"] or "")]
         counts |= audit_runs(client, site.folder, accepted)
         server.stop()
