@@ -34,6 +34,7 @@ class _Tick(NamedTuple):
     status: str | None
     error: str | None
     finished_at: int | None
+    run_deadline: int | None  # an upstream's, if the run inherited that
     made_up_at: int | None  # when a retry or a backfill of it succeeded
 
 
@@ -43,14 +44,14 @@ _MADE_UP_AT = (
     .join_from(late_successes, _made_up, _made_up.c.id == late_successes.c.run_id)
     .where(
         late_successes.c.schedule_id == ticks.c.schedule_id,
-        late_successes.c.scheduled_at == func.coalesce(runs.c.scheduled_at, ticks.c.scheduled_at),
+        late_successes.c.scheduled_at == ticks.c.scheduled_at,
     )
     .scalar_subquery()
 )
 _TICKS = Prepared(
     select(
         *ticks.c["scheduled_at", "outcome", "reason", "count", "run_id"],
-        *runs.c["status", "error", "finished_at"],
+        *runs.c["status", "error", "finished_at", "scheduled_at"],
         _MADE_UP_AT,
     )
     .outerjoin_from(ticks, runs, runs.c.id == ticks.c.run_id)
@@ -112,9 +113,24 @@ def _check_ticks(tx: Tx, schedule: Schedule, expected: list[Expectation], found:
 def _succeeded_at(tx: Tx, schedule: Schedule, tick: _Tick) -> int:
     if tick.status == "succeeded" and tick.finished_at is not None:
         return tick.finished_at
+    if tick.run_deadline not in (None, tick.deadline):
+        return NEVER if tick.finished_at is None else _retried_at(tx, schedule, tick)
     if tick.made_up_at is None or (tick.deadlines > 1 and not _is_all_made_up(tx, schedule, tick)):
         return NEVER
     return tick.made_up_at
+
+
+def _retried_at(tx: Tx, schedule: Schedule, tick: _Tick) -> int:
+    """Several ticks may inherit one deadline, so only a success that goes back to this tick's run counts."""
+    same = late_successes.c.schedule_id == schedule.id, late_successes.c.scheduled_at == tick.run_deadline
+    store = RunRepository.of(tx)
+    for run_id in tx.scalars(select(late_successes.c.run_id).where(*same, late_successes.c.run_id > tick.run_id)):
+        run = success = store.get(run_id)
+        while run and (earlier := run.context.retry_of):
+            if success and earlier == tick.run_id:
+                return success.finished_at or NEVER
+            run = store.get(earlier)
+    return NEVER
 
 
 def _is_all_made_up(tx: Tx, schedule: Schedule, stretch: _Tick) -> bool:

@@ -8,7 +8,19 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from onbeat.core.errors import Invalid
-from tests.schedules.helpers import BROKEN, GROUP, at, column, create, listen, occupy_group, outcomes, runs_of
+from tests.schedules.helpers import (
+    BROKEN,
+    GROUP,
+    NAP,
+    at,
+    column,
+    create,
+    listen,
+    napping,
+    occupy_group,
+    outcomes,
+    runs_of,
+)
 from tests.support.rig import FakeClock
 
 NIGHTLY = {"cron": "0 2 * * *"}
@@ -114,6 +126,59 @@ def test_a_time_without_success_is_raised_once_while_the_schedule_is_active(rig)
     rig.advance("5h")
     raised = column(rig.client.runs.list(tags=["handler:schedule.late"]), "createdAt")[::-1]
     assert raised == [at("3h"), at("10h30m"), at("22h")] and len(late()) == 3
+
+
+def test_ticks_that_were_not_meant_to_run_are_excused(sqlite_rig):
+    rig, late, schedules = sqlite_rig, listen(sqlite_rig, "schedule.late"), sqlite_rig.client.schedules
+    rig.advance("4d12h")  # Friday noon
+    closed = create(rig, BROKEN, **NIGHTLY, calendar="DE", expectBy="1h")
+    by_hand = create(rig, BROKEN, **NIGHTLY, expectBy="1h")
+    schedules.skip(by_hand, n=2)
+    rig.publish("upstream", NAP)
+    filtered = schedules.create(**napping(rig, BROKEN), afterRun="upstream", condition="false", expectBy="1h")["id"]
+    rig.client.runs.start(kind="graph", target="upstream", input={"nap": None})
+    rig.advance("1d")
+    rig.restart(down="1d")
+    rig.settle()
+    assert [set(outcomes(rig, each)) for each in (closed, by_hand, filtered)] == [{"calendar"}, {"manual"}, {"filter"}]
+    assert late() == [] and not any(failing(rig, each) for each in (closed, by_hand, filtered))
+    rig.advance("1d")
+    assert sorted(event["schedule"]["id"] for event in late()) == sorted([closed, by_hand])
+
+
+def test_the_ticks_of_events_and_of_unmet_conditions_are_expected_too(sqlite_rig):
+    rig, late, schedules = sqlite_rig, listen(sqlite_rig, "schedule.late"), sqlite_rig.client.schedules
+    rig.publish("upstream", NAP)
+    rig.publish("never", NAP)
+    for name, nap in (("quick", "1m"), ("queued", "40m"), ("paused", None)):
+        schedules.create(name=name, **napping(rig, nap), afterRun="upstream", expectBy="1h", enabled=name != "paused")
+    schedules.create(name="silent", **napping(rig), afterRun="never", expectEvery="3h")
+    for name, give_up in (("waiting", "09:00"), ("unmet", "03:00")):
+        create(rig, name=name, **NIGHTLY, afterRun="never", giveUp=give_up, expectBy="07:00")
+    for _ in range(2):
+        rig.client.runs.start(kind="graph", target="upstream", input={"nap": "5m"})
+    rig.advance("12h")
+    reasons = {event["schedule"]["name"]: event["reason"] for event in late()}
+    assert reasons.keys() == {"queued", "paused", "silent", "waiting", "unmet"}
+    assert "is still running" in reasons["queued"] and "it is held" in reasons["paused"]
+    assert re.search("it is held: .*never", reasons["waiting"]) and "it was skipped:unmet" in reasons["unmet"]
+
+
+def test_of_two_ticks_that_inherit_one_time_only_the_retried_one_is_met(rig):
+    late = listen(rig, "schedule.late")
+    rig.publish("upstream", NAP)
+    rig.publish("child", "steps: [{sleep: '${{ input.nothing }}'}]")
+    body = rig.pipeline("steps: [{workflow: child}]")
+    schedule = rig.client.schedules.create(**body, afterRun="upstream", expectBy="1h")["id"]
+    rig.client.runs.start_many([{"kind": "graph", "target": "upstream", "input": {"nap": "5m"}}] * 2)
+    rig.advance("10m")
+    first, second = runs_of(rig, schedule)
+    again = rig.client.runs.retry(first["id"])
+    rig.advance("1m")
+    rig.publish("child", "steps: [{sleep: 1s}]")
+    rig.client.runs.retry(again["id"])
+    rig.advance("2h")
+    assert [event["run"]["id"] for event in late()] == [second["id"]]
 
 
 def test_a_wrong_clock_does_not_silence_the_next_alert(sqlite_rig):
