@@ -16,7 +16,7 @@ from onbeat.cli.terminal import say, tell, warn, write_verbatim
 from onbeat.cli.wording import as_json, clipped, relative
 
 _name_argument = click.argument("name", shell_complete=workflow_names)
-_force_option = click.option("--force", is_flag=True, help="Publish even if a schedule's input fails the new schema.")
+_force_option = click.option("--force", is_flag=True, help="Publish even if the new schema rejects a user's input.")
 _VERSION = re.compile(r"(?:(.*)@)?v?([0-9]{1,9})")
 
 
@@ -169,7 +169,8 @@ def diff(name: str, compared: tuple[str, ...], output: str) -> None:
 
 @workflow.command()
 @_name_argument
-def delete(name: str) -> None:
+@click.option("--force", is_flag=True, help="Even if a handler, a parent or a schedule that runs after it needs it.")
+def delete(name: str, force: bool) -> None:
     """Delete a workflow with all its versions.
 
     Its schedules are paused, and its runs stay readable.
@@ -178,7 +179,7 @@ def delete(name: str) -> None:
     Example:
       onbeat workflow delete deploy
     """
-    connect().workflows.delete(name)
+    connect().workflows.delete(name, force=force)
     tell(f"Deleted {name}. Any schedule that ran it is now paused.")
 
 
@@ -186,7 +187,7 @@ def delete(name: str) -> None:
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--prune", is_flag=True, help="Remove what files under these paths once defined, and no longer do.")
-@click.option("--force", is_flag=True, help="Take over names from other files, and publish despite schedules' input.")
+@click.option("--force", is_flag=True, help="Take over names from other files, and publish despite users' input.")
 @app_python_option
 @output_option
 def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, python: str | None, output: str) -> None:

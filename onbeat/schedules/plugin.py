@@ -57,7 +57,7 @@ def refuse_rejected_inputs(
     workflow: str,
     schema: dict[str, Any] | None,
     users: Iterable[Schedule],
-    check: Callable[[dict[str, Any], str], None] = check_document,
+    check: Callable[[dict[str, Any], str, bool], None] = check_document,
 ) -> None:
     """The schedules that follow the published version must suit the one that is about to be."""
     if schema is None:
@@ -65,11 +65,9 @@ def refuse_rejected_inputs(
     faults = []
     for schedule in users:
         body = schedule.settings.body
-        if schedule.settings.has_event_input:
-            continue
         if body.kind in WORKFLOW_KINDS and body.version is None and body.target == workflow:
             try:
-                check(schema, body.input)
+                check(schema, body.input, schedule.settings.has_event_input)
             except Invalid as error:
                 faults.append((f"{schedule.name} ({schedule.id})" if schedule.name else schedule.id, error.message))
     if faults:

@@ -191,8 +191,8 @@ class Workflows(Resource):
         """By default, from the version before the latest to the latest."""
         return self._call("GET", f"/workflows/{segment(name)}/diff", old=old, new=new)
 
-    def delete(self, name: str) -> None:
-        self._call("DELETE", f"/workflows/{segment(name)}")
+    def delete(self, name: str, *, force: bool = False) -> None:
+        self._call("DELETE", f"/workflows/{segment(name)}", force=force or None)
 
     def validate(self, body: str, file: str | None = None) -> records.Validation:
         return self._call("POST", "/validate", {"body": body, "file": file})

@@ -9,8 +9,10 @@ from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_NESTING
 from onbeat.core.schemas import describe, dialect_of, faults
 from onbeat.core.values import from_json, to_json
+from onbeat.expressions.syntax import has_expression
 
 if TYPE_CHECKING:
+    from jsonschema import ValidationError
     from referencing import Specification
 
 
@@ -21,10 +23,27 @@ def check_input(schema: dict[str, Any] | None, value: dict[str, Any]) -> dict[st
     if not schema:
         return value
     filled = defaults_of(schema) | value
-    if found := faults(schema, filled):
+    _refuse(faults(schema, filled))
+    return filled
+
+
+def check_fixed_input(schema: dict[str, Any] | None, value: dict[str, Any]) -> None:
+    """For an input that may hold expressions: refuses what is wrong whatever they come to."""
+    if schema:
+        is_fixed = not has_expression(value)
+        _refuse([fault for fault in faults(schema, defaults_of(schema) | value) if is_fixed or _is_certain(fault)])
+
+
+def _is_certain(fault: "ValidationError") -> bool:
+    if {"then", "else"}.intersection(fault.absolute_schema_path):
+        return False
+    return fault.validator in ("required", "additionalProperties") or not has_expression(fault.instance)
+
+
+def _refuse(found: "list[ValidationError]") -> None:
+    if found:
         path, cause = describe(found, "input")
         raise Invalid(cause, field=".".join(map(str, ("input", *path))))
-    return filled
 
 
 def defaults_of(schema: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from onbeat.storage.memory import cached
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
-from onbeat.workflows.inputs import check_input, defaults_of
+from onbeat.workflows.inputs import check_fixed_input, check_input, defaults_of
 from onbeat.workflows.loading.compile import ExtensionCheck, StepOptions, load_workflow, node_graph, script_graph
 from onbeat.workflows.stored_graphs import keep_graph, load_graph, store_graph
 from onbeat.workflows.versions import Program, Workflows, split_reference
@@ -62,7 +62,7 @@ def compile_body(
 ) -> Body:
     """Check a request against what is stored, and store its graph. Only a one-off may be a graph file.
 
-    With `templated_input`, an input that holds expressions is left to be checked once they are worked out.
+    With `templated_input`, what depends on the input's expressions is left to be checked once they are worked out.
     """
     kind = request.get("kind")
     if kind is None:
@@ -88,8 +88,8 @@ def compile_body(
         )
     if body.kind == "signal":
         _refuse_hidden_input(body.config or {}, request.get("input") or {})
-    if (schema := input_schema_of(tx, body, graph)) and not (templated_input and has_expression(request.get("input"))):
-        check_run_input(tx, schema, common["input"])
+    if schema := input_schema_of(tx, body, graph):
+        check_run_input(tx, schema, common["input"], templated_input)
     return body
 
 
@@ -205,12 +205,12 @@ def _compile(encoded: bytes, signals: dict[str, Signal], file_keys: Mapping[str,
     return load_workflow(text, target, folder, kinds_with(signals), file_keys)
 
 
-def check_run_input(tx: Tx, schema: dict[str, Any], document: str) -> None:
-    Results.of(tx).for_request([schema, document], check_document, schema, document)
+def check_run_input(tx: Tx, schema: dict[str, Any], document: str, is_templated: bool = False) -> None:
+    Results.of(tx).for_request([schema, document, is_templated], check_document, schema, document, is_templated)
 
 
-def check_document(schema: dict[str, Any], document: str) -> None:
-    check_input(schema, from_json(document))
+def check_document(schema: dict[str, Any], document: str, is_templated: bool = False) -> None:
+    (check_fixed_input if is_templated else check_input)(schema, from_json(document))
 
 
 @about("requires")

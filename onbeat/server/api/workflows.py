@@ -10,7 +10,9 @@ from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.differences import difference
 from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.names import check_name
 from onbeat.schedules.sources.file_sync import check_schedules, stored_from_files, workflow_name
+from onbeat.schedules.sources.needs import needs_of, published_schemas, refuse_deleting, refuse_tightening
 from onbeat.schedules.sources.plans import aside
 from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.server.api.arguments import Query
@@ -95,6 +97,8 @@ async def post_workflow(request: Request, fields: requests.NamedWorkflowRequest)
 async def _store(request: Request, name: str, fields: requests.WorkflowRequest) -> records.StoredVersion:
     system = system_of(request)
     graph = await compile_file(system, fields["body"], fields.get("file"), fields.get("folder"))
+    if fields.get("publish") and not fields.get("force"):
+        await _refuse_tightening(request, name, graph)
 
     def store(tx: Tx) -> records.StoredVersion:
         number, created = tx.service(Workflows).store(tx, name, graph)
@@ -106,6 +110,13 @@ async def _store(request: Request, name: str, fields: requests.WorkflowRequest) 
         return {**_detail(tx, name, number), "created": created, "notes": notes}
 
     return await write(request, store)
+
+
+async def _refuse_tightening(request: Request, name: str, graph: Graph) -> None:
+    system, after = system_of(request), {check_name(name, "workflow name"): graph.input_schema}
+    if graph.input_schema and (before := await system.read(lambda tx: published_schemas(tx, after))) not in ({}, after):
+        needs = await system.read(lambda tx: needs_of(tx, after))
+        await system.engine.slow_work.call(name, refuse_tightening, needs, before, after)
 
 
 @routes.add("GET", "/workflows/{name}", "read", records.VersionDetail)
@@ -120,6 +131,9 @@ async def publish_workflow(request: Request, name: str, fields: requests.Publish
         tx.service(Workflows).publish(tx, name, fields["version"], force=fields.get("force", False))
         return _detail(tx, name, fields["version"])
 
+    if not fields.get("force"):
+        program = await system_of(request).read(lambda tx: tx.service(Workflows).resolve(tx, name, fields["version"]))
+        await _refuse_tightening(request, name, program.graph)
     return reply(await write(request, publish))
 
 
@@ -150,7 +164,10 @@ async def diff_versions(request: Request, name: str, old: _Number = None, new: _
 
 
 @routes.add("DELETE", "/workflows/{name}", "admin")
-async def delete_workflow(request: Request, name: str) -> Response:
+async def delete_workflow(request: Request, name: str, force: bool = False) -> Response:
+    if not force:
+        needs = await system_of(request).read(lambda tx: needs_of(tx, [tx.service(Workflows).get(tx, name).name]))
+        refuse_deleting(name, needs)
     await write(request, lambda tx: tx.service(Workflows).delete(tx, name))
     return reply()
 

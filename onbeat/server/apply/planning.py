@@ -18,11 +18,20 @@ from onbeat.core.places import Place
 from onbeat.core.schemas import check_value
 from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.engine.runs.signals import Signal, kinds_with
+from onbeat.schedules.events.upstreams import upstreams_of
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.plugin import refuse_rejected_inputs
 from onbeat.schedules.sources.bodies import with_graph
 from onbeat.schedules.sources.file_entries import check_entries
 from onbeat.schedules.sources.file_sync import WORKFLOW, FileSchedules, workflow_name
+from onbeat.schedules.sources.needs import (
+    Need,
+    children_of_workflow,
+    needs_of,
+    published_schemas,
+    refuse_tightening,
+    with_what_they_need,
+)
 from onbeat.schedules.sources.plans import Plan, in_turns
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stored_calendars import stored_calendars
@@ -99,6 +108,8 @@ class Planner:
         targets = self._checked_targets | {change["name"] for change in self._pruned}
         filters = [Filter()] if len(targets) > _FEW_TARGETS else [Filter(target=target) for target in targets]
         self._users = [each for wanted in filters for each in Schedules.of(tx).scan(wanted) if each.target in targets]
+        self._old_schemas = published_schemas(tx, self._checked_targets) if self._checked_targets else {}
+        self._needs = needs_of(tx, {*self._old_schemas, *(change["name"] for change in self._pruned)})
 
     def plan_schedules(self) -> set[str]:
         """Returns the names that they would like."""
@@ -121,16 +132,22 @@ class Planner:
         for schedule in self._users:
             if schedule.id not in edited:
                 users[schedule.target].append(schedule)
+        needs = self._needs_afterwards()
         if not self._force:
+            schemas = {name: encoded.graph.input_schema for name, encoded in self._published.items()}
+            refuse_tightening(needs, self._old_schemas, schemas)
             for name, encoded in self._published.items():
                 refuse_rejected_inputs(name, encoded.graph.input_schema, users.get(name, ()))
             for name, path in self._changed_signals.items():
                 with _in_file(path):
                     self._check_signal_inputs(name, users.get(name, []))
-        in_use = users.keys() | self._stored.handled
+        pruned = {change["name"] for change in self._pruned}
+        in_use = with_what_they_need(pruned & (users.keys() | self._stored.handled), pruned, needs)
         changes = self._changes + schedules.changes + [each for each in self._pruned if each["name"] not in in_use]
         leaving = {edit.before.id for edit in schedules.edits if edit.before and not edit.entry}
-        turns = [partial(write_edits, edits, leaving) for edits in in_turns(self._by_file(), lambda edit: edit.rows)]
+        turns = [
+            partial(write_edits, edits, leaving) for edits in in_turns(self._by_file(in_use), lambda edit: edit.rows)
+        ]
         return Plan({"changes": changes, "leftOver": self._left_over()}, [*turns], self._checked_targets)
 
     def resolve_upstreams(self, tx: Tx) -> None:
@@ -138,7 +155,19 @@ class Planner:
         workflows = {name for subject, name in self._rows if subject == "workflow"}
         self._schedules.resolve_upstreams(tx, workflows, _in_file)
 
-    def _by_file(self) -> list[list[Edit]]:
+    def _needs_afterwards(self) -> list[Need]:
+        """What this apply changes needs what its new text says."""
+        edits = self._schedules.edits
+        changed = {f"workflow {name}" for name in self._published}
+        changed.update(f"schedule {edit.before.label}" for edit in edits if edit.before)
+        needs = [need for need in self._needs if need.user not in changed]
+        for name, encoded in self._published.items():
+            needs += children_of_workflow(name, encoded.graph)
+        for edit in edits:
+            needs += (Need(each.name, edit.path) for each in upstreams_of(edit.entry.settings if edit.entry else None))
+        return needs
+
+    def _by_file(self, in_use: set[str]) -> list[list[Edit]]:
         """Signals come before the workflows that use them, and definitions are removed after their users."""
         files: defaultdict[str, list[Edit]] = defaultdict(list)
         for key, row in sorted(self._rows.items(), key=lambda item: item[1].subject != "signal"):
@@ -149,7 +178,9 @@ class Planner:
             files[edit.path].append(edit)
         removed = [row for key, row in self._before.items() if key not in self._rows]
         removed.sort(key=lambda row: row.subject == "signal")
-        removals: list[list[Edit]] = [[DefinitionEdit(row, is_removed=True)] for row in removed]
+        removals: list[list[Edit]] = [
+            [DefinitionEdit(row, is_removed=True, is_needed=row.name in in_use)] for row in removed
+        ]
         return [*files.values(), *removals]
 
     def _renamed_workflows(self) -> Iterator[tuple[AppliedRow, str, str]]:

@@ -35,6 +35,7 @@ class DefinitionEdit(Struct):
     row: AppliedRow
     graph: EncodedGraph | None = None  # to publish
     is_removed: bool = False
+    is_needed: bool = False  # it then stays, as a workflow that no file defines
 
     @property
     def rows(self) -> int:
@@ -59,12 +60,13 @@ def write_edits(edits: list[Edit], leaving: Collection[str], tx: Tx) -> None:
     tx.save(_DELETE, [edit.row for edit in definitions])
     tx.save(_INSERT, [edit.row for edit in definitions if not edit.is_removed])
     write_schedules(tx, [edit for edit in edits if isinstance(edit, ScheduleEdit)], leaving)
-    removed = [edit.row.name for edit in definitions if edit.is_removed and edit.row.subject == "workflow"]
+    unneeded = (edit.row for edit in definitions if edit.is_removed and not edit.is_needed)
+    removed = [row.name for row in unneeded if row.subject == "workflow"]
     workflows.delete_many(tx, [name for name in workflows.existing(tx, removed) if not _is_in_use(tx, name)])
 
 
 def _is_in_use(tx: Tx, workflow: str) -> bool:
-    """Then it stays, as a workflow that no file defines."""
+    """It may have come into use since the plan was made."""
     return workflow in handled_targets(tx) or bool(Schedules.of(tx).page(Filter(target=workflow), None, 1))
 
 

@@ -102,7 +102,7 @@ def test_a_renamed_upstream_is_still_followed_and_a_deleted_one_pauses_the_follo
     rig.advance("1m")
     assert list(runs_of(rig, "next")[0]["output"]["upstream"]) == ["old"]
     schedules.delete("new")
-    rig.client.workflows.delete("flow")
+    rig.client.workflows.delete("flow", force=True)
 
     assert schedules.get("next")["pausedReason"] == "its upstream schedule new was deleted"
     assert schedules.get("other")["pausedReason"] == "its upstream workflow flow was deleted"

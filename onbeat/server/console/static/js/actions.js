@@ -15,14 +15,25 @@ async function change(method, path, body) {
   await refresh();
 }
 
-/** Runs `publish(force)`, and offers to force it if schedules would break. */
+/** Runs `publish(force)`, and offers to force it if what uses the workflow would break. */
 export async function publishOrAsk(publish) {
   try {
     await publish(false);
   } catch (error) {
-    if (error.code !== "breaks_schedules") throw error;
+    if (!["breaks_schedules", "needed"].includes(error.code)) throw error;
     const content = h("p", {}, `Publishing is held back because ${error.message.split("\n")[0]}`);
-    ask({ title: "This would break schedules", content, confirm: "Publish anyway", danger: true, act: () => publish(true) });
+    ask({ title: error.code === "needed" ? "This would break its users" : "This would break schedules", content, confirm: "Publish anyway", danger: true, act: () => publish(true) });
+  }
+}
+
+async function deleteWorkflow(id, force = false) {
+  try {
+    await api("DELETE", workflowPath(id) + (force ? "?force=true" : ""));
+    go("/workflows");
+  } catch (error) {
+    if (error.code !== "needed") throw error;
+    const content = h("p", {}, `The ${error.message.split("\n")[0]}`);
+    ask({ title: `${id} is in use`, content, confirm: "Delete anyway", danger: true, act: () => deleteWorkflow(id, true) });
   }
 }
 
@@ -81,7 +92,7 @@ const ACTIONS = {
       content: "All its versions go, and its schedules are paused. Its runs are kept.",
       confirm: "Delete it",
       danger: true,
-      act: () => api("DELETE", workflowPath(id)).then(() => go("/workflows")),
+      act: () => deleteWorkflow(id),
     }),
   "test-handler": ({ id }) =>
     ask({
