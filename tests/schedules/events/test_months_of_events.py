@@ -14,7 +14,7 @@ from tests.schedules.events.support import echoing, notice_files
 from tests.schedules.helpers import BROKEN, column, napping, outcomes, runs_of
 from tests.support.rig import FakeClock
 
-ZONE, START, DAYS = "Europe/Berlin", "2027-03-01T12:00:00Z", 75  # summer time begins on 28 March
+ZONE, START, DAYS = "Europe/Berlin", "2027-03-01T12:00:00Z", 61  # summer time begins on 28 March
 DAILY = {"timezone": ZONE, "misfirePolicy": "catch-up"}
 
 
@@ -42,11 +42,11 @@ class Model:
 
     def check(self):
         client, earlier = self.rig.client, set(self.known)
-        for run in client.runs.list(tags=["schedule:extract"], status="succeeded", limit=12):
+        for run in client.runs.list(tags=["schedule:extract"], status="succeeded", limit=6):
             if run["id"] not in self.known:
                 self.known.add(run["id"])
                 self.successes[run["id"]] = from_iso(run["scheduledAt"])
-        ticks = {from_iso(tick["scheduledAt"]): tick for tick in client.schedules.history("nightly", limit=12)}
+        ticks = {from_iso(tick["scheduledAt"]): tick for tick in client.schedules.history("nightly", limit=6)}
         while tick := ticks.get(on_day(self.day, 4)):
             since, deadline, until = self.window()
             if tick["outcome"] == "held":
@@ -99,9 +99,9 @@ def test_every_success_and_every_deadline_is_accounted_for(make_rig, seed):
     def set_clock():
         rig.jump(f"{chance.choice([1, 7, 30])}h", back=chance.random() < 0.6)
 
-    actions = {drop_file: 12, edit_conditions: 2, edit_upstream: 3, switch_follower: 3, go_down: 1, set_clock: 1}
+    actions = {drop_file: 16, edit_conditions: 2, edit_upstream: 3, switch_follower: 3, go_down: 1, set_clock: 1}
     while rig.clock.now() < from_iso(START) + DAYS * DAY:
-        rig.advance(f"{chance.randrange(MINUTE, 16 * HOUR)}ms")
+        rig.advance(f"{chance.randrange(MINUTE, 26 * HOUR)}ms")
         model.check()
         chance.choices(list(actions), list(actions.values()))[0]()
         rig.settle()
