@@ -154,14 +154,16 @@ def print_preview(coming: Preview) -> None:
     )
 
 
-def tell_events(schedule: Schedule) -> None:
+def tell_events(schedule: Schedule, *, is_glob_new: bool) -> None:
     if sources := joined(starmap(_worded, event_rows(schedule, EVENT_SOURCES))):
         tell(f"{'Each deadline waits for an event' if timing_of(schedule) else 'Each event fires it'}: {sources}")
     if schedule["webhookUrl"]:
         tell(f"Its sender must POST to {schedule['webhookUrl']}")
-    if existing := schedule["existingFiles"]:
+    if sources and schedule["failing"]:
+        warn(f"It is failing: {schedule['failing']}")
+    elif is_glob_new and (existing := schedule["existingFiles"]):
         tell(f"{counted(existing, 'file')} matched already, and will count only if changed.")
-    elif schedule["onFile"]:
+    elif is_glob_new:
         tell("No file matched already." if existing == 0 else "No server has been able to read its folder yet.")
 
 

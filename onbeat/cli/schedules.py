@@ -90,7 +90,7 @@ def update(which: str, clear: tuple[str, ...], output: str, **flags: Any) -> Non
     show(updated, output, lambda _: tell(f"Updated {reference(updated)}."))
     if stored["folder"] and updated["folder"] not in (None, stored["folder"]):
         warn(f"Its folder is now {updated['folder']}, and no longer {stored['folder']}.")
-    _tell_what_comes(client, updated)
+    _tell_what_comes(client, updated, stored["onFile"])
 
 
 @schedule.command("list")
@@ -273,11 +273,11 @@ def delete(which: str) -> None:
     tell(f"Deleted {reference(found)}. Its runs are kept: onbeat runs list --tag schedule:{found['id']}")
 
 
-def _tell_what_comes(client: Client, changed: Schedule) -> None:
+def _tell_what_comes(client: Client, changed: Schedule, old_glob: str | None = None) -> None:
     coming = client.schedules.preview(changed["id"], n=3)
     if timing_of(changed):
         schedule_views.tell_preview(coming)
-    schedule_views.tell_events(changed)
+    schedule_views.tell_events(changed, is_glob_new=changed["onFile"] not in (None, old_glob))
     schedule_views.warn_if_paused(changed, coming)
     warn_unless_ticking(client, about_schedules=True)
 

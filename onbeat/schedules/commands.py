@@ -241,8 +241,6 @@ def run_now(tx: Tx, schedule: Schedule, *, alongside: bool, event: dict[str, Any
 @about("event")
 def _event_by_hand(tx: Tx, schedule: Schedule, given: dict[str, Any] | None) -> Event | None:
     if given is None:
-        if schedule.settings.has_event_input:
-            raise Invalid(f"the input of schedule {schedule.label} is made from an event; give one with --event @FILE")
         return None
     event = Event(schedule.id, "", tx.now, checked_json(given, "the event"))
     if refusal := filtered(tx, schedule, event):

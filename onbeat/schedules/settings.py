@@ -10,12 +10,13 @@ from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label
 from onbeat.core.values import from_json
+from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.runs.body import Body
+from onbeat.expressions.syntax import has_expression
 from onbeat.schedules.cadence import Cadence, StoredCalendars, edited_cadence
 from onbeat.schedules.model import Settings
 from onbeat.schedules.triggers import (
     Triggers,
-    check_input_expressions,
     edited_trigger_fields,
     read_triggers,
     trigger_fields,
@@ -34,8 +35,10 @@ def read_settings(request: ScheduleRequest, body: Body, cadence: Cadence, previo
     if request.get("overlapPolicy") is None:
         policies["overlap"] = _default_overlap(cadence)
     triggers = read_triggers(request, has_cadence=cadence.has_deadlines, folder=body.folder, previous=previous)
-    if triggers or previous:
-        check_input_expressions(from_json(body.input), has_cadence=cadence.has_deadlines)
+    if triggers:
+        check_event_input(from_json(body.input))
+    elif previous and has_expression(body.input):
+        raise Invalid("the input is made from events, and the schedule would have none; give another", field="input")
     return Settings(body, cadence, triggers, **policies)
 
 

@@ -13,9 +13,9 @@ from onbeat.core.due_times import parse_due
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label, check_name
-from onbeat.engine.events.event_input import check_event_input, check_sees_only_event
+from onbeat.engine.events.event_input import check_sees_only_event
 from onbeat.expressions.rendering import check_condition
-from onbeat.expressions.syntax import has_expression, parse
+from onbeat.expressions.syntax import parse
 
 UPSTREAM_KINDS = ("workflow", "schedule")
 _SETTLE_MS = 5_000
@@ -90,16 +90,6 @@ def read_triggers(
             field="afterRun",
         )
     return triggers
-
-
-def check_input_expressions(value: Any, *, has_cadence: bool) -> None:
-    """Of a schedule that has events, or has had them until now."""
-    if has_cadence and has_expression(value):
-        raise Invalid(
-            "with a cadence the input cannot hold expressions, as a backfill has no event; read `event` in the steps",
-            field="input",
-        )
-    check_event_input(value)
 
 
 def trigger_fields(triggers: Triggers | None) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.inputs import check_input
 
+_LONGEST_REASON = 1_000
+
 
 def check_sees_only_event(expression: Expression, what: str) -> None:
     for variable, *_ in expression.paths:
@@ -49,9 +51,14 @@ def launch_for_event(tx: Tx, body: Body, event: str) -> Launch:
     return replace(launch, input=document)
 
 
+def as_reason(error: Invalid, masker: Masker) -> str:
+    """It may quote whatever an event carries, and is about to be stored."""
+    return masker.mask(error.message).replace("\0", "\ufffd")[:_LONGEST_REASON]
+
+
 def _input(template: str, event: str, schema: dict[str, Any] | None, masker: Masker) -> str:
     check_allowance(len(template) + len(event))
     try:
         return checked_json(check_input(schema, render(from_json(template), {"event": from_json(event)})), "the input")
     except Invalid as error:
-        raise Invalid(masker.mask(error.message), field=error.field) from None
+        raise Invalid(as_reason(error, masker), field=error.field) from None

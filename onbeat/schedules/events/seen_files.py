@@ -139,11 +139,12 @@ def note_unreadable(watch: Watch, error: Unreadable, tx: Tx) -> None:
     if stored is None or schedule is None or stored.since_ns != watch.since_ns:
         return
     is_alone = sum(peer.ticking for peer in tx.service(Peers).alive(tx)) <= 1
-    if stored.existing is None and error.is_missing and is_alone:
+    is_new = stored.existing is None and is_alone  # whoever has just made it is told at once
+    if is_new and error.is_missing:
         _update(tx, schedule.id, existing=0, revision=tx.serial())
-    if stored.unreadable_since is None:
-        _update(tx, schedule.id, unreadable_since=tx.now)
-    elif abs(tx.now - stored.unreadable_since) >= (_GRACE_MS if is_alone else _GRACE_FOR_OTHERS_MS):
+    if (since := stored.unreadable_since) is None:
+        _update(tx, schedule.id, unreadable_since=(since := tx.now))
+    if is_new or abs(tx.now - since) >= (_GRACE_MS if is_alone else _GRACE_FOR_OTHERS_MS):
         _update(tx, schedule.id, problem=str(error))
         begin_failing(tx, schedule, str(error))
         Runs.of(tx).settle()

@@ -10,10 +10,11 @@ from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place, exact_value
 from onbeat.core.yaml import read_places
+from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.runs.body import check_tags
 from onbeat.schedules.cadence import check_cadence
 from onbeat.schedules.settings import read_expectations, read_name
-from onbeat.schedules.triggers import check_input_expressions, read_triggers
+from onbeat.schedules.triggers import read_triggers
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.loading import fields
 
@@ -46,7 +47,7 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
 def _check_triggers(request: ScheduleRequest) -> None:
     has_cadence = any(timing.field in request for timing in TIMINGS)
     if read_triggers(request, has_cadence=has_cadence, folder="/"):
-        check_input_expressions(request.get("input"), has_cadence=has_cadence)
+        check_event_input(request.get("input"))
 
 
 @contextmanager

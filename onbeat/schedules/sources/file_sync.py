@@ -58,10 +58,17 @@ class ScheduleEdit(Struct):
 class FileSchedules:
     """A schedule's `source_key` is its identity (kind, target and entry name), and a hash of its entry."""
 
-    def __init__(self, stored: Iterable[Schedule], kinds: Mapping[str, Kind], calendars: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        stored: Iterable[Schedule],
+        kinds: Mapping[str, Kind],
+        calendars: Mapping[str, str],
+        *,
+        is_remote: bool = False,
+    ) -> None:
         self.edits: list[ScheduleEdit] = []
         self.changes: list[Change] = []
-        self._kinds, self._calendars = kinds, calendars
+        self._kinds, self._calendars, self._is_remote = kinds, calendars, is_remote
         self._paths: dict[tuple[Any, ...], str] = {}  # of each target
         self._renamed: dict[str, str] = {}
         self._unclaimed = {tuple(from_json(schedule.source_key or "")[:-1]): schedule for schedule in stored}
@@ -103,10 +110,8 @@ class FileSchedules:
                 is_templated = names_events(request) and has_expression(request.get("input"))
                 if schema and not is_templated:
                     check_input(schema, request.get("input") or {})
-            if request.get("onFile") and (
-                folder := file.folder if file and path else body.get("folder") or (not path and "/")
-            ):
-                request["onFile"] = os.path.join(glob.escape(folder), request["onFile"])
+            if request.get("onFile") and not self._is_remote:
+                request["onFile"] = os.path.join(glob.escape(os.path.dirname(path) or "/"), request["onFile"])
             own, graph = Body(request["kind"], target, folder=body.get("folder"), **common_fields(request)), None
             if kind != WORKFLOW:
                 own, graph = with_graph(own, self._kinds, checks_input=not is_templated)

@@ -15,7 +15,6 @@ from onbeat.core.ids import random_id
 from onbeat.core.limits import MAX_PREVIEW
 from onbeat.core.times import parse_time
 from onbeat.engine.admission.lifecycle import Runs
-from onbeat.engine.runs.body import launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.slow_work import Pending, Results, SlowWork
 from onbeat.engine.runs.state import Run
@@ -23,7 +22,7 @@ from onbeat.schedules.model import BACKFILL, MANUAL, Schedule
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking import backfill_queue
-from onbeat.schedules.ticking.firing import fire
+from onbeat.schedules.ticking.firing import fire, launch_for
 from onbeat.schedules.ticking.rewind import SHIFT_MS
 from onbeat.schedules.ticking.watermark import LATE_SUCCESSES, SUCCESSFUL_TICKS
 from onbeat.storage.memory import cached
@@ -97,7 +96,7 @@ def start_backfill(tx: Tx, plan: Plan) -> Backfill | None:
     A schedule's backfills take turns, or together they would exceed the parallelism that each was given.
     """
     schedule = Schedules.of(tx).find(plan.schedule_id)
-    launch_of(tx, schedule.settings.body)  # a body that cannot run is refused once, not per deadline
+    launch_for(tx, schedule, None)  # a body that cannot run is refused once, not per deadline
     counts = {"total": plan.total, "running": 0, "succeeded": 0, "failed": 0, "skipped": 0}
     if plan.is_dry:
         return _record(None, schedule.id, counts, plan.preview)

@@ -9,6 +9,7 @@ from onbeat.core.clock import DAY, SECOND, to_iso
 from onbeat.core.due_times import resolve_due
 from onbeat.core.errors import Invalid
 from onbeat.core.values import from_json, to_json
+from onbeat.engine.events.event_input import as_reason
 from onbeat.engine.runs.slow_work import Results
 from onbeat.expressions.rendering import holds
 from onbeat.schedules.cadence import Cadence
@@ -124,4 +125,4 @@ def _holds(condition: str, event: str, masker: Masker) -> bool:
     try:
         return holds(condition, {"event": from_json(event)}, failed=False)
     except Invalid as error:
-        raise Invalid(masker.mask(f"the condition failed: {error.message}")) from None
+        raise Invalid(f"the condition failed: {as_reason(error, masker)}") from None

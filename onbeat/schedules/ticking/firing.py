@@ -5,7 +5,7 @@ import logging
 from msgspec.structs import replace
 
 from onbeat.core.clock import to_iso
-from onbeat.core.errors import OnbeatError
+from onbeat.core.errors import Invalid, OnbeatError
 from onbeat.core.ids import derived_run_id
 from onbeat.core.values import from_json
 from onbeat.engine.admission.decisions import Refusal
@@ -38,9 +38,8 @@ def plan_runs(
     tags = (SCHEDULE_TAG + schedule.id, *body.tags)
     if origin != TICK:
         tags = tuple(dict.fromkeys((*tags, f"trigger:{origin}")))
-    planned = []
+    planned, seen = [], vault_of(tx).unsealed(cause.document) if cause else None
     if cause:
-        launch, seen = _launch_for(tx, schedule, cause)
         tags = tuple(dict.fromkeys((*tags, *cause.tags)))
         deadline = deadline if cause.scheduled_at is None else cause.scheduled_at
     if handlers := owners(tx, schedule):
@@ -50,27 +49,38 @@ def plan_runs(
             f"is due for {to_iso(deadline)}",
             schedule=schedule.for_event(),
             scheduled_at=deadline,
-            input=from_json(launch.input if cause else body.input),
+            input=from_json(launch_for(tx, schedule, seen).input if schedule.settings.has_event_input else body.input),
         )
-        if cause:
+        if seen:
             event |= from_json(seen)
         for handler in (handler for handler in handlers if handler.wants(tx, event)):
             own = launch_of(tx, handler.body)
             all_tags = tuple(dict.fromkeys((*tags, f"handler:{handler.name}", *handler.body.tags)))
             context = event_context(tx, replace(own.context, hops=cause.hops if cause else 0), event, quiet=False)
             planned.append(Submission(own, origin, schedule.id, deadline, all_tags, patience, context=context))
-    if cause and not planned:
-        context = replace(
-            launch.context, variables={"event": protected(tx, vault_of(tx), "events", seen)}, hops=cause.hops
-        )
-        return [Submission(launch, origin, schedule.id, deadline, tags, patience, context=context)]
-    return planned or [Submission(launch_of(tx, body), origin, schedule.id, deadline, tags, patience)]
+    if planned:
+        return planned
+    submission = Submission(launch_for(tx, schedule, seen), origin, schedule.id, deadline, tags, patience)
+    if cause and seen:
+        variables = {"event": protected(tx, vault_of(tx), "events", seen)}
+        submission.context = replace(submission.launch.context, variables=variables, hops=cause.hops)
+    return [submission]
 
 
-def _launch_for(tx: Tx, schedule: Schedule, cause: Event) -> tuple[Launch, str]:
-    """With the event as JSON."""
-    settings, seen = schedule.settings, vault_of(tx).unsealed(cause.document)
-    return launch_for_event(tx, settings.body, seen) if settings.has_event_input else launch_of(tx, settings.body), seen
+def launch_for(tx: Tx, schedule: Schedule, event: str | None) -> Launch:
+    """`event` is JSON. A manual run or a backfill has none."""
+    settings = schedule.settings
+    if not settings.has_event_input:
+        return launch_of(tx, settings.body)
+    try:
+        return launch_for_event(tx, settings.body, event or "null")
+    except Invalid as error:
+        if event or isinstance(error, Pending):
+            raise
+        raise Invalid(
+            f"the input of schedule {schedule.label} is made from an event, and this run has none: {error.message}\n"
+            "Give one with `schedule run --event @FILE`, or allow for none, as in ${{ event.x if event else 0 }}."
+        ) from None
 
 
 def fire(

@@ -29,7 +29,7 @@ from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, plan_backfill, start_backfill
 from onbeat.schedules.ticking.skips import drop_held_events, stop_firing
 from onbeat.server.api.arguments import Query
-from onbeat.server.api.base import Routes, caller, reply, reply_in_pieces, system_of, write
+from onbeat.server.api.base import Routes, caller, reply, reply_in_pieces, require, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
 from onbeat.server.api.paging import Cursor, Label, Limit, page
 from onbeat.server.api.reading import LARGEST_BATCH
@@ -208,6 +208,9 @@ async def skip_deadlines(request: Request, schedule: str, fields: requests.SkipR
 
 @routes.add("POST", _ONE + "/run", "run", records.RunDetail, 201)
 async def run_schedule_now(request: Request, schedule: str, fields: requests.RunNowRequest | None = None) -> Response:
+    if fields and fields.get("event") is not None:
+        require(caller(request), "admin", "making up an event")  # it stands in for the sender's signature
+
     def run(tx: Tx) -> list[records.RunDetail]:
         found, given = Schedules.of(tx).find(schedule), fields or requests.RunNowRequest()
         runs = commands.run_now(tx, found, alongside=bool(given.get("alongside")), event=given.get("event"))

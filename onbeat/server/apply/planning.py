@@ -93,7 +93,9 @@ class Planner:
         self._kinds = kinds_with(self._signals)
         self._for_each_file(self._define_workflows)
         self._pruned = self._remove("workflow")
-        self._schedules = FileSchedules(stored.schedules, self._kinds, stored.calendars)
+        self._schedules = FileSchedules(
+            stored.schedules, self._kinds, stored.calendars, is_remote=request.get("remote", False)
+        )
         self._vanished = [
             row
             for key, row in (self._before.items() if self._newly_scheduled else ())

@@ -73,6 +73,19 @@ def test_by_default_a_deadline_gives_up_when_the_next_look_back_begins_and_runs_
     assert outcomes(rig, "half") == ["unmet", "held"]
 
 
+def test_an_input_that_is_made_from_the_event_must_allow_for_a_backfill_having_none(sqlite_rig):
+    rig, schedules = sqlite_rig, sqlite_rig.client.schedules
+    create(rig, name="it", onFile="*.csv", input={"nap": None, "files": "${{ event.files }}"})
+    with pytest.raises(Invalid, match="this run has none"):
+        schedules.backfill("it", "2027-01-03T23:59:00Z", "2027-01-03T23:59:00Z")
+    with pytest.raises(Invalid, match="would have none"):
+        schedules.update("it", onFile=None)
+
+    schedules.update("it", input={"nap": None, "files": "${{ event.files if event else [] }}"})
+
+    assert schedules.run("it")["input"]["files"] == []
+
+
 def test_queue_runs_every_deadline_in_order(sqlite_rig):
     schedule = create(sqlite_rig, "150s", overlapPolicy="queue", until=at("4m"))
     sqlite_rig.advance("15m")
@@ -127,7 +140,7 @@ def test_a_refusal_names_its_field_and_stores_nothing(sqlite_rig):
         ("giveUp", file | {"interval": "1h", "giveUp": "25:00"}),
         ("jitter", file | {"jitter": "1m"}),
         ("input", hook | {"input": {"a": ["${{ secrets.HOOK }}"]}}),
-        ("input", file | {"interval": "1h", "input": {"a": "${{ event.files }}"}}),
+        ("input", file | {"interval": "1h", "input": {"a": "${{ event.files"}}),
     ]
 
     results = sqlite_rig.client.schedules.create_many([echoing(sqlite_rig) | fields for _, fields in cases])

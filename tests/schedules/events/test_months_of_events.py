@@ -58,7 +58,9 @@ class Model:
                 used_at = self.successes[run["output"]["upstream"]["extract"]["run_id"]]
                 assert (since <= used_at <= until, from_iso(run["scheduledAt"])) == (True, deadline), tick
                 assert self.is_met(self.successes), tick
-                assert column(run["output"]["files"], "path") == [path for path, at in self.files.items() if at <= until]
+                assert column(run["output"]["files"], "path") == [
+                    path for path, at in self.files.items() if at <= until
+                ]
                 self.successes = {key: at for key, at in self.successes.items() if at > used_at}
                 self.files = {path: at for path, at in self.files.items() if at > until}
             else:

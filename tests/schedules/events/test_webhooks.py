@@ -1,6 +1,7 @@
 """Signed webhooks: who is let in, what the body sees, and what becomes of each delivery."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.schedules.events import accepting
 from onbeat.schedules.ticking import decide
+from tests.api.served import Served
 from tests.schedules.events.support import SECRET, as_github, create_hook, echoing, encoded, send
 from tests.schedules.helpers import GROUP, column, listen, occupy_group, outcomes, runs_of
 
@@ -219,6 +221,9 @@ def test_the_input_is_made_from_each_event_and_checked_then(sqlite_rig, sender):
         schedules.run("hook", event={"body": {"n": 2, "note": "ignore"}})
     with pytest.raises(Invalid, match="--event"):
         schedules.run("hook")
+    with closing(Served(rig)) as served:
+        made_up = served.http.post("/schedules/hook/run", json={"event": {}}, headers=served.key_with("run"))
+    assert made_up.status_code == 403
 
 
 def test_a_megabyte_is_filtered_away_from_the_lock_and_keeps_its_place(sqlite_rig, sender):
