@@ -99,7 +99,8 @@ def log_flood(bench, server):
 def reading(bench, server):
     """A page of runs with large values, a long log, and searches of it with a quick and a hopeless pattern."""
     runs, given = server.client.runs, {"rows": [{"id": n} for n in range(50_000)]}
-    _finish(server, *[code("return input", input=given)] * bench.size(15))
+    for _ in range(bench.size(40)):
+        _finish(server, code("return input", input=given))
     require(sum(map(len, server.client.transport.content("/runs", limit=1000))) > 1e6, "the page is small")
     logged = _finish(server, document(steps=[{"run": f"seq {bench.size(6_000_000)} >&2; printf %060d 0 >&2"}]))["id"]
     require(sum(len(chunk["text"]) for chunk in runs.read_logs(logged, tail=10**9)) > 1e6, "the log is short")

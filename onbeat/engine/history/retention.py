@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from onbeat.core.clock import DAY
 from onbeat.core.ids import run_id_floor
@@ -15,7 +15,7 @@ from onbeat.storage import tables
 from onbeat.storage.database import Database
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.sql import among
-from onbeat.storage.statements import Delete
+from onbeat.storage.statements import Delete, Prepared
 from onbeat.storage.tables import admissions, graphs, runs, sessions, versions
 from onbeat.storage.transaction import Tx
 
@@ -31,14 +31,23 @@ _OLD_RUNS = (
     .order_by(runs.c.id)
     .limit(BATCH)
 )
-_OF_RUNS = (tables.steps, tables.outputs, tables.logs, tables.artifacts, tables.idempotency)
+_OF_RUNS = (tables.steps, tables.artifacts, tables.idempotency)
 _DELETE_BY_RUN = [
     *(table.delete().where(among(table.c.run_id, "ids")) for table in _OF_RUNS),
     runs.delete().where(among(runs.c.id, "ids")),
 ]
-_DELETE_TAGS, _DELETE_LOGS = Delete(tables.tags), Delete(tables.logs)
-_LOG_CHUNKS_PER_TURN = 2 * BATCH
-_SOME_LOGS = select(*tables.logs.primary_key).where(among(tables.logs.c.run_id, "ids")).limit(_LOG_CHUNKS_PER_TURN)
+_DELETE_TAGS = Delete(tables.tags)
+# A run's logs and outputs may take many turns to delete. The run goes at once, and a setting remembers the rest.
+_LEFTOVERS = "partly_pruned_runs"
+_BYTES_PER_TURN, _ROWS_PER_TURN = 4 << 20, 1_000
+_CONTENT = {
+    Delete(table): Prepared(
+        select(func.length(table.c.compressed), *table.primary_key)
+        .where(among(table.c.run_id, "ids"))
+        .limit(_ROWS_PER_TURN)
+    )
+    for table in (tables.logs, tables.outputs)
+}
 
 
 class Retention:
@@ -56,12 +65,13 @@ class Retention:
 
     async def prune(self) -> None:
         cutoff = await self._database.write(self._begin)
+        await self._prune_leftovers()
         after: str | None = ""
         keepers = [make() for make in self.keepers]
         while after is not None and cutoff > 0:
             old, after = await self._database.read(partial(_old_runs, after, cutoff, keepers))
-            while old:
-                old = await self._database.write(partial(_delete_runs, old))
+            if old and await self._database.write(partial(_delete_runs, old)):
+                await self._prune_leftovers()
         for sweep in self.sweeps:
             await sweep(cutoff)
         elapsed = self._database.clock.monotonic()
@@ -83,6 +93,10 @@ class Retention:
         tx.write(admissions.delete().where(admissions.c.expires_at < tx.now))
         tx.write(sessions.delete().where(sessions.c.expires_at < tx.now))
         return int(cutoff)
+
+    async def _prune_leftovers(self) -> None:
+        while await self._database.write(_delete_leftovers):
+            pass
 
     async def _prune_graphs(self, cutoff: int) -> None:
         def unused(tx: Tx) -> set[Any]:
@@ -112,18 +126,38 @@ def _less_kept(tx: Tx, old: list[Any], keepers: Sequence[Keeper]) -> list[Any]:
     return [row for row in old if row.id not in kept]
 
 
-def _delete_runs(old: list[Any], tx: Tx) -> list[Any]:
-    """Returns those that are left, because long logs take several turns."""
+def _delete_runs(old: list[Any], tx: Tx) -> bool:
+    """True if it has left some of their logs and outputs for later turns."""
     if not (old := _less_kept(tx, old, tx.service(Hooks).runs_to_keep)):
-        return []
+        return False
     ids = [row.id for row in old]
-    if len(chunks := tx.rows(_SOME_LOGS, ids=ids)) == _LOG_CHUNKS_PER_TURN:
-        tx.write_many(_DELETE_LOGS, list(map(tuple, chunks)))
-        return old
     tx.write_many(_DELETE_TAGS, [(key, row.id) for row in old for key in (*from_json(row.tags), *ending_keys(row))])
     for statement in _DELETE_BY_RUN:
         tx.write(statement, ids=ids)
-    return []
+    if has_more := _delete_some_content(tx, ids):
+        set_setting(tx, _LEFTOVERS, [*(get_setting(tx, _LEFTOVERS) or ()), *ids])
+    return has_more
+
+
+def _delete_leftovers(tx: Tx) -> bool:
+    if not (ids := get_setting(tx, _LEFTOVERS)):
+        return False
+    if not (has_more := _delete_some_content(tx, ids)):
+        set_setting(tx, _LEFTOVERS, [])
+    return has_more
+
+
+def _delete_some_content(tx: Tx, run_ids: list[str]) -> bool:
+    """True if there may be more."""
+    room = _BYTES_PER_TURN
+    for delete, reply in [(delete, tx.later(query, ids=run_ids)) for delete, query in _CONTENT.items()]:
+        keys = []
+        for size, *key in reply.rows:
+            if room > 0:
+                keys.append(tuple(key))
+                room -= size + _BYTES_PER_TURN // _ROWS_PER_TURN + 1
+        tx.write_many(delete, keys)
+    return room <= 0
 
 
 def _delete_graphs(graph_ids: Sequence[str], cutoff: int, tx: Tx) -> None:

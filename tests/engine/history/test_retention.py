@@ -3,6 +3,7 @@
 import pytest
 from sqlalchemy import func, select
 
+from onbeat.engine.history import retention
 from onbeat.engine.history.retention import BATCH
 from onbeat.storage import tables
 from tests.engine.support import ended, start, status
@@ -76,19 +77,17 @@ def test_a_schedule_keeps_its_last_twenty_runs_and_ticks_and_its_latest_success_
     assert count(rig, tables.runs, tables.ticks) == [1, len(rig.ticks(skipping))]
 
 
-def test_a_long_log_is_pruned_over_several_turns(sqlite_rig):
-    rig = sqlite_rig
-    rig.run("steps: [run: head -c 20000000 /dev/zero | tr -c x x >&2]")
+def test_large_logs_and_outputs_go_over_several_turns_even_if_the_sweep_is_cut_short(rig, monkeypatch):
+    rig.run("steps: [{for_each: [1, 2, 3], run: seq 1000}]")
     rig.advance("31d")
-    before = rig.system.database.revision
+    monkeypatch.setattr(retention, "_BYTES_PER_TURN", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(retention, "_delete_leftovers", lambda _tx: False)
+        rig.prune()
+    runs, logs, outputs = count(rig, tables.runs, tables.logs, tables.outputs)
+    assert not runs and logs and outputs
     rig.prune()
-    with_long_log = rig.system.database.revision - before
-    assert count(rig, tables.runs, tables.logs) == [0, 0]
-    rig.run("steps: [run: echo short]")
-    rig.advance("31d")
-    before = rig.system.database.revision
-    rig.prune()
-    assert with_long_log > rig.system.database.revision - before
+    assert count(rig, tables.logs, tables.outputs) == [0, 0]
 
 
 @pytest.mark.parametrize("while_down", [False, True])
