@@ -52,14 +52,17 @@ class RunContents(Resource):
         tags: Sequence[str] = (),
         status: records.RunStatus | None = None,
         workflow: str | None = None,
+        waiting: bool = False,
         run: str | None = None,
         step: str | None = None,
         item: int | None = None,
         limit: int | None = None,
     ) -> Iterator[records.LogLine]:
         """The first `limit` lines, or 1,000, that match a regular expression. The newest run comes first."""
-        filters = {"tag": tags, "status": status, "workflow": workflow, "run": run, "step": step, "item": item}
-        for name, line in self._transport.events("/logs", grep=grep, since=since, limit=limit, **filters):
+        runs = {"tag": tags, "status": status, "workflow": workflow, "waiting": waiting, "run": run}
+        for name, line in self._transport.events(
+            "/logs", grep=grep, since=since, step=step, item=item, limit=limit, **runs
+        ):
             if name == "end":
                 return
             yield line

@@ -110,6 +110,7 @@ class FileCall(LocalCall):
             if "item" in variables and found:
                 variables["item"] = self._with_paths(variables["item"], {each.reference for each in found})
         self.variables, self._readable = variables, found
+        self._task = replace(self._task, variables=variables)
 
     def _with_paths(self, value: Any, references: set[str]) -> Any:
         if isinstance(value, dict):

@@ -18,7 +18,7 @@ from onbeat.engine.execution.claimed_runs import ClaimedRuns
 from onbeat.engine.execution.claims import OWNED, Claim, Source
 from onbeat.engine.execution.executor import Executor, Inbox, Task
 from onbeat.engine.execution.pacing import Pacer
-from onbeat.engine.execution.reports import Report, append_report
+from onbeat.engine.execution.reports import Report, append_report, has_bulk_waiting
 from onbeat.engine.execution.slots import Slots, Waiting
 from onbeat.engine.runs.logs import Written
 from onbeat.engine.runs.queues import rank_of
@@ -156,6 +156,8 @@ class Worker:
         `server` is told of the report.
         """
         report, orders = self.report(), Orders()
+        if self._inbox.is_behind:  # or a flood of log would queue in front of every worker's results
+            self._inbox.is_held_up = has_bulk_waiting(tx, self.owner)
         if report:
             tx.begin()
             append_report(tx, self.owner, report, self._report_serials(tx))

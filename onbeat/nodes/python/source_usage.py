@@ -35,7 +35,8 @@ def usage_of(source: str) -> SourceUsage:
     keys, any_key = _constant_keys("input", nodes)
     input_keys = None if any_key else frozenset(key for key, _ in keys)
     run_keys, any_of_run = _constant_keys("run", nodes)
-    run_dir = any_of_run or any(key == "dir" for key, _ in run_keys)
+    is_own_run = any(isinstance(node, ast.alias | ast.FunctionDef) and node.name == "run" for node in nodes)
+    run_dir = (any_of_run and not is_own_run) or any(key == "dir" for key, _ in run_keys)
     variables = frozenset(names.intersection(VARIABLES))
     return SourceUsage(variables, steps, any_step, input_keys, _may_read_artifacts(nodes), run_dir)
 

@@ -64,6 +64,7 @@ async def search_logs(
     since: Annotated[str | None, Query(max_length=100, description="a duration, such as 7d")] = None,
     status: records.RunStatus | None = None,
     workflow: Label = None,
+    waiting: bool = False,
     run: Label = None,
     step: Label = None,
     item: Item = None,
@@ -71,8 +72,8 @@ async def search_logs(
 ) -> Response:
     """The lines that match, as server-sent events, and then `end` or `error`. The newest run comes first."""
     system = system_of(request)
-    if run and (tag or status or workflow):
-        raise Invalid("search either one run, or those that match filters by tag, status or workflow", field="run")
+    if run and (tag or status or workflow or waiting):
+        raise Invalid("search either one run, or those that match filters", field="run")
     with about("since"):
         start = max(0, system.clock.now() - parse_duration(since)) if since else None
     is_recent = true() if start is None else logs.c.written_at >= start
@@ -81,7 +82,12 @@ async def search_logs(
     await search.check_pattern()
 
     def run_ids(before: str | None, tx: Tx) -> list[str]:
-        filters: dict[str, Any] = {"with_tags": with_schedule_ids(tx, tag), "status": status, "workflow": workflow}
+        filters: dict[str, Any] = {
+            "with_tags": with_schedule_ids(tx, tag),
+            "status": status,
+            "workflow": workflow,
+            "waiting": waiting,
+        }
         return [row.id for row in find_runs(tx, [runs.c.id], was_live, **filters, before=before, limit=_RUNS_AT_ONCE)]
 
     if run:

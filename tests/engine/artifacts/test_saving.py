@@ -205,6 +205,44 @@ def test_only_what_a_step_is_given_is_copied_and_a_spoiled_copy_is_made_again(sq
     eventually(lambda: not os.path.exists(os.path.dirname(copy)))
 
 
+def test_a_retry_has_the_artifacts_and_logs_of_the_steps_that_it_reuses(rig):
+    first = rig.run("""
+        steps:
+          - id: make
+            for_each: [a, b]
+            max_parallel: 1
+            run: echo $ONBEAT_ITEM $ONBEAT_RUN_ID | tee $ONBEAT_ITEM; [ $ONBEAT_ITEM = a -o -e mended ]
+            artifacts: ${{ item }}
+          - run: [cat, "${{ steps.make.artifacts[0].a }}", "${{ steps.make.artifacts[1].b }}"]
+    """)["id"]
+    (rig.folder / "mended").touch()
+    rig.advance("10d")
+    retry = rig.client.runs.retry(first)["id"]
+    rig.advance("25d")
+    rig.prune()
+
+    expected = f"a {first}\nb {retry}\n"
+    assert b"".join(saved(rig, retry).values()).decode() == rig.log(retry, "make") == expected
+    assert rig.log(retry) == 2 * expected
+    assert [line["runId"] for line in rig.client.runs.search_logs("^a", run=retry, step="make")] == [first]
+    rig.advance("6d")
+    rig.prune()
+    rig.prune()
+    assert not stored_parts(rig)
+
+
+def test_a_poll_keeps_the_files_of_its_last_try_only(sqlite_rig):
+    run_id = sqlite_rig.start("""
+        steps:
+          - run: echo try >> tries; wc -l < tries; echo $ONBEAT_RUN_DIR
+            artifacts: tries
+            poll: {every: 1s, timeout: 1m, until: "output.stdout.split() == ['3', run.dir]"}
+    """)
+    sqlite_rig.advance("5s")
+    assert saved(sqlite_rig, run_id) == {("step1", None, "tries"): b"try\n" * 3}
+    assert len(stored_parts(sqlite_rig)) == 1
+
+
 def test_a_connector_gets_the_paths_of_copies(sqlite_rig, monkeypatch):
     sent = []
     monkeypatch.setattr(email, "_deliver", lambda message, *_: sent.append(message))
@@ -247,6 +285,21 @@ def test_a_backup_has_the_artifacts_and_a_damaged_one_is_never_served(sqlite_rig
     with pytest.raises(NotFound, match="no such artifact"):
         rig.client.runs.download(run_id, "b", tmp_path / "a")
     assert not (tmp_path / "a").exists()
+
+
+def test_only_steps_that_may_touch_files_take_the_slower_path():
+    graph = load("""
+        steps:
+          - {id: saves, run: x, artifacts: a}
+          - {id: plain, run: [x, "${{ steps.saves.output }}", "${{ run.id }}"]}
+          - id: plain_code
+            code: from subprocess import run; run(steps["saves"]["output"])
+          - {id: whole, run: [x, "${{ steps.saves }}"]}
+          - {id: whole_code, code: return steps}
+          - {id: folder, run: [x, "${{ run.dir }}"]}
+    """)
+    assert [step.id for step in graph.steps if not step.uses_files] == ["plain", "plain_code"]
+    assert [step.id for step in graph.steps if step.reads_artifacts] == ["whole", "whole_code"]
 
 
 @pytest.mark.parametrize(

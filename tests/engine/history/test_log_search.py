@@ -34,6 +34,7 @@ def test_a_search_finds_whole_lines_in_the_runs_that_its_filters_leave(rig, monk
     assert found() == ["a", "b", "two", "unended", "one"]
     assert found(since="2d") == found(tags=["new"]) == found(status="failed") == found(run=split) == found()[:4]
     assert found(workflow="old") == found("(?i)ONE$") == ["one"]
+    assert found(waiting=True) == []
     assert found(limit=1) == ["a"]
     assert found(r"fine\s+error") == []
     assert list(rig.client.runs.search_logs("error", step="items", item=1)) == [

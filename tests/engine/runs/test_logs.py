@@ -6,6 +6,7 @@ import tempfile
 
 from onbeat.engine.execution import executor
 from onbeat.engine.runs import log_buffer
+from onbeat.storage import tables
 from tests.engine.support import begun, blocked, ended, release
 from tests.support.machines import finish_steps
 from tests.support.rig import steps_of
@@ -48,6 +49,9 @@ def test_a_long_log_is_whole_and_masked_and_is_stored_a_share_at_a_time(machines
     """)
     machines.until(lambda: worker.system.loop.worker.executing)
     finish_steps(worker)  # with no pass, so that most of it waits in a file
+    for _ in range(20):
+        worker.step()
+    assert 0 < sum(len(row.content) for row in machines.rows(tables.reports)) < 80_000
 
     assert machines.ended(run_id)["status"] == "succeeded"
     expected = [f"{n} ********" for n in range(1, 200_001)]
