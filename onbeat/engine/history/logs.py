@@ -26,7 +26,7 @@ class LogReader:
         self._skipped = 0  # characters of the next chunk
         self._ends: dict[Attempt, int] = {}
 
-    def go_to_last(self, tx: Tx, lines: int) -> None:
+    def go_to_last_lines(self, tx: Tx, lines: int) -> None:
         seen: set[Attempt] = set()
         for row in self._backwards(tx):
             attempt, text = _attempt(row), decompress(row.compressed)
@@ -40,6 +40,14 @@ class LogReader:
                 self._ends[attempt] = row.start
                 return
             lines -= ends
+
+    def go_to_last_characters(self, tx: Tx, count: int) -> None:
+        """To the start of a chunk, so there may be more."""
+        for row in self._backwards(tx):
+            if count <= 0:
+                self._after = row.serial
+                return
+            count -= len(decompress(row.compressed))
 
     def read(self, tx: Tx, limit: int) -> tuple[list[LogChunk], bool]:
         """Also whether there are more. If it fails, the next read has the same start."""

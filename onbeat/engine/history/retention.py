@@ -70,7 +70,8 @@ class Retention:
         keepers = [make() for make in self.keepers]
         while after is not None and cutoff > 0:
             old, after = await self._database.read(partial(_old_runs, after, cutoff, keepers))
-            if old and await self._database.write(partial(_delete_runs, old)):
+            has_leftovers = await self._database.write(partial(_delete_runs, old)) if old else False
+            if has_leftovers:
                 await self._prune_leftovers()
         for sweep in self.sweeps:
             await sweep(cutoff)

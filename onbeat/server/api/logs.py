@@ -34,6 +34,7 @@ async def get_logs(
     step: Label = None,
     item: Item = None,
     tail: Annotated[int | None, Query(ge=0, description="begin so many lines before the end")] = None,
+    tail_characters: Annotated[int | None, Query(alias="tailCharacters", ge=0, description="or about so many")] = None,
     limit: Limit = 100,
     cursor: Cursor = None,
     follow_run: Annotated[bool, Query(alias="follow")] = False,
@@ -46,7 +47,9 @@ async def get_logs(
         run_id = find_step(tx, run, step)
         reader = LogReader(tx, run_id, step, item, int(after or 0))
         if tail is not None and not after:
-            reader.go_to_last(tx, tail)
+            reader.go_to_last_lines(tx, tail)
+        elif tail_characters is not None and not after:
+            reader.go_to_last_characters(tx, tail_characters)
         return run_id, reader
 
     run_id, reader = await system.read(begin)

@@ -3,8 +3,8 @@
 import { h, oncePerFrame, put } from "./dom.js";
 
 const MOST_CHARACTERS = 2_000_000, MOST_BLOCKS = 1000, BLOCK = 16_000;
-export const MOST_LINES = 100_000; // that are asked for
-const EARLIER = "Earlier output is left out. Choose a step to see its own, or use the command onbeat logs.";
+// More than is shown, so that the notice appears if there is more still.
+export const CHARACTERS_TO_FETCH = 2 * MOST_CHARACTERS;
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 const sourceOf = ({ step, item, attempt }) => `${step}${item === null ? "" : `[${item}]`}${attempt > 1 ? ` (attempt ${attempt})` : ""}`;
@@ -12,7 +12,6 @@ const sourceOf = ({ step, item, attempt }) => `${step}${item === null ? "" : `[$
 export class Log {
   #blocks = [];
   #characters = 0;
-  #lines = 0;
   #isFollowing = true;
   #notice = h("p", { class: "log-notice" });
   #draw = oncePerFrame(() => this.#flush());
@@ -29,7 +28,7 @@ export class Log {
 
   clear() {
     this.#blocks = [];
-    this.#characters = this.#lines = 0;
+    this.#characters = 0;
     this.#isFollowing = true;
     this.#notice.textContent = "Nothing has been written yet.";
     put(this.view, this.#notice);
@@ -40,8 +39,6 @@ export class Log {
     const source = sourceOf(chunk), last = this.#blocks.at(-1);
     let text = chunk.text.replace(TERMINAL_CODES, "");
     this.#characters += text.length;
-    this.#lines += text.split("\n").length - 1;
-    if (this.#lines >= MOST_LINES) this.#notice.textContent = EARLIER;
     if (last?.source === source) {
       // A new block starts at a line's start, unless the line is very long.
       const cut = last.text.length < BLOCK ? text.length : last.text.endsWith("\n") ? 0 : text.indexOf("\n") + 1;
@@ -53,7 +50,7 @@ export class Log {
       const oldest = this.#blocks.shift();
       oldest.element?.remove();
       this.#characters -= oldest.text.length;
-      this.#notice.textContent = EARLIER;
+      this.#notice.textContent = "Earlier output is left out. Choose a step to see its own, or use the command onbeat logs.";
     }
     this.#draw();
   }

@@ -7,7 +7,7 @@ import { $, clipped, h, icon, oncePerFrame, put } from "../dom.js";
 import { Gantt } from "../gantt.js";
 import { Graph } from "../graph.js";
 import { refresh } from "../live.js";
-import { Log, MOST_LINES } from "../log.js";
+import { CHARACTERS_TO_FETCH, Log } from "../log.js";
 import { TONES, labelOf, statusBadge, tookOf } from "../steps.js";
 import { time } from "../times.js";
 
@@ -110,7 +110,7 @@ function listen() {
   clearTimeout(reconnectTimer);
   // Browsers allow few connections to one host, so a tab out of sight gives up its own.
   if (document.hidden || isStreamDone) return;
-  const query = new URLSearchParams(Object.entries({ step: chosen, cursor, tail: MOST_LINES }).filter(([, value]) => value !== null));
+  const query = new URLSearchParams(Object.entries({ step: chosen, cursor, tailCharacters: CHARACTERS_TO_FETCH }).filter(([, value]) => value !== null));
   const say = (state) => ($("#log-state").textContent = state || "");
   stream = new EventSource(`/api/v1${path}/logs?${query}`);
   stream.onopen = () => say(!isEnded && "Live");
