@@ -371,9 +371,9 @@ class Validation(TypedDict):
 
 class Handler(Body):
     name: str
-    on: EventType
+    on: EventType | list[EventType]  # a list if there are several, as is `scheduleId`
     condition: str | None
-    scheduleId: str | None
+    scheduleId: str | list[str] | None
     scheduleTag: str | None
     allSchedules: bool
     updatedAt: str

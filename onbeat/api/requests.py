@@ -34,6 +34,12 @@ class RunRequest(Strict, total=False):
     retries: int | None
 
 
+class StartRequest(RunRequest, total=False):
+    at: str | None  # when it starts: a time, or the next such time of day
+    timezone: str | None  # of `at`; by default UTC
+    delay: str | None  # instead of `at`
+
+
 class ScheduleRequest(RunRequest, CadenceFields, EventFields, PolicyFields, total=False):
     name: str | None
     enabled: bool | None
@@ -155,9 +161,9 @@ class ValidateRequest(Strict, total=False):
 
 
 class HandlerRequest(RunRequest, total=False):
-    on: Required[EventType]
+    on: Required[EventType | list[EventType]]
     condition: str | None
-    schedule: str | None
+    schedule: str | list[str] | None
     scheduleTag: str | None
     allSchedules: bool
 

@@ -1,5 +1,6 @@
 """`handler`."""
 
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import click
@@ -30,9 +31,20 @@ def handler() -> None:
 @handler.command("set")
 @_name_argument
 @click.option(
-    "--on", metavar="EVENT", required=True, type=click.Choice(get_args(EventType)), help=", ".join(get_args(EventType))
+    "--on",
+    metavar="EVENT",
+    required=True,
+    multiple=True,
+    type=click.Choice(get_args(EventType)),
+    help=f"Repeatable. {', '.join(get_args(EventType))}",
 )
-@click.option("--schedule", metavar="SCHEDULE", shell_complete=schedule_names, help="Only this schedule's events.")
+@click.option(
+    "--schedule",
+    metavar="SCHEDULE",
+    multiple=True,
+    shell_complete=schedule_names,
+    help="Only this schedule's events. Repeatable.",
+)
 @click.option("--schedule-tag", "scheduleTag", metavar="TAG", help="Only those of schedules with this tag.")
 @click.option("--all-schedules", "allSchedules", is_flag=True, help="Those of every schedule.")
 @click.option("--if", "condition", metavar="EXPR", help="Only events for which this expression is true.")
@@ -42,7 +54,7 @@ def set_handler(name: str, output: str, **flags: Any) -> None:
     """Create or replace a handler.
 
     It runs a script or pipeline FILE, a stored workflow or one node. The body sees `event`, and a shell sees
-    ONBEAT_EVENT. On schedule.tick it runs in place of the schedule's own body.
+    ONBEAT_EVENT; --input may hold expressions over it. On schedule.tick it runs in place of the schedule's own body.
 
     \b
     Examples:
@@ -53,7 +65,9 @@ def set_handler(name: str, output: str, **flags: Any) -> None:
     client = connect()
     with naming(flags["file"]):
         stored = client.handlers.set(name, **request_fields(flags, is_remote=client.is_remote))
-    show(stored, output, lambda _: tell(f"{name} runs on {stored['on']}. To try it: onbeat handler test {name}"))
+    show(
+        stored, output, lambda _: tell(f"{name} runs on {_listed(stored['on'])}. To try it: onbeat handler test {name}")
+    )
 
 
 @handler.command("list")
@@ -70,7 +84,7 @@ def list_handlers(output: str) -> None:
         output,
         {
             "NAME": lambda each: each["name"],
-            "ON": lambda each: each["on"],
+            "ON": lambda each: _listed(each["on"]),
             "SCHEDULES": _schedules,
             "RUNS": lambda each: versioned(each["target"], each["version"]) + " (changed)" * each["fileChanged"],
             "IF": lambda each: each["condition"],
@@ -124,17 +138,21 @@ def delete(name: str) -> None:
     tell(f"Deleted {name}.")
 
 
+def _listed(given: str | Sequence[str] | None) -> str | None:
+    return given if given is None or isinstance(given, str) else ", ".join(given)
+
+
 def _schedules(found: Handler) -> str | None:
     if found["scheduleTag"]:
         return f"tagged {found['scheduleTag']}"
-    return "all" if found["allSchedules"] else found["scheduleId"]
+    return "all" if found["allSchedules"] else _listed(found["scheduleId"])
 
 
 def _print_handler(found: Handler) -> None:
     print_fields(
         {
             "Handler": found["name"],
-            "On": found["on"],
+            "On": _listed(found["on"]),
             "Schedules": _schedules(found),
             "If": found["condition"],
             **body_fields(found),

@@ -14,7 +14,7 @@ from onbeat.cli.output import output_option, print_fields, print_table, show, sh
 from onbeat.cli.parameters import given, together
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.watching import conclude, minding, run_in_foreground
-from onbeat.cli.wording import as_json, clipped, relative, took, versioned
+from onbeat.cli.wording import as_json, clipped, relative, took, versioned, wall_time
 from onbeat.core.clock import SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.sdk.client import Client
@@ -28,8 +28,10 @@ filter_options = together(
 )
 
 
-def leave_running(client: Client, started: RunDetail, output: str) -> None:
+def leave_running(client: Client, started: RunDetail, output: str, zone: str | None = None) -> None:
     show(started, output, lambda _: say(started["id"]))
+    if started["scheduledAt"] and not started["scheduleId"] and not started["startedAt"]:
+        tell(f"Its start time is {wall_time(started['scheduledAt'], zone)} ({relative(started['scheduledAt'])}).")
     if not started["finishedAt"] and warn_unless_ticking(client) and started["waitingFor"]:
         warn(f"It is waiting for {started['waitingFor']}.")
 
@@ -37,6 +39,11 @@ def leave_running(client: Client, started: RunDetail, output: str) -> None:
 @click.command()
 @body_options
 @click.option("-d", "--detach", is_flag=True, help="Print the run's id and return, leaving the run to a server.")
+@click.option(
+    "--at", metavar="TIME", help="As -d, and start it then: '2030-03-01 09:30', or 06:00 for the next such time."
+)
+@click.option("--tz", "timezone", metavar="ZONE", help="The time zone of --at.  [default: UTC]")
+@click.option("--delay", metavar="DURATION", help="As -d, and start it after this long.")
 @output_option
 def run(detach: bool, output: str, **flags: Any) -> None:
     """Run a script, pipeline or graph FILE, a stored workflow or one node, and show it live.
@@ -48,13 +55,15 @@ def run(detach: bool, output: str, **flags: Any) -> None:
     Examples:
       onbeat run backup.sh --timeout 10m --retries 2
       onbeat run -w deploy --input '{"ref": "main"}'
+      onbeat run -w deploy --at 06:00 --tz Europe/Berlin
       onbeat run --node http --config '{"url": "https://shop.example/health"}' -o json
     """
+    detach = detach or flags["at"] is not None or flags["delay"] is not None
     client = connect("none" if detach else "own")
     fields = request_fields(flags, is_remote=client.is_remote)
     with naming(flags["file"]):
         if detach:
-            leave_running(client, client.runs.start(**fields), output)
+            leave_running(client, client.runs.start(**fields), output, flags["timezone"])
         else:
             run_in_foreground(client, lambda: client.runs.start(**fields), output)
 

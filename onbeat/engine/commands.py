@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
-from onbeat.api.requests import RetryRequest, RunRequest
+from onbeat.api.requests import RetryRequest, StartRequest
 from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError
 from onbeat.core.values import canonical_json, from_json, to_json
@@ -18,6 +18,7 @@ from onbeat.engine.history.runs import get_run
 from onbeat.engine.runs.body import check_run_input, compile_body, launch_of
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.reuse import changed_steps, plan_reuse
+from onbeat.engine.runs.start_times import start_time
 from onbeat.engine.runs.state import Context, Run, StepState, Stop
 from onbeat.engine.runs.submission import Launch, Submission, make_launch
 from onbeat.secrets.vault import holds_secret, vault_of
@@ -42,7 +43,7 @@ def accepted(result: Run | Refusal) -> Run:
     raise Conflict(f"turned away: {result.reason}", code=result.gate)
 
 
-def start_runs(tx: Tx, requests: list[RunRequest]) -> list[Run | OnbeatError]:
+def start_runs(tx: Tx, requests: list[StartRequest]) -> list[Run | OnbeatError]:
     """A result for each request: one that is refused does not fail the others."""
     prepared: dict[bytes, Submission] = {}
     results: list[Run | OnbeatError] = []
@@ -52,14 +53,17 @@ def start_runs(tx: Tx, requests: list[RunRequest]) -> list[Run | OnbeatError]:
             if key not in prepared:
                 body = compile_body(tx, request, one_off=True)
                 prepared[key] = Submission(launch_of(tx, body), "api", tags=body.tags)
-            results.append(accepted(*Runs.of(tx).submit([prepared[key]])))
+            if (at := start_time(request, tx.now)) is None:
+                results.append(accepted(*Runs.of(tx).submit([prepared[key]])))
+            else:
+                results.append(accepted(Runs.of(tx).submit_delayed(prepared[key], at)))
         except OnbeatError as error:
             results.append(error)
     Runs.of(tx).settle()
     return results
 
 
-def start_run(tx: Tx, request: RunRequest, idempotency_key: str | None = None) -> Run:
+def start_run(tx: Tx, request: StartRequest, idempotency_key: str | None = None) -> Run:
     if idempotency_key is not None:
         key, request_hash = digest(idempotency_key, size=16), digest(request, size=16)
         for earlier_hash, run_id in tx.rows(_EARLIER, key=key):
@@ -125,12 +129,14 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
         requires=had.requires,
         priority=had.priority,
         quiet=had.quiet,
+        handling=had.handling,
         retry_of=old.id,
         scratch=scratch,
         left_files=left_files,
         added_needs=reuse.added_needs,
     )
-    launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), old.target)
+    target = had.delay.target if had.delay else old.target
+    launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), target)
     if latest:
         if graph.input_schema:
             check_run_input(tx, graph.input_schema, launch.input)

@@ -120,11 +120,13 @@ class Schedules(Resource):
 class Runs(RunContents):
     """`run` is an id, or a unique prefix of one."""
 
-    def start(self, *, idempotency_key: str | None = None, **fields: Unpack[requests.RunRequest]) -> records.RunDetail:
+    def start(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[requests.StartRequest]
+    ) -> records.RunDetail:
         return self._call("POST", "/runs", fields, headers=_once(idempotency_key))
 
     def start_many(
-        self, batch: Sequence[requests.RunRequest], *, idempotency_key: str | None = None
+        self, batch: Sequence[requests.StartRequest], *, idempotency_key: str | None = None
     ) -> builtins.list[records.Run | records.Error]:
         """In one transaction. Each result is the record, which has an `id`, or why it was refused."""
         return self._call("POST", "/runs/batch", batch, headers=_once(idempotency_key))

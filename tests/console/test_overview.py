@@ -56,10 +56,10 @@ def test_it_tells_what_ran_what_did_not_and_why_and_what_comes(any_rig):
     overview, missed, failing, listed, one = texts_of(
         rig, "/", "/missed", "/schedules?state=failing", "/schedules", "/schedules/slow"
     )
-    assert "Failing 1 schedule Did not run 2 in 24 hours Paused 1 schedule Running 1 run" in overview
+    assert "Failing 2 schedules Did not run 2 in 24 hours Paused 1 schedule Running 1 run" in overview
     assert "lower bounds" not in overview
     assert re.search(r"slow Overlap 2 run-\w+… had not finished", missed)
-    assert "broken" in failing and "slow" not in failing
+    assert "broken" in failing and "slow" in failing and "noon" not in failing
     assert "1 succeeded, 2 overlap, 1 running" in listed
     assert "Median 1h 30m over the last 1 run" in one
 

@@ -36,7 +36,16 @@ def test_an_event_describes_the_schedule_and_the_failed_run(sqlite_rig):
         "scheduled_at": at("1m"),
         "input": {"day": 1},
         "reason": run["error"],
-        "run": {"id": run["id"], "status": "failed", "error": run["error"], "failed_step": "load", "url": None},
+        **dict.fromkeys(["handler", "step", "message"]),
+        "run": {
+            "id": run["id"],
+            "workflow": None,
+            "status": "failed",
+            "output": run["output"],
+            "error": run["error"],
+            "failed_step": "load",
+            "url": None,
+        },
     }
 
 

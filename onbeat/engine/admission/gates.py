@@ -13,8 +13,8 @@ from onbeat.core.names import check_label
 from onbeat.core.values import from_json
 from onbeat.engine.admission.decisions import Group, Refusal, enter_group, room_at
 from onbeat.engine.runs.slow_work import Pending, Results
-from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Run
-from onbeat.engine.runs.submission import Submission
+from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Delay, Run
+from onbeat.engine.runs.submission import Patience, Submission
 from onbeat.expressions.rendering import render_text
 from onbeat.secrets.masking import Masker
 from onbeat.secrets.vault import Vault
@@ -22,6 +22,7 @@ from onbeat.storage.changes import Changes
 from onbeat.storage.statements import Insert, Prepared
 from onbeat.storage.tables import admissions, runs
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.graph import Graph
 
 _REMEMBERED = 10_000
 _MEMBERS = Prepared(
@@ -80,14 +81,25 @@ class Gates:
                 cache.clear()
 
     def admit(self, submission: Submission, context: Context) -> Pass | Refusal:
-        graph = submission.launch.program.graph
-        concurrency, throttle = graph.concurrency, graph.throttle
-        granted = Pass()
         if isinstance(keys := self.keys_of(submission), Refusal):
             return keys
-        granted.group_name, key = keys
+        return self._admit(submission.launch.program.graph, *keys, submission.patience, context.lineage)
+
+    def admit_delayed(self, graph: Graph, delay: Delay) -> Pass:
+        """Where another run would be turned away, it waits."""
+        granted = self._admit(graph, delay.group, delay.throttle, "policy")
+        if isinstance(granted, Refusal):
+            granted = self._admit(graph, delay.group, delay.throttle, "endless")
+        assert isinstance(granted, Pass)
+        return granted
+
+    def _admit(
+        self, graph: Graph, group_name: str | None, key: str | None, patience: Patience, lineage: tuple[str, ...] = ()
+    ) -> Pass | Refusal:
+        concurrency, throttle = graph.concurrency, graph.throttle
+        granted = Pass(group_name=group_name)
         if concurrency and granted.group_name:
-            entry = enter_group(self.group(granted.group_name), concurrency, submission.patience, context.lineage)
+            entry = enter_group(self.group(granted.group_name), concurrency, patience, lineage)
             if isinstance(entry, Refusal):
                 return entry
             granted.group_limit, granted.place, granted.victims = concurrency.limit, entry.place, entry.victims
@@ -95,7 +107,7 @@ class Gates:
             admitted = self._admitted(key)
             at = room_at(admitted, throttle, self._tx.now)
             if at > self._tx.now:
-                if submission.patience != "endless":
+                if patience != "endless":
                     return Refusal(
                         "throttle",
                         f"throttle {key!r} allows {throttle.limit} per {format_duration(throttle.period_ms)}; "

@@ -13,7 +13,7 @@ from onbeat.core.ids import new_run_id
 from onbeat.core.limits import MAX_CHILD_DEPTH
 from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.engine.admission.decisions import Refusal
-from onbeat.engine.admission.gates import OPEN, Gates
+from onbeat.engine.admission.gates import OPEN, Gates, Pass
 from onbeat.engine.runs.artifacts import replace_artifacts
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_keys
 from onbeat.engine.runs.hooks import Hooks
@@ -22,7 +22,19 @@ from onbeat.engine.runs.progress import Progress
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.results import Ask, Failure, Fault, Result, Skip, Sleep, StartChild, Success
 from onbeat.engine.runs.slow_work import Pending, Results, protected
-from onbeat.engine.runs.state import HOLDING, LEAVING, WAITING, WHOLE, Attempt, LeftFiles, Run, StepState, Stop
+from onbeat.engine.runs.state import (
+    DELAYED,
+    HOLDING,
+    LEAVING,
+    WAITING,
+    WHOLE,
+    Attempt,
+    Delay,
+    LeftFiles,
+    Run,
+    StepState,
+    Stop,
+)
 from onbeat.engine.runs.submission import Submission, make_launch
 from onbeat.engine.runs.wakeups import Wakeups
 from onbeat.secrets.vault import vault_of
@@ -64,12 +76,33 @@ class Runs(Part):
             protected(self.tx, self.vault, submission.launch.program.job, submission.launch.input)
             self.gates.keys_of(submission)
 
-    def _submit(self, submission: Submission) -> Run | Refusal:
+    def submit_delayed(self, submission: Submission, at: int) -> Run | Refusal:
+        """Its keys are worked out now, so that nothing can refuse it at its time."""
+        launch = submission.launch
+        if isinstance(keys := self.gates.keys_of(submission), Refusal):
+            return keys
+        context = replace(launch.context, delay=Delay(launch.target, *keys))
+        unlabelled = replace(submission, launch=replace(launch, target=None), context=context, scheduled_at=at)
+        run = self._submit(unlabelled, Pass(DELAYED, wake_at=at))
+        if isinstance(run, Run):
+            run.status = "delayed"
+        return run
+
+    def end_delay(self, run: Run) -> None:
+        delay = run.context.delay
+        assert delay
+        granted = self.gates.admit_delayed(run.graph, delay)
+        run.status, run.target, run.serial = "queued", delay.target, self.tx.serial()  # it joins the end of any line
+        self._enter(run, granted)
+        self.store.relabel(run)
+
+    def _submit(self, submission: Submission, granted: Pass | Refusal | None = None) -> Run | Refusal:
         launch, now = submission.launch, self.tx.now
         program, context = launch.program, submission.context or launch.context
         graph = program.graph
         stored_input = protected(self.tx, self.vault, program.job, launch.input)
-        granted = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
+        if granted is None:
+            granted = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
         if isinstance(granted, Refusal):
             return granted
         # With more than fifteen keywords the call is seven times slower, and every tick comes through here.
@@ -97,6 +130,10 @@ class Runs(Part):
             state = self.store.add_step(run, replace(reused, run_id=run.id, output_id=None, is_stored=False))
             if output is not None:
                 Outputs.of(self.tx).set(state, run.id, output)
+        self._enter(run, granted)
+        return run
+
+    def _enter(self, run: Run, granted: Pass) -> None:
         if granted is not OPEN:
             run.group_name, run.group_limit, run.wake_at = granted.group_name, granted.group_limit, granted.wake_at
             self.gates.place(run, granted.place)
@@ -106,7 +143,6 @@ class Runs(Part):
             self._admitted.append(run)
         for victim in granted.victims:
             self.cancel(victim, f"replaced by {run.id} in concurrency group {run.group_name!r}")
-        return run
 
     def cancel(self, run_id: str, reason: str) -> None:
         self._stop_by_id(run_id, Stop("cancelled", reason))

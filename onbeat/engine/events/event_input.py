@@ -10,7 +10,7 @@ from onbeat.core.values import checked_json, from_json
 from onbeat.engine.runs.body import Body, input_schema_of, launch_of
 from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.submission import Launch
-from onbeat.expressions.expression import OPEN, Expression
+from onbeat.expressions.expression import OPEN, Expression, Path
 from onbeat.expressions.rendering import render
 from onbeat.expressions.syntax import split
 from onbeat.secrets.masking import Masker
@@ -28,8 +28,9 @@ def check_sees_only_event(expression: Expression, what: str) -> None:
 
 
 @about("input")
-def check_event_input(value: Any) -> None:
-    members = [value]
+def check_event_input(value: Any) -> set[Path]:
+    """Returns the fields that its expressions look at."""
+    members, paths = [value], set[Path]()
     for member in members:
         check_allowance()
         if isinstance(member, dict | list):
@@ -38,6 +39,8 @@ def check_event_input(value: Any) -> None:
             for part in split(member):
                 if isinstance(part, Expression):
                     check_sees_only_event(part, "an expression in the input")
+                    paths.update(part.paths)
+    return paths
 
 
 def launch_for_event(tx: Tx, body: Body, event: str) -> Launch:

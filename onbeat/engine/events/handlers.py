@@ -14,9 +14,10 @@ from onbeat.core.names import check_name
 from onbeat.core.values import to_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.events.event_input import launch_for_event
 from onbeat.engine.runs.body import Body, launch_of
 from onbeat.engine.runs.slow_work import Pending, Results, SlowWork, protected
-from onbeat.engine.runs.state import EMPTY_GRAPH, Context, Run, Stop
+from onbeat.engine.runs.state import EMPTY_GRAPH, Context, Handling, Run, Stop
 from onbeat.engine.runs.submission import Launch, Submission
 from onbeat.expressions.rendering import holds
 from onbeat.secrets.vault import vault_of
@@ -34,19 +35,32 @@ _EVENTS_PER_TURN = 32
 
 class Handler(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
-    on: EventType
+    on: EventType | tuple[EventType, ...]
     body: Body
     updated_at: int
     condition: str | None = None
-    schedule_id: str | None = None
+    schedule_id: str | tuple[str, ...] | None = None
     schedule_tag: str | None = None
     all_schedules: bool = False
+    renders_input: bool = False  # False for one that was stored when an input was only data
+
+    @property
+    def event_types(self) -> tuple[EventType, ...]:
+        return (self.on,) if isinstance(self.on, str) else self.on
+
+    @property
+    def schedule_ids(self) -> tuple[str, ...]:
+        return (self.schedule_id,) if isinstance(self.schedule_id, str) else self.schedule_id or ()
+
+    def launch(self, tx: Tx, event: Event) -> Launch:
+        """Raises `Pending`."""
+        return launch_for_event(tx, self.body, to_json(event)) if self.renders_input else launch_of(tx, self.body)
 
     def takes(self, schedule: dict[str, Any] | None) -> bool:
         if schedule is None:
             return not (self.schedule_id or self.schedule_tag or self.all_schedules)
         if self.schedule_id:
-            return bool(self.schedule_id == schedule["id"])
+            return schedule["id"] in self.schedule_ids
         return self.schedule_tag is None or self.schedule_tag in schedule["tags"]
 
     def wants(self, tx: Tx, event: Event) -> bool:
@@ -71,7 +85,8 @@ def all_handlers(tx: Tx) -> list[Handler]:
 def _by_event(tx: Tx) -> dict[str, list[Handler]]:
     found: dict[str, list[Handler]] = {}
     for handler in all_handlers(tx):
-        found.setdefault(handler.on, []).append(handler)
+        for event_type in handler.event_types:
+            found.setdefault(event_type, []).append(handler)
     return found
 
 
@@ -104,7 +119,7 @@ def raise_event(tx: Tx, event: Event) -> None:
     If that takes slow work, the event is stored instead, until the transaction that does create the run.
     """
     for handler in handlers_on(tx, event["type"]):
-        if handler.takes(event["schedule"]):
+        if handler.takes(event["schedule"]) and handler.name != event["handler"]:
             try:
                 start_handler(tx, handler, event)
             except Pending as pending:
@@ -150,18 +165,19 @@ def _retry_event(serial: int, tx: Tx) -> None:
 def start_handler(tx: Tx, handler: Handler, event: Event, *, test: bool = False) -> Run | None:
     """A handler that cannot start leaves a failed run, so that its fault is seen but fails nothing else."""
     tags = (f"handler:{handler.name}", *handler.body.tags)
+    handling = Handling(handler.name, event["type"], event["schedule"] and event["schedule"]["id"])
     try:
         if not (test or handler.wants(tx, event)):
             return None
-        launch = launch_of(tx, handler.body)
-        context = event_context(tx, launch.context, event, quiet=True)
+        launch = handler.launch(tx, event)
+        context = replace(event_context(tx, launch.context, event, quiet=True), handling=handling)
         (run,) = Runs.of(tx).submit([Submission(launch, "handler", tags=tags, patience="endless", context=context)])
         if isinstance(run, Refusal):
             raise OnbeatError(run.reason)
     except Exception as error:
         if isinstance(error, Pending) or is_database_error(error):
             raise
-        run = _failed_run(tx, handler, tags, str(error))
+        run = _failed_run(tx, handler, tags, handling, str(error))
     return run
 
 
@@ -170,9 +186,9 @@ def event_context(tx: Tx, context: Context, event: Event, *, quiet: bool) -> Con
     return replace(context, variables={**context.variables, "event": stored}, quiet=quiet)
 
 
-def _failed_run(tx: Tx, handler: Handler, tags: tuple[str, ...], reason: str) -> Run:
+def _failed_run(tx: Tx, handler: Handler, tags: tuple[str, ...], handling: Handling, reason: str) -> Run:
     program = Program(store_graph(tx, EMPTY_GRAPH), EMPTY_GRAPH)
-    launch = Launch(program, handler.body.target, "{}", None, Context(quiet=True))
+    launch = Launch(program, handler.body.target, "{}", None, Context(quiet=True, handling=handling))
     (run,) = Runs.of(tx).submit([Submission(launch, "handler", tags=tags)])
     assert isinstance(run, Run)
     Runs.of(tx).stop(run, Stop("failed", reason))

@@ -1,22 +1,28 @@
 """What handlers are told."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from onbeat.core.clock import to_iso
+from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
 from onbeat.engine.events.handlers import Event
 from onbeat.engine.runs.logs import ask_for_tail, log_tail
 from onbeat.engine.runs.outcome import first_failure
+from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run, StepState, question_of
+from onbeat.expressions.expression import Path
 from onbeat.expressions.rendering import check_condition
 from onbeat.expressions.syntax import parse
-from onbeat.secrets.vault import shown
+from onbeat.secrets.vault import shown, shown_json
 from onbeat.storage.settings import get_setting
 from onbeat.storage.transaction import Tx
 
 CONSOLE_URL = "console_url"
 _LONGEST_SUMMARY = 300
+_LARGEST_OUTPUT = 64 * 1024  # the whole event must fit in one environment variable
+_ANY_KEYS = ("event.input", "event.run.output")
 
 
 def make_event(
@@ -29,9 +35,11 @@ def make_event(
     reason: str | None = None,
     scheduled_at: int | None = None,
     input: Any = None,
+    handler: str | None = None,
 ) -> Event:
-    """`happened` follows the name of the schedule or run in the summary."""
-    summary = " ".join(f"{_subject(schedule, run)} {happened}{': ' + reason if reason else ''}".split())
+    """`happened` follows the name of the handler, schedule or run in the summary."""
+    subject = f"handler {handler}" if handler else _subject(schedule, run)
+    summary = " ".join(f"{subject} {happened}{': ' + reason if reason else ''}".split())
     return {
         "type": event_type,
         "summary": summary if len(summary) <= _LONGEST_SUMMARY else summary[: _LONGEST_SUMMARY - 1] + "…",
@@ -39,6 +47,9 @@ def make_event(
         "scheduled_at": to_iso(run.scheduled_at if run else scheduled_at),
         "input": shown(run.input) if run else input,
         "reason": reason,
+        "handler": handler,
+        "step": None,
+        "message": None,
         "run": _run_facts(tx, run) if run else None,
     }
 
@@ -68,12 +79,21 @@ def _run_facts(tx: Tx, run: Run) -> dict[str, Any]:
     console = get_setting(tx, CONSOLE_URL)
     return {
         "id": run.id,
+        "workflow": run.workflow,
         "status": run.status,
+        "output": _output(tx, run),
         "error": run.error,
         "failed_step": failed_step,
         "log_tail": "" if run.started_at is None else log_tail(tx, run.id, failed_step),
         "url": f"{console}/runs/{run.id}" if console else None,
     }
+
+
+def _output(tx: Tx, run: Run) -> Any:
+    stored = output_of(tx, run)
+    if stored and len(shown_json(stored).encode()) > _LARGEST_OUTPUT:
+        return {CUT_OFF: {"output": f"it is larger than 64 KiB; see `onbeat runs get {run.id}`"}}
+    return shown(stored)
 
 
 def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Event:
@@ -97,29 +117,37 @@ def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Ev
     }
     event["run"] = {
         "id": "run-sample",
+        "workflow": "sample",
         "status": status.get(event_type, "failed"),
+        "output": {},
         "error": reason,
         "failed_step": "main",
         "log_tail": "a sample line of log",
         "url": get_setting(tx, CONSOLE_URL),
     }
-    return event | {"step": "main", "message": reason} if event_type == "run.waiting" else event
+    return event | {"handler": "sample", "step": "main", "message": reason}
 
 
 def check_event_condition(tx: Tx, event_type: str, text: str) -> str:
-    """Each field is looked up in the sample event, even one that `and` or `or` would not reach."""
-    condition, sample = check_condition(text), sample_event(tx, event_type, None)
-    for variable, *keys in parse(condition).paths:
+    condition = check_condition(text)
+    for variable, *_ in (paths := parse(condition).paths):
         if variable != "event":
             raise Invalid(
                 f"a handler's condition sees only `event`, not {variable!r}; write a field such as event.input"
             )
+    check_event_fields(tx, event_type, paths, "the condition")
+    return condition
+
+
+def check_event_fields(tx: Tx, event_type: str, paths: Iterable[Path], what: str) -> None:
+    """Each field is looked up in the sample event, even one that `and` or `or` would not reach."""
+    sample = sample_event(tx, event_type, None)
+    for _, *keys in paths:
         found, place = sample, "event"
         for key in map(str, keys):
-            if place == "event.input" or not isinstance(found, dict):
+            if place in _ANY_KEYS or not isinstance(found, dict):
                 break
             if key not in found:
                 hint = did_you_mean(key[:100], found) or f" It has {', '.join(found)}."
-                raise Invalid(f"the condition cannot work: {place} has no field {key[:100]!r}.{hint}")
+                raise Invalid(f"{what} cannot work: {place} has no field {key[:100]!r}.{hint}")
             found, place = found[key], f"{place}.{key}"
-    return condition

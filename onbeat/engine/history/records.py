@@ -12,7 +12,17 @@ from onbeat.engine.runs.instances import Peer, Peers
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.polling import last_try_of
 from onbeat.engine.runs.queues import starts_process
-from onbeat.engine.runs.state import REPLACING, THROTTLED, WAITING, Run, StepState, question_of, serves
+from onbeat.engine.runs.state import (
+    DELAYED,
+    REPLACING,
+    THROTTLED,
+    WAITING,
+    Run,
+    StepState,
+    question_of,
+    serves,
+    shown_status,
+)
 from onbeat.engine.runs.variables import output_owners
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.secrets.vault import shown
@@ -44,7 +54,7 @@ def run_record(run: Any, output: str | None) -> records.Run:
     """From a `Run` or from its row."""
     return {
         "id": run.id,
-        "status": run.status,
+        "status": shown_status(run.status),
         "workflow": run.workflow,
         "version": run.version,
         "title": run.title,
@@ -169,6 +179,8 @@ def _start_wait(state: StepState, workers: _ByLane) -> str:
 def _gate(tx: Tx, run: Run) -> str | None:
     if run.finished_at is not None:
         return None
+    if run.place == DELAYED:
+        return f"its start time, {to_iso(run.wake_at)}"
     if run.place == THROTTLED:
         return f"room under its throttle at {to_iso(run.wake_at)}"
     if run.group_name and run.place in (WAITING, REPLACING):

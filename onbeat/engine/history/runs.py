@@ -30,6 +30,9 @@ _WITHOUT_LARGE_INPUT = [
 _ID_LENGTH = len(new_run_id(0))
 SCHEDULE_TAG = "schedule:"
 LIVE = ("queued", "running")
+STORED_LIVE = (*LIVE, "delayed")
+_FEW_DELAYED = 5_000
+_MANY_DELAYED = select(runs.c.id).where(runs.c.status == "delayed").offset(_FEW_DELAYED).limit(1)
 _STATUSES = Prepared(select(runs.c.id, runs.c.status).where(among(runs.c.id, "ids")))
 
 
@@ -61,7 +64,7 @@ def live_among(tx: Tx, references: Sequence[str]) -> list[str]:
     status_of: dict[str, str] = dict(tx.rows(_STATUSES, ids=[each for each in references if each.isprintable()]))
     by_prefix = [find_run_id(tx, each) for each in references if each not in status_of]
     status_of.update(tx.rows(_STATUSES, ids=by_prefix))
-    return [run_id for run_id, status in status_of.items() if status in LIVE]
+    return [run_id for run_id, status in status_of.items() if status in STORED_LIVE]
 
 
 def find_step(tx: Tx, reference: str, step: str | None) -> str:
@@ -87,6 +90,7 @@ def find_runs(
     status: str | None = None,
     workflow: str | None = None,
     waiting: bool = False,
+    with_delayed: bool = True,
     before: str | None = None,
     limit: int,
 ) -> list[Any]:
@@ -95,9 +99,24 @@ def find_runs(
     if waiting:
         status = status or "running"
         filters.append(exists().where(live_steps.c.run_id == runs.c.id, live_steps.c.waiting_for == "approval"))
+    statuses = [status, "delayed"] if status == "queued" and with_delayed else [status]
+    queries = [query for each in statuses for query in _queries(tx, with_tags, each, workflow, before)]
+    found = {
+        row.id: row
+        for query in queries
+        for row in tx.rows(query.with_only_columns(*columns).where(*filters).limit(limit))
+    }
+    return [found[run_id] for run_id in sorted(found, reverse=True)[:limit]]
+
+
+def _queries(
+    tx: Tx, with_tags: Sequence[str], status: str | None, workflow: str | None, before: str | None
+) -> list[Select[Any]]:
+    filters: list[Any] = []
     wanted = sorted(with_tags, key=lambda tag: not tag.startswith(SCHEDULE_TAG))
     # Live runs are few, so their status finds them faster than any tag.
-    leading = wanted.pop(0) if wanted and status not in LIVE else None
+    are_few = status in LIVE or (status == "delayed" and not (wanted and tx.first(_MANY_DELAYED)))
+    leading = wanted.pop(0) if wanted and not are_few else None
     if status in RARE_ENDS and (leading or workflow):
         leading = ending_key(status, tag=leading, workflow=workflow)
     for column, value in ((runs.c.status, status), (runs.c.workflow, workflow)):
@@ -111,9 +130,7 @@ def find_runs(
         indexed = indexed.where(tags.c.run_id < before) if before else indexed
         others = (find(leading, before) for find in tx.service(Hooks).unindexed_runs)
         queries = [indexed.order_by(tags.c.run_id.desc()), *others]
-    chosen = (query.with_only_columns(*columns).where(*filters) for query in queries if query is not None)
-    found = {row.id: row for query in chosen for row in tx.rows(query.limit(limit))}
-    return [found[run_id] for run_id in sorted(found, reverse=True)[:limit]]
+    return [query.where(*filters) for query in queries if query is not None]
 
 
 def _has_tag(tag: str) -> Any:

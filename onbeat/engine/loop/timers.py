@@ -1,4 +1,4 @@
-"""Durable timers: retries, sleeps, throttled runs and timeouts."""
+"""Durable timers: retries, sleeps, delayed and throttled runs and timeouts."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -10,7 +10,7 @@ from onbeat.core.clock import Clock
 from onbeat.engine.admission import approvals
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.repository import RunRepository
-from onbeat.engine.runs.state import THROTTLED, Run, Stop
+from onbeat.engine.runs.state import DELAYED, THROTTLED, Run, Stop
 from onbeat.engine.runs.step_settings import timed_out
 from onbeat.engine.runs.wakeups import NEXT_TIMERS, Wakeups, first_timer
 from onbeat.storage.statements import Prepared
@@ -47,6 +47,8 @@ def fire_timers(tx: Tx, only: Collection[str] | None = None) -> None:
             continue
         if run.place == THROTTLED:
             batch.end_throttling(run)
+        elif run.place == DELAYED:
+            batch.guarded(run, batch.end_delay, run)
         elif run.all_steps_ended and run.graph.steps:
             batch.guarded(run, batch.progress.conclude, run)
         else:

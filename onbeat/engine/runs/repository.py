@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 from onbeat.engine.runs.rows import LIVE_STEPS, RUNS_BY_ID, ended_steps_where, with_graphs
-from onbeat.engine.runs.state import Run, StepState
+from onbeat.engine.runs.state import DELAYED, Run, StepState
 from onbeat.engine.runs.wakeups import Wakeups
 from onbeat.storage.changes import Changes, new_and_changed
 from onbeat.storage.sql import among
@@ -18,6 +18,7 @@ _REMEMBERED_INPUT = 2048  # characters, for a run that is only waiting
 _CHANGING = ["status", "place", "context", "output", "output_id", "error", "wake_at", "started_at", "finished_at"]
 _INSERT_RUNS = Insert(runs, context="context_json")
 _UPDATE_RUNS = Update(runs, _CHANGING, context="context_json")
+_RELABEL_RUNS = Update(runs, ["serial", "target", "group_name", "group_limit"])
 _INSERT_LIVE, _UPDATE_LIVE, _DELETE_LIVE = Insert(live_steps), Update(live_steps), Delete(live_steps)
 _INSERT_ENDED = Insert(steps, status="ended_as")
 _INSERT_TAGS = Insert(tags)
@@ -42,6 +43,7 @@ class RunRepository(Part):
         self._runs = remembered.runs
         self._changed_runs, self._changed_steps = remembered.changed_runs, remembered.changed_steps
         self._tags = Changes[tuple[str, str]]()
+        self._relabelled = Changes[Run]()
         self._used: list[Run] = []
         tx.track([runs, tags], [self._changed_runs, self._tags], self._write_runs)
         tx.track([live_steps, steps], [self._changed_steps], self._write_steps)
@@ -56,6 +58,10 @@ class RunRepository(Part):
     def index(self, run: Run, keys: Iterable[str]) -> None:
         for tag in keys:
             self._tags.add((tag, run.id))
+
+    def relabel(self, run: Run) -> None:
+        """Also save the columns that only the end of a delay changes."""
+        self._relabelled.add(run)
 
     def add_step(self, run: Run, state: StepState) -> StepState:
         run.add(state)
@@ -88,6 +94,8 @@ class RunRepository(Part):
         new, changed = new_and_changed(taken)
         tx.save(_UPDATE_RUNS, changed)
         tx.save(_INSERT_RUNS, new)
+        if self._relabelled.current:
+            tx.save(_RELABEL_RUNS, self._relabelled.take())
         tx.write_many(_INSERT_TAGS, list(self._tags.take()))
         self._used += taken
         if wakeups := tx.memory.kept.get(Wakeups):
@@ -114,7 +122,11 @@ class RunRepository(Part):
         is_crowded = len(known) > _REMEMBERED_RUNS
         for run in self._used:
             is_waiting = run.started_at is None
-            if run.finished_at is not None or (is_waiting and (is_crowded or len(run.input) > _REMEMBERED_INPUT)):
+            if (
+                run.finished_at is not None
+                or (is_waiting and (is_crowded or len(run.input) > _REMEMBERED_INPUT))
+                or run.place == DELAYED
+            ):
                 known.pop(run.id, None)
             elif run.derived.has_asked and all(state.question or state.ended_as for state in run.steps.values()):
                 known.pop(run.id, None)  # only a person can move it

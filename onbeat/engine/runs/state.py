@@ -19,10 +19,16 @@ WHOLE = -1  # the `item` of a step that is not one item of a for_each
 WaitingFor = Literal[
     "slot", "result", "retry", "time", "child", "items", "expression", "check", "turn", "approval", "try"
 ]
+# People see a delayed run as queued. It is stored apart, so that no count or search of live runs has to pass over it.
+StoredStatus = RunStatus | Literal["delayed"]
 DEFAULT_CAPABILITY = "polyglot"
 
 # Where a run stands at admission. A run without a group is simply holding.
-HOLDING, LEAVING, REPLACING, WAITING, THROTTLED = range(5)
+HOLDING, LEAVING, REPLACING, WAITING, THROTTLED, DELAYED = range(6)
+
+
+def shown_status(status: StoredStatus) -> RunStatus:
+    return "queued" if status == "delayed" else status
 
 
 def serves(capabilities: set[str], lane: str) -> bool:
@@ -50,11 +56,28 @@ class LeftFiles(Struct, frozen=True):
     at: int = 0  # steps that ended before this left none
 
 
+class Delay(Struct, frozen=True, array_like=True):
+    """What a delayed run will count for. Until its time these are not in its row, where others would find them."""
+
+    target: str | None
+    group: str | None
+    throttle: str | None
+
+
+class Handling(Struct, frozen=True, array_like=True):
+    """What a handler's run is for, should it fail."""
+
+    handler: str
+    event_type: str
+    schedule_id: str | None
+
+
 class Context(Struct, frozen=True, omit_defaults=True):
     variables: dict[str, str] = {}  # `schedule` and `event`, as stored JSON
     requires: str | None = None
     priority: Priority | None = None  # instead of its graph's
     quiet: bool = False  # it is a handler's run, or below one, and raises no events
+    handling: Handling | None = None
     ticket: str | None = None  # for whoever submitted the run; the engine never reads it
     hops: int = 0  # how many runs, each started by the one before, have led to it
     lineage: tuple[str, ...] = ()  # the runs above it, outermost first
@@ -68,6 +91,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     scratch: str | None = None  # the name of the scratch folders that it took over from an earlier run
     scratch_handed_to: str | None = None  # the retry that took its own over
     left_files: LeftFiles | None = None
+    delay: Delay | None = None
 
 
 NO_CONTEXT = Context()
@@ -177,7 +201,7 @@ class Run(Tracked):
     parent_id: str | None = None
     group_name: str | None = None
     group_limit: int | None = None
-    status: RunStatus = "queued"
+    status: StoredStatus = "queued"
     place: int = HOLDING
     output: str | None = None
     output_id: str | None = None

@@ -20,6 +20,7 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.payloads import CONSOLE_URL
 from onbeat.engine.history.retention import BATCH
 from onbeat.engine.runs.slow_work import SlowWork
+from onbeat.engine.runs.state import shown_status
 from onbeat.schedules.events.accepting import accept, room_for_events
 from onbeat.schedules.events.signatures import BadSignature, Delivery, signing_key, verify
 from onbeat.schedules.model import Schedule
@@ -129,7 +130,7 @@ class Webhooks:
             tx.local(_Deliveries).add(delivery_id, tick)
         Runs.of(tx).settle()
         run = Runs.of(tx).store.get(tick.run_id) if tick.run_id else None
-        return Received(schedule.id, tick.scheduled_at, tick, run.status if run else None)
+        return Received(schedule.id, tick.scheduled_at, tick, shown_status(run.status) if run else None)
 
     def _earlier_tick(self, tx: Tx, delivery_id: str) -> int | None:
         known = tx.local(_Deliveries).ticks

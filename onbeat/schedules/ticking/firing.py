@@ -54,7 +54,7 @@ def plan_runs(
         if seen:
             event |= from_json(seen)
         for handler in (handler for handler in handlers if handler.wants(tx, event)):
-            own = launch_of(tx, handler.body)
+            own = handler.launch(tx, event)
             all_tags = tuple(dict.fromkeys((*tags, f"handler:{handler.name}", *handler.body.tags)))
             context = event_context(tx, replace(own.context, hops=cause.hops if cause else 0), event, quiet=False)
             planned.append(Submission(own, origin, schedule.id, deadline, all_tags, patience, context=context))

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, func, select
 
 from onbeat.core.clock import to_iso
 from onbeat.core.wording import counted
+from onbeat.engine.runs.failure_index import RARE_ENDS
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.schedules.expectations import Expectation, Expectations, due_time, next_check_at
@@ -34,7 +35,6 @@ class _Tick(NamedTuple):
     status: str | None
     error: str | None
     finished_at: int | None
-    run_deadline: int | None  # an upstream's, if the run inherited that
     made_up_at: int | None  # when a retry or a backfill of it succeeded
 
 
@@ -45,13 +45,15 @@ _MADE_UP_AT = (
     .where(
         late_successes.c.schedule_id == ticks.c.schedule_id,
         late_successes.c.scheduled_at == ticks.c.scheduled_at,
+        # A run may inherit its upstream's time, and so may the runs of other ticks.
+        func.coalesce(runs.c.scheduled_at, ticks.c.scheduled_at) == ticks.c.scheduled_at,
     )
     .scalar_subquery()
 )
 _TICKS = Prepared(
     select(
         *ticks.c["scheduled_at", "outcome", "reason", "count", "run_id"],
-        *runs.c["status", "error", "finished_at", "scheduled_at"],
+        *runs.c["status", "error", "finished_at"],
         _MADE_UP_AT,
     )
     .outerjoin_from(ticks, runs, runs.c.id == ticks.c.run_id)
@@ -77,9 +79,11 @@ def check_expectations(tx: Tx) -> None:
     }
     schedules = Schedules.of(tx).get(each.schedule_id for each in due)
     ScheduleStates.of(tx).load(schedules)
+    found = {schedule_id: reply.rows for schedule_id, reply in replies.items()}
+    RunRepository.of(tx).load(tick.run_id for own in found.values() for tick in own if tick.status in RARE_ENDS)
     for schedule_id, own in by_schedule.items():
         if schedule := schedules.get(schedule_id):
-            _check_ticks(tx, schedule, own, replies[schedule_id].rows)
+            _check_ticks(tx, schedule, own, found[schedule_id])
     for expectation in due:
         if expectation.kind == "every" and (schedule := schedules.get(expectation.schedule_id)):
             _check_last_success(tx, schedule, expectation)
@@ -91,11 +95,13 @@ def _check_ticks(tx: Tx, schedule: Schedule, expected: list[Expectation], found:
     late: list[tuple[_Tick, int, int]] = []
     for expectation in expected:
         due_at, tick = due_time(schedule, "by", expectation.since), by_deadline.get(expectation.since)
-        if due_at is None or tick is None or tick.outcome in _EXCUSED or tick.status == "skipped":
+        if due_at is None or tick is None or tick.outcome in _EXCUSED:
             continue
         if due_at > tx.now:
             Expectations.of(tx).put(replace(expectation, check_at=due_at))
-        elif (succeeded_at := _succeeded_at(tx, schedule, tick)) > due_at:
+            continue
+        tick = _with_last_retry(tx, tick)
+        if tick.status != "skipped" and (succeeded_at := _succeeded_at(tx, schedule, tick)) > due_at:
             late.append((tick, due_at, succeeded_at))
     if not late:
         return
@@ -110,27 +116,20 @@ def _check_ticks(tx: Tx, schedule: Schedule, expected: list[Expectation], found:
         begin_failing(tx, schedule, reason, deadline=tick.deadline, run=run)
 
 
-def _succeeded_at(tx: Tx, schedule: Schedule, tick: _Tick) -> int:
-    if tick.status == "succeeded" and tick.finished_at is not None:
-        return tick.finished_at
-    if tick.run_deadline not in (None, tick.deadline):
-        return NEVER if tick.finished_at is None else _retried_at(tx, schedule, tick)
-    if tick.made_up_at is None or (tick.deadlines > 1 and not _is_all_made_up(tx, schedule, tick)):
-        return NEVER
-    return tick.made_up_at
-
-
-def _retried_at(tx: Tx, schedule: Schedule, tick: _Tick) -> int:
-    """Several ticks may inherit one deadline, so only a success that goes back to this tick's run counts."""
-    same = late_successes.c.schedule_id == schedule.id, late_successes.c.scheduled_at == tick.run_deadline
+def _with_last_retry(tx: Tx, tick: _Tick) -> _Tick:
+    if tick.run_id is None or tick.status not in RARE_ENDS:
+        return tick
     store = RunRepository.of(tx)
-    for run_id in tx.scalars(select(late_successes.c.run_id).where(*same, late_successes.c.run_id > tick.run_id)):
-        run = success = store.get(run_id)
-        while run and (earlier := run.context.retry_of):
-            if success and earlier == tick.run_id:
-                return success.finished_at or NEVER
-            run = store.get(earlier)
-    return NEVER
+    run = store.get(tick.run_id)
+    while run and run.status in RARE_ENDS and run.context.retried_by and (run := store.get(run.context.retried_by)):
+        tick = tick._replace(run_id=run.id, status=run.status, error=run.error, finished_at=run.finished_at)
+    return tick
+
+
+def _succeeded_at(tx: Tx, schedule: Schedule, tick: _Tick) -> int:
+    own = tick.finished_at if tick.status == "succeeded" else None
+    is_made_up = tick.made_up_at is not None and (tick.deadlines == 1 or _is_all_made_up(tx, schedule, tick))
+    return min(own or NEVER, (is_made_up and tick.made_up_at) or NEVER)
 
 
 def _is_all_made_up(tx: Tx, schedule: Schedule, stretch: _Tick) -> bool:

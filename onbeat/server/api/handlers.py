@@ -1,13 +1,17 @@
 """Routes for handlers."""
 
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
 from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
-from onbeat.core.errors import Invalid
+from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.events.handlers import (
     Handler,
     all_handlers,
@@ -16,7 +20,7 @@ from onbeat.engine.events.handlers import (
     put_handler,
     start_handler,
 )
-from onbeat.engine.events.payloads import check_event_condition, sample_event
+from onbeat.engine.events.payloads import check_event_condition, check_event_fields, sample_event
 from onbeat.engine.history.bodies import body_records
 from onbeat.engine.history.records import run_detail
 from onbeat.engine.runs.body import compile_body
@@ -25,16 +29,34 @@ from onbeat.server.api.base import Routes, reply, reply_started, system_of, writ
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
 from onbeat.storage.transaction import Tx
 
+T = TypeVar("T")
 routes = Routes("handlers")
+_MOST_LISTED = 100
+
+
+def _spelled(stored: Any) -> Any:
+    return list(stored) if isinstance(stored, tuple) else stored
+
+
+def _listed(given: T | list[T], field: str) -> list[T]:
+    members = given if isinstance(given, list) else [given]
+    if not 0 < len(members) <= _MOST_LISTED:
+        raise Invalid(f"`{field}` has {len(members):,} members; give from 1 to {_MOST_LISTED}", field=field)
+    return members
+
+
+def _stored(members: Iterable[T]) -> T | tuple[T, ...]:
+    distinct = tuple(dict.fromkeys(members))
+    return distinct if len(distinct) > 1 else distinct[0]
 
 
 def _records(tx: Tx, handlers: list[Handler]) -> list[records.Handler]:
     return [
         {
             "name": handler.name,
-            "on": handler.on,
+            "on": _spelled(handler.on),
             "condition": handler.condition,
-            "scheduleId": handler.schedule_id,
+            "scheduleId": _spelled(handler.schedule_id),
             "scheduleTag": handler.schedule_tag,
             "allSchedules": handler.all_schedules,
             **body,
@@ -70,23 +92,29 @@ async def _store(request: Request, name: str, fields: requests.HandlerRequest) -
     filters = (schedule is not None) + (tag is not None) + everything
     if filters > 1:
         raise Invalid("give only one of --schedule, --schedule-tag and --all-schedules")
-    if fields["on"] == "schedule.tick" and not filters:
+    event_types: list[records.EventType] = _listed(fields["on"], "on")
+    references = [] if schedule is None else _listed(schedule, "schedule")
+    if "schedule.tick" in event_types and not filters:
         raise Invalid(
             "a handler on schedule.tick runs instead of the body, so it must say which schedules it takes: "
             "--schedule REF, --schedule-tag TAG or --all-schedules"
         )
     condition = fields.get("condition")
+    read_by_input = await system_of(request).engine.slow_work.call(name, check_event_input, fields.get("input"))
 
     def store(tx: Tx) -> records.Handler:
+        with about("input"):
+            check_event_fields(tx, event_types[0], read_by_input, "the input")
         handler = Handler(
             name,
-            fields["on"],
-            compile_body(tx, fields),
+            _stored(event_types),
+            compile_body(tx, fields, templated_input=True),
             tx.now,
-            condition=None if condition is None else check_event_condition(tx, fields["on"], condition),
-            schedule_id=None if schedule is None else Schedules.of(tx).find(schedule).id,
+            condition=None if condition is None else check_event_condition(tx, event_types[0], condition),
+            schedule_id=_stored(Schedules.of(tx).find(each).id for each in references) if references else None,
             schedule_tag=None if tag is None else check_label(tag.strip(), "tag"),
             all_schedules=everything,
+            renders_input=True,
         )
         put_handler(tx, handler)
         return _records(tx, [handler])[0]
@@ -105,8 +133,8 @@ async def test_handler(request: Request, name: str) -> Response:
 
     def test(tx: Tx) -> records.RunDetail:
         handler = get_handler(tx, name)
-        schedule = Schedules.of(tx).by_id(handler.schedule_id) if handler.schedule_id else None
-        event = sample_event(tx, handler.on, schedule.for_event() if schedule else None)
+        schedule = Schedules.of(tx).by_id(handler.schedule_ids[0]) if handler.schedule_ids else None
+        event = sample_event(tx, handler.event_types[0], schedule.for_event() if schedule else None)
         run = start_handler(tx, handler, event, test=True)
         assert run is not None
         Runs.of(tx).settle()

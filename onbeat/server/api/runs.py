@@ -54,10 +54,10 @@ _KEYED_WEIGHT = 10  # each key is looked up
 _CANCELS_PER_TURN = 250
 _MOST_TAGS = 10
 Tags = Annotated[list[_Tag], Query(default_factory=list, max_length=_MOST_TAGS)]
-_CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority"}
+_CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority", "at", "timezone", "delay"}
 
 
-def _check_may_start(principal: Principal, fields: requests.RunRequest) -> None:
+def _check_may_start(principal: Principal, fields: requests.StartRequest) -> None:
     """The scope `run` picks a stored workflow and its input. It has no say in what is executed, or where."""
     if principal.scope != "admin":
         given = {field for field, value in fields.items() if value not in (None, {})}
@@ -68,7 +68,9 @@ def _check_may_start(principal: Principal, fields: requests.RunRequest) -> None:
 
 
 @routes.add("POST", "/runs", "run", records.RunDetail, 201, always_writes=True)
-async def start_run(request: Request, fields: requests.RunRequest, idempotency_key: _IdempotencyKey = None) -> Response:
+async def start_run(
+    request: Request, fields: requests.StartRequest, idempotency_key: _IdempotencyKey = None
+) -> Response:
     """A repeat with the same `Idempotency-Key` answers with the first run."""
     _check_may_start(caller(request), fields)
 
@@ -80,21 +82,21 @@ async def start_run(request: Request, fields: requests.RunRequest, idempotency_k
 
 @routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH)
 async def start_runs(
-    request: Request, batch: list[SkipValidation[requests.RunRequest]], idempotency_key: _IdempotencyKey = None
+    request: Request, batch: list[SkipValidation[requests.StartRequest]], idempotency_key: _IdempotencyKey = None
 ) -> Response:
     """For each request, its record or its error. A repeat under one key starts none twice."""
-    checked, principal = await each_checked(requests.RunRequest, batch), caller(request)
+    checked, principal = await each_checked(requests.StartRequest, batch), caller(request)
     valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
     for fields in valid:
         _check_may_start(principal, fields)
 
-    def start_once(tx: Tx, position: int, fields: requests.RunRequest) -> Run | OnbeatError:
+    def start_once(tx: Tx, position: int, fields: requests.StartRequest) -> Run | OnbeatError:
         try:
             return commands.start_run(tx, fields, f"{idempotency_key}\n{position}")
         except OnbeatError as error:
             return error
 
-    def start(part: dict[int, requests.RunRequest], tx: Tx) -> list[Any]:
+    def start(part: dict[int, requests.StartRequest], tx: Tx) -> list[Any]:
         if idempotency_key:
             results = [start_once(tx, at, one) for at, one in part.items()]
         else:

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import func, select
 from starlette.requests import Request
 
+from onbeat.engine.events.handlers import all_handlers
 from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.state import serves
 from onbeat.schedules.history.records import tick_records
@@ -71,7 +72,7 @@ async def overview(request: Request) -> View:
 
 
 def _newest_runs(tx: Tx, status: str) -> list[Any]:
-    return list_runs(tx, status=status, limit=_LISTED)
+    return list_runs(tx, status=status, limit=_LISTED, with_delayed=False)
 
 
 async def missed(request: Request) -> View:
@@ -94,7 +95,10 @@ async def handlers(request: Request) -> View:
             name: list_runs(tx, with_tags=[f"handler:{name}"], limit=1)
             for name in (handler["name"] for handler in found["items"])
         }
-        return {"handlers": found, "latest": latest, "labels": schedule_labels(tx, found["items"])}
+        stored = {handler.name: handler.schedule_ids for handler in all_handlers(tx)}
+        taken = {name: stored.get(name, ()) for name in latest}
+        labels = schedule_labels(tx, [{"scheduleId": each} for ids in taken.values() for each in ids])
+        return {"handlers": found, "latest": latest, "taken": taken, "labels": labels}
 
     return View("handlers.html", await system_of(request).read(read))
 

@@ -137,11 +137,15 @@ def test_ticks_that_were_not_meant_to_run_are_excused(sqlite_rig):
     rig.publish("upstream", NAP)
     filtered = schedules.create(**napping(rig, BROKEN), afterRun="upstream", condition="false", expectBy="1h")["id"]
     rig.client.runs.start(kind="graph", target="upstream", input={"nap": None})
+    idle = create(
+        rig, **rig.pipeline("steps: [{skip_run: no data}]"), cron="0 13 * * *", until="2027-01-08", expectBy="1h"
+    )
     rig.advance("1d")
     rig.restart(down="1d")
     rig.settle()
     assert [set(outcomes(rig, each)) for each in (closed, by_hand, filtered)] == [{"calendar"}, {"manual"}, {"filter"}]
-    assert late() == [] and not any(failing(rig, each) for each in (closed, by_hand, filtered))
+    assert late() == [] and not any(failing(rig, each) for each in (closed, by_hand, filtered, idle))
+    assert column(runs_of(rig, idle), "status") == ["skipped"]
     rig.advance("1d")
     assert sorted(event["schedule"]["id"] for event in late()) == sorted([closed, by_hand])
 
