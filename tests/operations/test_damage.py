@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 import redis
@@ -64,6 +66,30 @@ def test_a_server_whose_database_file_is_gone_accepts_nothing(site):
     done = site.cli("schedule", "list")
     assert done.returncode == 1 and "onbeat.db was deleted" in done.stderr
     assert "onbeat.db was deleted" in server.log()
+
+
+def test_a_copy_over_the_database_file_is_noticed_and_a_checkpoint_is_not_taken_for_one(site):
+    path, older = site.home / "onbeat.db", site.root / "older.db"
+    backends.make_home(site.home)
+    shutil.copy(path, older)
+    server, client = site.serve("--grace", "1ms"), site.client()
+    for mode in ("PASSIVE", "TRUNCATE"):
+        assert output_of(client, "echo sound") == "sound"
+        with closing(sqlite3.connect(path)) as other:
+            other.execute(f"PRAGMA wal_checkpoint({mode})")
+        assert health(server).status_code == 200
+        path.touch()
+        assert health(server).status_code == 200
+    start(client, "true")
+    server.kill()
+    server = site.serve("--grace", "1ms")
+    assert output_of(client, "echo recovered") == "recovered"
+
+    shutil.copyfile(older, path)
+    for ask in (lambda: start(client, "true"), client.status):
+        with pytest.raises(Unavailable, match=r"onbeat\.db was overwritten"):
+            ask()
+    assert health(server).json()["error"] == "data_lost"
 
 
 def test_a_server_whose_redis_has_lost_its_data_accepts_nothing(site):

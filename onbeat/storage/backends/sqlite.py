@@ -41,7 +41,6 @@ class Sqlite(Backend):
         if self.in_memory:
             # Unlike `:memory:`, the memdb VFS gives each connection transactions of its own.
             url = URL.create("sqlite", database=f"file:/{random_id('db')}", query={"vfs": "memdb", "uri": "true"})
-        super().__init__()
         self.url = url
         self._changes_seen = 0
         self._files: OpenFiles | None = None
@@ -118,7 +117,7 @@ class Sqlite(Backend):
         file (sqlite.org/wal.html, "The WAL-Reset Bug"). Automatic checkpoints hold no write lock, and the other modes
         go on without it when it is busy. The one at the last close has the file to itself.
         """
-        if os.path.getsize(self._log_path) > CHECKPOINT_BYTES:
+        if os.path.getsize(self._log_path) > CHECKPOINT_BYTES or (self._files and self._files.needs_checkpoint()):
             with closing(self._engine.raw_connection()) as guard:  # the pool rolls it back
                 guard.cursor().execute(self.begin)
                 driver_connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
