@@ -1,11 +1,11 @@
 """Watches the steps that a worker has started, for the `Budget` of its next pass.
 
-A step counts as busy until it has been measured, and steps are measured only while others are held back.
+A step counts as busy until it has been measured, and steps are measured often only while others are held back.
 """
 
 import asyncio
 import math
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import monotonic, thread_time
 
@@ -33,6 +33,8 @@ _REST_FACTOR = 4  # it rests so many times as long as measuring took
 _TELL_AFTER_SECONDS = 0.25
 _SETTLED_SECONDS = 5.0
 _SIZED_BY = 8  # of a job's latest steps
+_CROWD = 4  # so many steps at once are measured now and then in any case, to learn what they grow to
+_CROWD_LOOK_SECONDS, _CROWD_REST_FACTOR = 1.0, 100
 _REMEMBERED = 4_096  # jobs, and light steps of each
 
 
@@ -43,7 +45,11 @@ class _Job:
         self.light: set[int] = set()  # the actions that last ended quickly, or slept
         self.size: int | None = None
         self.ended_at = -math.inf  # when a step last ended quickly
+        self.peaks: dict[int, deque[int]] = {}  # by action, the most memory that its last few steps were seen to take
         self._allowance = self._earned_at = 0.0
+
+    def grows_to(self, key: int) -> int:
+        return max(self.peaks.get(key, [0]))
 
     def allowance(self, now: float) -> float:
         return self._allowance * math.exp((self._earned_at - now) / _QUICK_SECONDS)
@@ -89,6 +95,7 @@ class Pacer:
         self._budget: Budget | None = None
         self._held_back: dict[str, Resource] = {}  # by queue
         self._watcher: asyncio.Task[None] | None = None
+        self._crowd_watcher: asyncio.Task[None] | None = None
 
     def budget(self, waiting: Sequence[Waiting]) -> Budget | None:
         """None if there is nothing to decide."""
@@ -105,6 +112,8 @@ class Pacer:
         for attempt in attempts:
             if action := self._executing.pop(attempt, None):
                 ended[action] += 1
+                if self._measured and (found := self._measured.get(attempt)):
+                    action.job.peaks.setdefault(action.key, deque(maxlen=_SIZED_BY)).append(found.peak)
         for action, count in ended.items():
             job, seconds = action.job, max(now - action.started_at, 0.001)
             if seconds < _QUICK_SECONDS:
@@ -129,15 +138,17 @@ class Pacer:
         self._held_back = {queue: why for queue, (granted, why) in limited.items() if taken[queue] >= granted}
         if self._held_back and not self._watcher:
             self._watcher = asyncio.create_task(self._watch())
+        if len(self._executing) >= _CROWD and not self._crowd_watcher:
+            self._crowd_watcher = asyncio.create_task(self._watch_crowd())
 
     def close(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
+        for watcher in filter(None, (self._watcher, self._crowd_watcher)):
+            watcher.cancel()
 
     def _action(self, queue: str, graph: Graph, step: Step, now: float) -> _Action | None:
         if not starts_process(queue):
             return None
-        if (job := self._jobs.get(name := job_of(queue))) is None or len(job.light) > _REMEMBERED:
+        if (job := self._jobs.get(name := job_of(queue))) is None or len(job.light) + len(job.peaks) > _REMEMBERED:
             if len(self._jobs) > _REMEMBERED:
                 self._jobs = {action.job_name: action.job for action in self._executing.values()}
             job = self._jobs[name] = _Job()
@@ -159,6 +170,8 @@ class Pacer:
                 load.busy += 1
                 load.unmeasured += found is None
                 load.promised += max(0, size - found.memory) if found else size
+            else:
+                load.promised += max(0, action.job.grows_to(action.key) - found.peak)
         for name in map(job_of, queues):
             if job := self._jobs.get(name):
                 loads[name].allowance, loads[name].size = int(job.allowance(now)), job.size
@@ -184,6 +197,15 @@ class Pacer:
             self._watcher = None
         self._tell(None)
 
+    async def _watch_crowd(self) -> None:
+        try:
+            await asyncio.sleep(_CROWD_LOOK_SECONDS)
+            while len(self._executing) >= _CROWD:
+                took = 0 if self._watcher else await self._measure()
+                await asyncio.sleep(max(_CROWD_LOOK_SECONDS, took * _CROWD_REST_FACTOR))
+        finally:
+            self._crowd_watcher = None
+
     def _tell(self, short_of: Resource | None) -> None:
         if short_of != self.short_of:
             self.short_of = short_of
@@ -203,14 +225,14 @@ class Pacer:
         own = {attempt: session for attempt, session in sessions.items() if session and sharing[session] == 1}
         usages, spare, took = await asyncio.to_thread(_measure, set(own.values()), self._spare)
         now, measured = monotonic(), {}
-        latest = defaultdict[_Job, list[_Measured]](list)
+        latest = defaultdict[_Job, list[tuple[_Action, _Measured]]](list)
         for attempt, session in own.items():
             if action := self._executing.get(attempt):
                 measured[attempt] = found = self._learn(action, usages[session], self._measured.get(attempt), now)
-                latest[action.job].append(found)
+                latest[action.job].append((action, found))
         for job, steps in latest.items():
-            size = max(found.peak for found in steps[-_SIZED_BY:])
-            has_settled = any(found.has_settled for found in steps[-_SIZED_BY:])
+            size = max(max(found.peak, job.grows_to(action.key)) for action, found in steps[-_SIZED_BY:])
+            has_settled = any(found.has_settled for _, found in steps[-_SIZED_BY:])
             job.size = size if has_settled else max(size, job.size or unknown_size(spare))
         self._measured, self._measured_at, self._spare, self._spare_at = measured, now, spare, now
         return took

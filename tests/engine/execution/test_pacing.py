@@ -72,16 +72,52 @@ def test_steps_that_sleep_run_together_even_beside_a_job_that_spins(rig, kind):
     rig.until(lambda: running(rig.client) == 44)
 
 
-def test_steps_wait_for_memory_and_start_when_there_is_some(rig, monkeypatch):
-    def in_400_megabytes():
-        sizes = [each.info["memory_info"] for each in psutil.process_iter(["cwd", "memory_info"]) if is_step(each)]
-        used = sum(size.rss for size in sizes if size)
-        return measure_spare()._replace(total_memory=400 * MB, memory=400 * MB - used)
+@pytest.fixture
+def in_400_megabytes(rig, monkeypatch):
+    """Gives a function that says how many bytes the steps have taken."""
 
-    def is_step(process):
-        return process.info["cwd"] == str(rig.folder)
+    def used():
+        processes = psutil.process_iter(["cwd", "memory_info"])
+        sizes = [each.info["memory_info"] for each in processes if each.info["cwd"] == str(rig.folder)]
+        return sum(size.rss for size in sizes if size)
 
-    monkeypatch.setattr(pacing, "measure_spare", in_400_megabytes)
+    def spare():
+        return measure_spare()._replace(total_memory=400 * MB, memory=400 * MB - used())
+
+    monkeypatch.setattr(pacing, "measure_spare", spare)
+    return used
+
+
+def test_steps_that_were_seen_to_sleep_and_then_grow_wait_for_memory_the_next_time(rig, in_400_megabytes, monkeypatch):
+    monkeypatch.setattr(pacing, "_CROWD_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(pacing, "_CROWD_REST_FACTOR", 1)
+    looks, measure = [], pacing.measure_sessions
+    monkeypatch.setattr(pacing, "measure_sessions", lambda sessions: looks.append(sessions) or measure(sessions))
+    source = """
+import os, time
+def wait_for(name):
+    while not os.path.exists(name): time.sleep(0.2)
+wait_for("grow"); held = b"x" * (70 << 20); wait_for("end")
+"""
+    request = rig.node("shell", run=[sys.executable, "-S", "-c", source])
+    first = start(rig.client, request, 4)
+    rig.until(lambda: running(rig.client) == 4)
+    (rig.folder / "grow").touch()
+    rig.until(lambda: in_400_megabytes() > 4 * 70 * MB)
+    looks.clear()
+    rig.until(lambda: len(looks) > 1)
+    (rig.folder / "grow").rename(rig.folder / "end")
+    assert {ended(rig, run_id)["status"] for run_id in first} == {"succeeded"}
+
+    second = start(rig.client, request, 20)
+    rig.until(lambda: waiting_for(rig.client, second[-1]) == "spare memory on a worker")
+    looks.clear()
+    rig.until(lambda: len(looks) > 3)
+    assert 2 <= running(rig.client) <= 5
+
+
+@pytest.mark.usefixtures("in_400_megabytes")
+def test_steps_wait_for_memory_and_start_when_there_is_some(rig):
     source = "import time; held = b'x' * (50 << 20); time.sleep(600)"
     runs = start(rig.client, rig.node("shell", run=[sys.executable, "-S", "-c", source]), 20)
     rig.until(lambda: waiting_for(rig.client, runs[-1]) == "spare memory on a worker")
