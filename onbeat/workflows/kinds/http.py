@@ -10,6 +10,7 @@ from onbeat.core.values import as_text
 from onbeat.expressions.expression import OPEN, Expression
 from onbeat.expressions.rendering import Rendering, without_nul
 from onbeat.expressions.syntax import split
+from onbeat.nodes.http.importing import ImportedAtFirstUse
 from onbeat.nodes.protocol import Node
 from onbeat.nodes.registry import Nodes
 from onbeat.workflows.kinds.base import FILLED, MAP, TEXT, BuiltinKind, Config, config_schema, typed_map
@@ -74,9 +75,7 @@ class HttpKind(BuiltinKind):
         return rendered
 
     def node(self, nodes: Nodes) -> Node:
-        from onbeat.nodes.http.node import HttpNode
-
-        return HttpNode(nodes.processes)
+        return ImportedAtFirstUse(nodes.processes)
 
 
 def _query_value(place: Place) -> Any:
