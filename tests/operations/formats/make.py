@@ -11,6 +11,7 @@ from pathlib import Path
 from onbeat.server.config import Config
 from onbeat.storage.migrate import FORMAT
 from onbeat.storage.tables import instances
+from tests.operations.formats.make_live import work_of
 from tests.support.rig import Rig
 
 REPORT = """
@@ -30,12 +31,7 @@ steps:
 
 
 def snapshot(client):
-    schedules, runs = client.schedules.list(), client.runs.list(limit=None)
-    return {
-        "schedules": schedules,
-        "ticks": [client.schedules.history(schedule["id"]) for schedule in schedules],
-        "runs": [client.runs.get(run["id"]) for run in runs],
-        "logs": [client.runs.logs(run["id"]) for run in runs],
+    return work_of(client) | {
         "workflows": [client.workflows.get(f"report@{number}") for number in (1, 2)],
         "handlers": client.handlers.list(),
         "secrets": client.secrets.list(),

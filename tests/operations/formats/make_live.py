@@ -129,15 +129,18 @@ def fill(rig):
     return ids, backfill
 
 
-def shown(client, backfill):
+def work_of(client):
     schedules, runs = client.schedules.list(), client.runs.list(limit=None)
     return {
         "schedules": schedules,
         "ticks": [client.schedules.history(schedule["id"]) for schedule in schedules],
         "runs": [client.runs.get(run["id"]) for run in runs],
         "logs": [client.runs.logs(run["id"]) for run in runs],
-        "backfill": client.schedules.backfill_progress(backfill),
     }
+
+
+def shown(client, backfill):
+    return work_of(client) | {"backfill": client.schedules.backfill_progress(backfill)}
 
 
 def carry_on(rig, made):
