@@ -26,8 +26,10 @@ from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
 
-# How much of one run a turn reaches. A step counts as one, or as more if it has an `if` or a `for_each`.
-_STEPS_PER_TURN = 1_000
+# How much a turn reaches. A step or an item counts as one, or as more if it has an `if` or a `for_each`.
+_STEPS_PER_TURN = 1_000  # of one run
+_STEPS_OF_ALL_RUNS = 2_000
+_STEPS_IN_ANY_TURN = 20  # of one run, so that a narrow one never waits for the wide ones
 _EXPRESSION_WEIGHT = 10
 
 
@@ -41,7 +43,9 @@ class Progress:
         self._readable = self._vault.masker.mask_error
         self._settled: deque[tuple[Run, StepState]] = deque()
         self._locked: set[str] = set()  # the runs whose steps no worker can claim until the commit
-        self._reached: dict[str, int] = {}  # by run, towards `_STEPS_PER_TURN`
+        self._reached: dict[str, int] = {}  # by run
+        self._reached_in_all = 0
+        self._put_off: set[str] = set()  # the runs that have reached all that they may
         # What the caller has to follow up:
         self.ready: list[tuple[Run, StepState]] = []
         self.timed: list[Run] = []  # their timeouts have begun
@@ -268,24 +272,29 @@ class Progress:
 
         The first step that is too much for this turn is stored with a timer, which leads to all the others.
         """
-        reached = self._reached.get(run.id, 0)
-        if reached > _STEPS_PER_TURN:
+        if run.id in self._put_off:
             return
         tainted = bool(step.needs) and any(run.steps[need].tainted for need in step.needs)
         state = self._store.add_step(run, StepState(run.id, step.id, tainted=tainted))
-        reached += 1 if step.condition is None and step.for_each is None else _EXPRESSION_WEIGHT
-        self._reached[run.id] = reached
-        if reached > _STEPS_PER_TURN:
+        reached = self._count(run, 1 if step.condition is None and step.for_each is None else _EXPRESSION_WEIGHT)
+        is_wide = reached > _STEPS_IN_ANY_TURN or step.for_each is not None
+        if reached > _STEPS_PER_TURN or (is_wide and self._reached_in_all > _STEPS_OF_ALL_RUNS):
+            self._put_off.add(run.id)
             state.waiting_for, state.wake_at = "turn", self._tx.now
         else:
             self._decide(run, step, state)
 
+    def _count(self, run: Run, weight: int) -> int:
+        self._reached_in_all += weight
+        reached = self._reached[run.id] = self._reached.get(run.id, 0) + weight
+        return reached
+
     def _reach_the_rest(self, run: Run, first: Step, state: StepState) -> None:
-        if self._reached.get(run.id, 0) > _STEPS_PER_TURN:
-            return  # its timer stays due
+        if run.id in self._put_off or self._reached_in_all > _STEPS_OF_ALL_RUNS:
+            return  # its timer stays due, and is older than those of the runs that have had this turn
         self._decide(run, first, state)
         for step in run.graph.steps:
-            if self._reached.get(run.id, 0) > _STEPS_PER_TURN:
+            if run.id in self._put_off:
                 break
             if step.id not in run.steps and all(run.has_ended(need) for need in step.needs):
                 self._reach(run, step)
@@ -336,6 +345,7 @@ class Progress:
         while fanout.active < window and fanout.next_item < total:
             if fanout.next_item not in fanout.states:
                 self.make_ready(run, step, self._store.add_step(run, StepState(run.id, step.id, fanout.next_item)))
+                self._count(run, 1)
             fanout.next_item += 1
         if fanout.active:
             return

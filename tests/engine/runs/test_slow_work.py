@@ -202,6 +202,26 @@ def test_large_outputs_are_the_same_in_every_answer(rig):
     assert run["steps"][0]["output"] == rig.client.runs.retry(run["id"])["steps"][0]["output"] == expected
 
 
+def test_many_wide_runs_share_a_turn_and_a_narrow_one_does_not_wait_for_them(sqlite_rig, monkeypatch):
+    rig, first, nap = sqlite_rig, {"first": {"sleep": "1m"}}, {"needs": "first", "sleep": "0s"}
+    monkeypatch.setattr(progress, "_STEPS_OF_ALL_RUNS", 50)
+    wide = [rig.start(f"nodes: {first | {f's{number}': nap for number in range(40)}}") for _ in range(4)]
+    lists = [rig.start(f"nodes: {first | {'s0': nap | {'for_each': [0] * 40}}}") for _ in range(3)]
+    rig.settle()
+    rig.clock.advance(1)
+    narrow = rig.start(f"nodes: {first | {'s0': nap}}")
+    rig.settle()
+    rig.clock.advance(60_000)
+    rig.step()
+
+    def is_put_off(run):
+        return any("to be queued" in (each["waitingFor"] or "") for each in rig.client.runs.get(run)["steps"])
+
+    assert sum(map(is_put_off, wide + lists)) >= 5 and not is_put_off(narrow)
+    for run in (*wide, *lists, narrow):
+        assert set(statuses(ended(rig, run)).values()) == {"succeeded"}
+
+
 @pytest.mark.parametrize("is_cancelled", [False, True])
 def test_a_wide_run_is_reached_over_several_turns_and_restarts(rig, monkeypatch, is_cancelled):
     monkeypatch.setattr(progress, "_STEPS_PER_TURN", 25)
