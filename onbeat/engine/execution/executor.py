@@ -14,7 +14,7 @@ from onbeat.nodes.protocol import Answer
 from onbeat.secrets.vault import Vault
 from onbeat.workflows.graph import Step
 
-_LOG_BYTES_PER_PASS = 1 << 20  # compressed; a turn that stored more would delay ticks
+_LOG_BYTES_PER_PASS = 128 << 10  # compressed; a turn that stored more would delay ticks
 _HELD_UP_SECONDS = 0.01
 
 
