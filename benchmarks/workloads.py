@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from benchmarks.measures import commands, contents, disk, idle, lookups, noisy, one_at_a_time, throughput, timed
+from benchmarks.measures import (
+    commands,
+    contents,
+    disk,
+    idle,
+    lookups,
+    noisy,
+    one_at_a_time,
+    throughput,
+    timed,
+    waiting,
+)
 
 # `floor` is the same work with no engine: bare spawns, bare aiohttp, `zgrep`, or a bare `import click`.
 SYSTEMS = ("onbeat", "apscheduler", "dbos", "huey", "pgqueuer", "procrastinate", "temporal", "floor")
@@ -116,6 +127,11 @@ WORKLOADS = {
         ],
         (),
         ("apscheduler", "dbos"),
+        repeats=False,
+    ),
+    "approvals": Workload(
+        waiting.approvals,
+        [Row("MB"), Row("% CPU"), Row("memory ratio", "≤", 1.1), Row("CPU ratio", "≤", 1.1)],
         repeats=False,
     ),
     "big-run": Workload(

@@ -1,10 +1,21 @@
-# A stand-in deployment that touches nothing outside the run's scratch folder:
+# A stand-in deployment that touches nothing outside the run's scratch folder. A push to main starts it:
 #
-#   onbeat workflow set deploy examples/deploy/deploy.yaml --publish
-#   onbeat run -w deploy --input '{"ref": "main"}'
+#   onbeat secret set GITHUB_HOOK < secret.txt   # and have GitHub post to /hooks/deploy, with the same secret
+#   onbeat apply examples/deploy
+#   onbeat run -w deploy --input '{"ref": "main"}' --detach   # or start it by hand
+#   onbeat runs list --waiting
+#   onbeat runs approve RUN
 #
-# Add "healthy": false to the input to see the rollback.
-description: Build and test a ref, roll it out region by region, and roll back if it is unhealthy
+# Add "healthy": false to the input to see the rollback. In this stand-in, so does a commit message with "break".
+description: Build and test a ref, ask for approval, roll it out region by region, and roll back if it is unhealthy
+schedules:
+  - name: deploy
+    webhook: github
+    webhook_secret: GITHUB_HOOK
+    if: event.body.get("ref") == "refs/heads/main"
+    input:
+      ref: ${{ event.body.after }}
+      healthy: ${{ "break" not in event.body.head_commit.message }}
 input_schema:
   type: object
   required: [ref]
@@ -14,7 +25,6 @@ input_schema:
     regions: {type: array, items: {enum: [eu, us, asia]}, default: [eu, us]}
     healthy: {type: boolean, default: true, description: What the health check will find}
 concurrency: {group: deploy}
-timeout: 15m
 nodes:
   build:
     run: |
@@ -24,8 +34,14 @@ nodes:
   test:
     code: print("all tests passed on", input["ref"])
 
-  roll_out:
+  sign_off:
     needs: [build, test]
+    approve:
+      message: Deploy ${{ input.ref }} to ${{ input.regions | join(" and ") }}?
+      timeout: 24h
+
+  roll_out:
+    needs: sign_off
     for_each: ${{ input.regions }}
     max_parallel: 1
     env:
@@ -34,6 +50,7 @@ nodes:
       cp "$ONBEAT_RUN_DIR/release" "$ONBEAT_RUN_DIR/live-$REGION"
       echo "$REGION now serves $INPUT_REF"
     retries: 2
+    timeout: 5m
 
   check:
     needs: roll_out
@@ -46,10 +63,11 @@ nodes:
 
   roll_back:
     needs: check
-    if: failure()
+    if: failure() and steps.roll_out.status != "skipped"
     run: |
       rm -f "$ONBEAT_RUN_DIR"/live-*
       echo "rolled back $INPUT_REF"
 output:
   ref: ${{ input.ref }}
   regions: ${{ input.regions }}
+  approved_by: ${{ steps.sign_off.output.by }}

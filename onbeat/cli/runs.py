@@ -1,22 +1,26 @@
 """`run` and `runs`."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, get_args
 
 import click
 
-from onbeat.api.records import Cancelled, RunDetail, RunStatus, StepStatus
+from onbeat.api.records import Cancelled, Run, RunDetail, RunStatus, StepStatus
 from onbeat.cli.artifacts import artifacts
 from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import run_ids, schedule_names, workflow_names
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.items import show_first_items, show_items
 from onbeat.cli.output import output_option, print_fields, print_table, show, show_list, value_limit_for
-from onbeat.cli.parameters import given, together
+from onbeat.cli.parameters import JsonObject, given, together
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.watching import conclude, minding, run_in_foreground
 from onbeat.cli.wording import as_json, clipped, relative, took, versioned, wall_time
 from onbeat.core.clock import SECOND
 from onbeat.core.durations import parse_duration
+from onbeat.core.errors import NotFound
 from onbeat.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
@@ -25,6 +29,10 @@ filter_options = together(
     click.option("--status", type=click.Choice(get_args(RunStatus)), help="Only runs with this status."),
     click.option("-w", "--workflow", metavar="NAME", shell_complete=workflow_names, help="Only runs of this workflow."),
     click.option("--schedule", metavar="SCHEDULE", shell_complete=schedule_names, help="Only runs of this schedule."),
+)
+_answer_options = together(
+    click.option("--step", metavar="ID", help="The step to answer. Needed if several wait."),
+    click.option("--comment", metavar="TEXT", help="Kept with the answer."),
 )
 
 
@@ -70,7 +78,7 @@ def run(detach: bool, output: str, **flags: Any) -> None:
 
 @click.group()
 def runs() -> None:
-    """List, inspect, wait for, cancel and retry runs. RUN is an id, or a unique start of one.
+    """List, inspect, wait for, approve, cancel and retry runs. RUN is an id, or a unique start of one.
 
     \b
     Example:
@@ -83,6 +91,7 @@ runs.add_command(artifacts)
 
 @runs.command("list")
 @filter_options
+@click.option("--waiting", is_flag=True, help="Only runs that wait for approval.")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="The most to list.  [default: 100]")
 @output_option
 def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: str, **filters: Any) -> None:
@@ -95,6 +104,7 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
     client = connect()
     tags = with_schedule(client, tags, schedule)
     found = client.runs.list(tags=tags, limit=limit + 1, value_limit=value_limit_for(output), **filters)
+    deadline = _deadlines(client)
     show_list(
         found[:limit],
         output,
@@ -102,6 +112,7 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
             "ID": lambda run: run["id"],
             "STATUS": lambda run: run["status"],
             "RUNS": lambda run: versioned(run["workflow"], run["version"]) or run["title"],
+            "DEADLINE": deadline,
             "CREATED": lambda run: relative(run["createdAt"]),
             "TOOK": took,
             "TAGS": lambda run: ", ".join(run["tags"]),
@@ -135,7 +146,7 @@ def get(run_id: str, step: str | None, output: str, **page: Any) -> None:
         show_items(client, run_id, step, output, **given(page))
         return
     found = client.runs.get(run_id, value_limit=value_limit_for(output))
-    show(found, output, _print_run)
+    show(found, output, lambda _: _print_run(found, _deadlines(client)(found)))
     if output == "table":
         show_first_items(client, found)
     if not found["finishedAt"] and output == "table":
@@ -163,6 +174,40 @@ def wait(run_id: str, timeout: str | None, output: str) -> None:
     if not found["finishedAt"]:
         warn(f"Gave up waiting after {timeout}.")
     conclude(found, output)
+
+
+@runs.command()
+@_run_argument
+@_answer_options
+@click.option("--input", type=JsonObject(), help="The values that the step's input_schema asks for.")
+@output_option
+def approve(run_id: str, output: str, **fields: Any) -> None:
+    """Let a run that waits for approval go on. The first answer stands.
+
+    \b
+    Example:
+      onbeat runs approve run-01k5 --input '{"percent": 10}' --comment "checked on staging"
+    """
+    client = connect()
+    found = client.runs.approve(run_id, **given(fields))
+    show(found, output, lambda _: tell(f"Approved {found['id']}."))
+    if not found["finishedAt"] and output == "table":
+        warn_unless_ticking(client)
+
+
+@runs.command()
+@_run_argument
+@_answer_options
+@output_option
+def reject(run_id: str, output: str, **fields: Any) -> None:
+    """Refuse an approval, which cancels the run and its parents.
+
+    \b
+    Example:
+      onbeat runs reject run-01k5 --comment "not on a Friday"
+    """
+    found = connect().runs.reject(run_id, **given(fields))
+    show(found, output, lambda _: tell(f"Rejected {found['id']}."))
 
 
 @runs.command()
@@ -195,20 +240,37 @@ def cancel(
 
 @runs.command()
 @_run_argument
+@click.option(
+    "--from", "from_step", metavar="STEP", multiple=True, help="Also run this step again, and all after it. Repeatable."
+)
+@click.option("--latest", is_flag=True, help="Use the published version, and run again what it changed.")
 @output_option
-def retry(run_id: str, output: str) -> None:
+def retry(run_id: str, output: str, **choices: Any) -> None:
     """Start a new run that reuses the steps that succeeded, and print its id.
 
     \b
-    Example:
+    Examples:
       onbeat runs retry run-01k5 | xargs onbeat logs -f
+      onbeat runs retry run-01k5 --latest --from load
     """
     client = connect()
-    leave_running(client, client.runs.retry(run_id), output)
+    leave_running(client, client.runs.retry(run_id, **choices), output)
 
 
 def with_schedule(client: Client, tags: tuple[str, ...], schedule: str | None) -> tuple[str, ...]:
     return tags if schedule is None else (*tags, f"schedule:{client.schedules.get(schedule)['id']}")
+
+
+def _deadlines(client: Client) -> Callable[[Run], str | None]:
+    """Gives a run's deadline in its schedule's zone, where its date is the one that the job was for."""
+
+    @cache
+    def zone_of(schedule_id: str | None) -> str:
+        with suppress(NotFound):
+            return (schedule_id and client.schedules.get(schedule_id)["timezone"]) or "UTC"
+        return "UTC"
+
+    return lambda run: run["scheduledAt"] and wall_time(run["scheduledAt"], zone_of(run["scheduleId"]))
 
 
 def _print_cancelled(result: Cancelled) -> None:
@@ -217,7 +279,7 @@ def _print_cancelled(result: Cancelled) -> None:
     tell(f"{'Would cancel' if result['dryRun'] else 'Cancelled'} {len(ids):,} {'run' if len(ids) == 1 else 'runs'}.")
 
 
-def _print_run(found: RunDetail) -> None:
+def _print_run(found: RunDetail, deadline: str | None) -> None:
     print_fields(
         {
             "Run": found["id"],
@@ -227,7 +289,9 @@ def _print_run(found: RunDetail) -> None:
             "Runs": versioned(found["workflow"], found["version"]) or found["title"],
             "Priority": None if found["priority"] == "normal" else found["priority"],
             "Schedule": found["scheduleId"],
-            "Scheduled": relative(found["scheduledAt"]),
+            "Deadline": deadline and f"{deadline} ({relative(found['scheduledAt'])})",
+            "Retry of": found["retryOf"],
+            "Retried by": found["retriedBy"],
             "Parent": found["parentId"],
             "Created": relative(found["createdAt"]),
             "Took": took(found),
@@ -243,10 +307,11 @@ def _print_run(found: RunDetail) -> None:
             "STEP": lambda step: f"{step['id']} ({step['name']})" if step["name"] else step["id"],
             "KIND": lambda step: step["kind"],
             "STATUS": lambda step: step["status"],
+            "REUSED": lambda step: "reused" if step["reused"] else None,
             "ATTEMPTS": lambda step: step["attempts"],
             "TOOK": took,
             "CHILD RUN": lambda step: step["childRunId"],
-            "WAITING FOR": lambda step: step["waitingFor"],
+            "WAITING FOR": lambda step: clipped(step["waitingFor"]),
             "ERROR": lambda step: clipped(step["error"]),
         },
     )

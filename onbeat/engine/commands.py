@@ -106,10 +106,8 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
     if not old.graph.steps:
         raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
     # As it is stored, without the needs that an earlier retry added.
-    before, latest = (
-        Program(old.graph_id, load_graph(tx, old.graph_id), old.workflow, old.version),
-        request.get("latest"),
-    )
+    before = Program(old.graph_id, load_graph(tx, old.graph_id), old.workflow, old.version)
+    latest = request.get("latest")
     program = _published(tx, old) if latest else before
     graph, from_steps = program.graph, _from_steps(program.graph, request.get("from"))
     asked_for = from_steps | (changed_steps(before.graph, graph) if latest else set())

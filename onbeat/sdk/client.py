@@ -147,6 +147,12 @@ class Runs(RunContents):
     def cancel(self, run: str) -> records.RunDetail:
         return self._call("POST", f"/runs/{segment(run)}/cancel")
 
+    def approve(self, run: str, **fields: Unpack[requests.AnswerRequest]) -> records.RunDetail:
+        return self._call("POST", f"/runs/{segment(run)}/approve", fields)
+
+    def reject(self, run: str, **fields: Unpack[requests.RejectRequest]) -> records.RunDetail:
+        return self._call("POST", f"/runs/{segment(run)}/reject", fields)
+
     def cancel_many(
         self,
         ids: Sequence[str] | None = None,
@@ -160,8 +166,11 @@ class Runs(RunContents):
         request = {"ids": ids, "tags": tags, "status": status, "workflow": workflow, "dryRun": dry_run}
         return self._call("POST", "/runs/cancel", request)
 
-    def retry(self, run: str) -> records.RunDetail:
-        return self._call("POST", f"/runs/{segment(run)}/retry")
+    def retry(
+        self, run: str, *, from_step: str | Sequence[str] | None = None, latest: bool = False
+    ) -> records.RunDetail:
+        """`from_step` runs again with all that follows it, as does what the published version changed if `latest`."""
+        return self._call("POST", f"/runs/{segment(run)}/retry", {"from": from_step, "latest": latest})
 
     def list(
         self,
@@ -169,10 +178,12 @@ class Runs(RunContents):
         tags: Sequence[str] = (),
         status: records.RunStatus | None = None,
         workflow: str | None = None,
+        waiting: bool = False,
         limit: int | None = 100,
         value_limit: int | None = None,
     ) -> builtins.list[records.Run]:
-        return self._all("/runs", limit, tag=tags, status=status, workflow=workflow, valueLimit=value_limit)
+        filters = {"tag": tags, "status": status, "workflow": workflow, "waiting": waiting or None}
+        return self._all("/runs", limit, valueLimit=value_limit, **filters)
 
 
 class Workflows(Resource):

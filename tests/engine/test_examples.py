@@ -1,14 +1,18 @@
 """The ETL pipeline and the deploy graph under examples/."""
 
+import getpass
+import os
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.engine.support import ended, start, statuses
+from tests.schedules.events.support import SECRET, as_github, encoded
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -44,12 +48,35 @@ def test_the_etl_pipeline_loads_every_page_once_and_tidies_up(sqlite_rig, shop):
         assert db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall() == [("orders",)]
 
 
-def test_the_deploy_graph_rolls_out_and_rolls_back(sqlite_rig):
-    rig = sqlite_rig
-    rig.publish("deploy", (EXAMPLES / "deploy/deploy.yaml").read_text())
-    good, bad = start(rig, "deploy", ref="v2"), start(rig, "deploy", ref="v3", healthy=False)
+def test_the_deploy_graph_starts_from_a_push_asks_first_and_rolls_back(sqlite_rig):
+    rig, runs = sqlite_rig, sqlite_rig.client.runs
+    rig.client.secrets.set("GITHUB_HOOK", SECRET)
+    rig.client.apply(EXAMPLES / "deploy")
+    transport = httpx.HTTPTransport(uds=os.path.realpath(rig.client.transport.address), verify=False)
 
-    assert ended(rig, good)["output"] == {"ref": "v2", "regions": ["eu", "us"]}
-    assert rig.log(good, "roll_out") == "eu now serves v2\nus now serves v2\n"
-    assert ended(rig, bad)["error"].endswith("the health check failed")
-    assert (rig.log(good, "roll_back"), rig.log(bad, "roll_back")) == ("", "rolled back v3\n")
+    def push(commit, message="a change", branch="main", secret=SECRET):
+        body = encoded({"ref": f"refs/heads/{branch}", "after": commit, "head_commit": {"message": message}})
+        with httpx.Client(transport=transport, base_url="http://onbeat") as github:
+            headers = {"content-type": "application/json", **as_github(body, secret)}
+            return github.post("/hooks/deploy", content=body, headers=headers)
+
+    def deployed(answer, commit, message="a change"):
+        run_id = push(commit, message).json()["runId"]
+        rig.settle()
+        assert runs.get(run_id)["waitingFor"] == f"approval of step sign_off: Deploy {commit} to eu and us?"
+        answer(run_id)
+        return ended(rig, run_id)
+
+    assert push("v1", secret="a guess").status_code == 401
+    assert push("v1", branch="draft").json()["outcome"] == "skipped:filter"
+    good, bad, refused = (
+        deployed(runs.approve, "v2"),
+        deployed(runs.approve, "v3", "break"),
+        deployed(runs.reject, "v4"),
+    )
+
+    assert good["output"] == {"ref": "v2", "regions": ["eu", "us"], "approved_by": getpass.getuser()}
+    assert rig.log(good["id"], "roll_out") == "eu now serves v2\nus now serves v2\n"
+    assert bad["error"].endswith("the health check failed")
+    assert (refused["status"], rig.log(refused["id"], "roll_out")) == ("cancelled", "")
+    assert [rig.log(run["id"], "roll_back") for run in (good, bad, refused)] == ["", "rolled back v3\n", ""]

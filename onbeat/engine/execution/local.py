@@ -122,7 +122,7 @@ class LocalCall:
         self.env = step.env
         self.python = step.python
         self.job = job_name(task.run.workflow, task.run.graph_id)
-        self.is_alone = len(task.run.graph.steps) == 1 and step.for_each is None and not step.retries
+        self.is_alone = len(task.run.graph.steps) == 1 and step.for_each is None and not (step.retries or step.poll)
         self.timeout_ms = task.timeout_ms
         self.is_root = not step.needs
         self.variables = task.variables

@@ -61,6 +61,7 @@ def await_next_try(now: int, poll: Poll, state: StepState, error: str, output: s
     if due is None or due <= now:
         return False
     state.wait_for("try")
+    state.error = None  # that of an earlier attempt
     state.wake_at, state.timeout_at = now + max(poll.every_ms, least_wait_ms), due
     return True
 
