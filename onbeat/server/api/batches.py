@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from onbeat.core.errors import OnbeatError, TooLarge, Unavailable
-from onbeat.core.limits import MAX_BATCH
+from onbeat.core.errors import OnbeatError, Unavailable
 from onbeat.core.values import lenient_json
 from onbeat.engine.runs.body import KIND_FIELDS
 from onbeat.server.api.base import error_record, write
@@ -24,8 +23,6 @@ _CHECKED_AT_ONCE = 500
 
 
 async def each_checked(kind: type[T], items: list[Any]) -> list[T | OnbeatError]:
-    if len(items) > MAX_BATCH:
-        raise TooLarge(f"the batch has {len(items):,} requests; the limit is {MAX_BATCH:,}")
     results: list[T | OnbeatError] = []
     for item in items:
         if len(results) % _CHECKED_AT_ONCE == _CHECKED_AT_ONCE - 1:

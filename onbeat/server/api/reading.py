@@ -1,5 +1,6 @@
 """Reads a request's body, refusing early what is too large or unknown."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -10,7 +11,7 @@ from starlette.requests import Request
 
 from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, TooLarge
-from onbeat.core.limits import MAX_BYTES, MAX_NESTING
+from onbeat.core.limits import MAX_BATCH, MAX_BYTES, MAX_NESTING
 from onbeat.core.names import did_you_mean
 
 LARGEST_REQUEST = 8 * MAX_BYTES  # room for a file and an input at their limits, with JSON's escapes
@@ -20,6 +21,7 @@ _MOST_VALUES = 2_000_000
 # Pydantic keeps a finding for every wrong member, so what it looks at is bounded as well.
 _MOST_MEMBERS = 100_000
 _MOST_FAULTS = 1_000
+_PARSED_AT_ONCE = MAX_BYTES // 4
 _FREE_FORM = {"input", "config", "inputSchema"}
 _READ_ONLY = records.Schedule.__annotations__.keys() - requests.ScheduleRequest.__annotations__.keys()
 _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -28,7 +30,24 @@ _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 async def read_body(request: Request, largest: int) -> Any:
     """`UNSET` if there is none. It is JSON whatever its content type says, as `curl -d` needs."""
     body = (await read_bytes(request, largest)).removeprefix(b"\xef\xbb\xbf").strip()
+    if len(body) > _MOST_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+        raise TooLarge(f"the request has more than the limit of {_MOST_VALUES:,} commas and opening brackets")
+    if body.startswith(b"["):
+        return await _parse_batch(_parse(body, list[msgspec.Raw]))
     return _parse(body) if body else msgspec.UNSET
+
+
+async def _parse_batch(items: list[msgspec.Raw]) -> list[Any]:
+    """A little at a time, since nothing else runs while the parser does."""
+    if len(items) > MAX_BATCH:
+        raise TooLarge(f"the batch has {len(items):,} requests; the limit is {MAX_BATCH:,}")
+    parsed, size = [], 0
+    for item in items:
+        parsed.append(_parse(item))
+        if (size := size + len(item)) > _PARSED_AT_ONCE:
+            size = 0
+            await asyncio.sleep(0.001)
+    return parsed
 
 
 async def read_bytes(request: Request, largest: int) -> bytes:
@@ -53,11 +72,9 @@ def _check_size(size: int, largest: int) -> None:
         raise TooLarge(f"the request is larger than the limit of {largest // MAX_BYTES} MiB")
 
 
-def _parse(body: bytes) -> Any:
-    if len(body) > _MOST_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
-        raise TooLarge(f"the request has more than the limit of {_MOST_VALUES:,} commas and opening brackets")
+def _parse(body: bytes | msgspec.Raw, kind: Any = Any) -> Any:
     try:
-        return msgspec.json.decode(body)
+        return msgspec.json.decode(body, type=kind)
     except RecursionError:
         raise Invalid(f"the request is nested deeper than the limit of {MAX_NESTING} levels") from None
     except (msgspec.DecodeError, ValueError) as error:
