@@ -46,6 +46,7 @@ def replan_some(tx: Tx) -> bool:
     page = Schedules.of(tx).page(Filter(text=name), below, _SCHEDULES_PER_TURN)
     outdated = Schedules.of(tx).get(each.id for each in page if _is_outdated(tx, each))
     ScheduleStates.of(tx).load(outdated)
+    Schedules.of(tx).look_up_names([schedule.name for schedule in outdated.values() if schedule.name])
     decide_before_edit(tx, list(outdated.values()))
     for schedule in outdated.values():
         reconfigure(tx, schedule, schedule.name, schedule.settings)

@@ -56,7 +56,9 @@ def read_expectations(request: ScheduleRequest) -> tuple[str | None, str | None]
 def edited_settings(
     old: Settings, patch: ScheduleRequest, body: Body, now: int, calendars: StoredCalendars
 ) -> Settings:
-    cadence = edited_cadence(old.cadence, {**trigger_fields(old.triggers), **patch}, now, calendars)
+    cadence = edited_cadence(
+        old.cadence, {**trigger_fields(old.triggers), **policy_fields(old), **patch}, now, calendars
+    )
     events = edited_trigger_fields(old.triggers, patch, has_cadence=cadence.has_deadlines)
     policies = policy_fields(old)
     if old.overlap == _default_overlap(old.cadence):

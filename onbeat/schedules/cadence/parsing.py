@@ -48,6 +48,8 @@ def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None, calenda
     with about("timezone"):
         if calendar is not None or not kind.is_elapsed_time:
             zone = load_zone(ZONE.read(zone)).key
+        elif zone is not None and _has_use_for_zone(fields):
+            zone = load_zone(zone).key
         elif zone is not None:
             raise Invalid("an interval is elapsed time and has no time zone; drop --tz, or use --cron or --calendar")
     start = _read_time(fields, "from", zone)
@@ -70,6 +72,11 @@ def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None, calenda
     if cadence.open_only().first(now) is None:
         raise _never_fires(cadence, now)
     return cadence
+
+
+def _has_use_for_zone(fields: Mapping[str, Any]) -> bool:
+    """Of an interval: its calendar has days, and its due times may be times of day."""
+    return any(fields.get(field) is not None for field in ("calendar", "expectBy", "giveUp"))
 
 
 def _read_no_cadence(fields: Mapping[str, Any]) -> Cadence:
@@ -102,8 +109,8 @@ def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int, calenda
             fields[cadence.kind.field], kind = None, each
     if patch.get("calendar", before["calendar"]) is None:
         fields["onClosed"] = None
-        if kind.is_elapsed_time:
-            fields["timezone"] = None
+    if kind.is_elapsed_time and not _has_use_for_zone({**before, **patch}):
+        fields["timezone"] = None
     fields |= {key: value for key, value in patch.items() if key in before}
     # Unchanged, it is not checked again: it may well have run out by now.
     return cadence if fields == before else read_cadence({**patch, **fields}, now, cadence, calendars)

@@ -150,3 +150,18 @@ def test_a_schedule_from_a_file_can_be_run_and_paused_but_not_edited(page):
     expect(page.locator(".actions .button")).to_have_text(["Run now", "Pause"])
     expect(page.locator(".notice", has_text="Defined in")).to_contain_text("report.yaml")
     assert page.context.request.get("/schedules/monthly-report/edit").status == 409
+
+
+def test_the_form_keeps_several_crons_and_gives_an_interval_a_calendar(page, client):
+    crons = ["0 9 1 2 *", "0 17 1 3 *"]
+    schedule = client.schedules.create(name="several", cron=crons, **shell("true"))["id"]
+    page.goto(f"/schedules/{schedule}/edit")
+    fill(page, {"calendar": "DE-BY"})
+    page.select_option("#onClosed", "next")
+    expect(page.locator("#preview h3")).to_contain_text(re.compile("09:00.*17:00.*next open day of DE-BY"))
+    page.get_by_role("radio", name="Interval").check()
+    fill(page, {"interval": "30d", "timezone": "Europe/Berlin"})
+    press(page, "Save changes")
+    expect(heading(page)).to_have_text("several")
+    expected = {"cron": None, "interval": "30d", "timezone": "Europe/Berlin", "calendar": "DE-BY", "onClosed": "next"}
+    assert client.schedules.get(schedule).items() >= expected.items()

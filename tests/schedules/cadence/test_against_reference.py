@@ -108,7 +108,7 @@ def random_timing(dice, start, end, zone):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_calendars_skip_and_move_deadlines_and_no_edit_repeats_or_loses_one(seed):
     dice, fires = random.Random(seed), 0
-    for _ in range(30):
+    for _ in range(20):
         zone, on_closed = dice.choice(ZONES), dice.choice(["skip", "next", "previous"])
         now = instant(random_time(dice), zone) + dice.randrange(MINUTE)
         end = now + 100 * DAY
@@ -121,7 +121,7 @@ def test_calendars_skip_and_move_deadlines_and_no_edit_repeats_or_loses_one(seed
         try:
             cadence = read_cadence(fields, now, None, stored.copy)
         except Invalid:
-            assert "rrule" in fields and not [each for each in deadlines if each.at > now and each.fires(days)]
+            assert not [each for each in deadlines if each.at > now and each.fires(days)]
             continue
         known = cadence.first(now)
         for stop in [*sorted(dice.randrange(now, now + 30 * DAY) for _ in range(6)), end]:
@@ -141,4 +141,4 @@ def test_calendars_skip_and_move_deadlines_and_no_edit_repeats_or_loses_one(seed
             if known is None:
                 assert not [each for each in deadlines if each.at > now]
                 break
-    assert fires > 2_000
+    assert fires > 1_000

@@ -59,7 +59,7 @@ def ics(*lines):
 @pytest.mark.parametrize("name", CLOSED)
 def test_exports_close_the_days_of_their_events(name):
     text = (EXPORTS / name).read_text("utf-8")
-    assert closed_days("\ufeff" + text.replace("\n", "\r\n")) == CLOSED[name]
+    assert closed_days("\ufeff" + text.replace("\n", "\r\n")) == closed_days(text.replace("\n", " \n")) == CLOSED[name]
 
 
 def test_a_series_ends_with_its_count_or_goes_on_for_decades():
@@ -99,6 +99,7 @@ def test_yaml_takes_single_values_and_names():
         (ics(), "the event 'Party': it needs a DTSTART"),
         (ics("DTSTART:20270230"), "its DTSTART cannot be read"),
         (ics("DTSTART:20270105", "DTEND:20270104"), "it ends before it starts"),
+        (ics("DTSTART:20270105", "DTEND;VALUE=INTEGER:1"), "its DTEND has the wrong kind of VALUE"),
         (ics("DTSTART:20270105", "RRULE:FREQ=SECONDLY"), "finer than a day"),
         (ics("DTSTART:20270105", "RRULE:FREQ=DAILY", "EXDATE:soon"), "its EXDATE cannot be read"),
     ],

@@ -108,6 +108,8 @@ def test_an_interval_keeps_its_phase_through_calendars(sqlite_rig):
     record = schedules.update(schedule, calendar=None)
     assert (record["timezone"], record["onClosed"], record["nextRunAt"]) == (None, None, at("4d"))
     assert story(rig, schedule) == [(7, "triggered", 1)]
+    schedules.update(schedule, calendar="DE", timezone="Europe/Berlin", expectBy="07:00")
+    assert schedules.update(schedule, calendar=None)["timezone"] == "Europe/Berlin"
 
 
 def test_an_edit_reaches_every_schedule_even_if_its_request_is_cut_short(sqlite_rig, monkeypatch):

@@ -52,7 +52,8 @@ def test_every_deadline_is_accounted_for_once(simulate, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("rig", ["sqlite", "redis"], indirect=True)
 def test_so_it_is_with_calendars_rules_and_skips(simulate, rig, monkeypatch, seed):
     monkeypatch.setattr("secrets.randbelow", lambda _range: OFFSET)
     rig.jump("66d")  # to just before the clock changes of March and April, and Easter
-    simulate(CalendarSimulation, 65)
+    simulate(CalendarSimulation, 80)

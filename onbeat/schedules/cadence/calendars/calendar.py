@@ -53,7 +53,7 @@ class ListedDays:
     def runs(self) -> Runs:
         runs, gap = [], 0
         for name, days in groupby(self._names):
-            length = sum(1 for _ in days)
+            length = len(list(days))
             if name:
                 runs.append((gap, length, name))
             gap = 0 if name else length

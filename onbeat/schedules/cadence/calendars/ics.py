@@ -1,5 +1,6 @@
 """The days that the events of an iCalendar file close."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
@@ -21,13 +22,17 @@ from onbeat.schedules.cadence.rules.recurrence import Recurrence
 from onbeat.schedules.cadence.rules.syntax import parse_rule
 
 _FIRST_YEAR = date_of(LISTED_DAYS.start).year
-_MOST_STEPS = 300_000  # each is one year of a recurring event, or one occurrence
+_MOST_STEPS = 300_000  # each is about the work of one short occurrence
+_STEPS_A_YEAR = 4
+_HELD_IN = {"RDATE": "dts", "EXDATE": "dts", "RRULE": "to_ical"}  # for the others it is `dt`
 _READ = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 
 
 def read_ics(text: str, file: str) -> Definition:
+    # A space at the end of a line counts only if the line goes on in the next.
+    lines = re.sub(r"\n[ \t]", "", text).split("\n")
     try:
-        calendars = Calendar.from_ical(text.encode(), multiple=True)
+        calendars = Calendar.from_ical("\n".join(map(str.rstrip, lines)).encode(), multiple=True)
     except Exception as error:  # it has no one error for what it cannot read
         raise InvalidFile(file, None, f"this is not a valid .ics file: {str(error)[:200]}") from None
     if not calendars or not text.rstrip().upper().endswith("END:VCALENDAR"):
@@ -93,7 +98,7 @@ class _Reader:
         }
         is_utc = zone is not None and start.replace(tzinfo=zone).tzname() == "UTC"
         for begin, duration in self._occurrences(event, start, length, zone):
-            self._step()
+            self._step(1 + duration.days // 366)
             if begin not in times and begin.date() not in days:
                 self._close(begin, begin + max(duration - timedelta.resolution, timedelta()), name, is_utc, file_zone)
 
@@ -123,21 +128,24 @@ class _Reader:
             for year in range(max(start.year, _FIRST_YEAR), LAST_LISTED_YEAR + 1):
                 if recurrence.has_ended_by(year):
                     break
-                self._step()
+                self._step(_STEPS_A_YEAR)
                 for day, times in recurrence.in_year(year).items():
                     while times:
                         yield datetime.combine(date_of(day), time()) + timedelta(seconds=lowest_bit(times)), length
                         times &= times - 1
 
-    def _step(self) -> None:
-        self._steps += 1
+    def _step(self, steps: int) -> None:
+        self._steps += steps
         if self._steps > _MOST_STEPS:
             raise Invalid(f"with this one, the file's events recur too often before {LAST_LISTED_YEAR + 1}")
 
 
 def _listed(event: Component, name: str) -> list[Any]:
     found = event.get(name, [])
-    return found if isinstance(found, list) else [found]
+    lines = found if isinstance(found, list) else [found]
+    if not all(hasattr(line, _HELD_IN.get(name, "dt")) for line in lines):
+        raise Invalid(f"its {name} has the wrong kind of VALUE")
+    return lines
 
 
 def _one(event: Component, name: str) -> Any:
