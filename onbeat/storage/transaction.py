@@ -4,7 +4,6 @@ Writes wait for the next round trip, which is usually the commit. A query sees t
 unwritten in its tables goes first.
 """
 
-import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
@@ -12,6 +11,7 @@ from sqlalchemy import Connection, Result, Table
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.util import await_only
 
+from onbeat.core.aside import aside
 from onbeat.core.errors import Unavailable
 from onbeat.storage.backends.base import Backend, Command
 from onbeat.storage.changes import Changes
@@ -176,7 +176,7 @@ class Tx:
 
     def wait_for(self, call: Callable[[], T]) -> T:
         """Make a long or blocking call. Readers run on the event loop, which must not wait with them."""
-        return call() if self.writable else await_only(asyncio.to_thread(call))
+        return call() if self.writable else await_only(aside(call))
 
     def number_from(self, revision: int) -> None:
         self._serial = revision * _SERIALS_PER_TRANSACTION

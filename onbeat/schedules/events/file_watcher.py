@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from onbeat.core.aside import aside
 from onbeat.core.clock import MINUTE, SECOND, Clock
 from onbeat.core.errors import Unavailable
 from onbeat.schedules.events import seen_files
@@ -128,7 +129,7 @@ class FileWatcher:
         if watch.unreadable_since is not None:
             await self._storage.write(partial(seen_files.note_readable, watch), ONBEAT)
         compare = partial(folder.findings, watch, files, self._clock.monotonic(), self._clock.now())
-        findings = compare() if len(files) + len(folder.seen) < _FEW_FILES else await asyncio.to_thread(compare)
+        findings = compare() if len(files) + len(folder.seen) < _FEW_FILES else await aside(compare)
         for start in range(0, len(findings) or int(watch.existing is None), _FILES_PER_TURN):
             part, existing = findings[start : start + _FILES_PER_TURN], watch.existing
             if existing is None and start + _FILES_PER_TURN >= len(findings):

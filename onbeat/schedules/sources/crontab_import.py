@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onbeat.api.records import CrontabImport, ImportedJob
 from onbeat.api.requests import ImportRequest, ScheduleRequest
+from onbeat.core.aside import aside
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.values import to_json
@@ -20,7 +21,7 @@ from onbeat.schedules.model import CRONTAB_SOURCE, Schedule, Settings
 from onbeat.schedules.settings import read_settings
 from onbeat.schedules.sources.bodies import with_graph
 from onbeat.schedules.sources.crontab import CRON_PATH, Crontab, Job, parse_crontab
-from onbeat.schedules.sources.plans import Plan, aside, carry_out, in_turns, rows_for
+from onbeat.schedules.sources.plans import Plan, carry_out, in_turns, rows_for
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules

@@ -5,8 +5,6 @@ From then until its last turn other plans wait, so nothing can refuse what remai
 """
 
 import asyncio
-import sys
-import threading
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from functools import partial
@@ -31,7 +29,6 @@ _CHARACTERS_PER_ROW = 4_000
 _LAST_TURN = "last_planned_turn"
 _POLL_SECONDS = 0.05
 _REPLANS_FOR_SCHEDULES = 3  # then a steady stream of new schedules no longer holds an apply back
-_SWITCH_SECONDS = 0.000_2
 
 
 class Plan(Struct, Generic[T]):
@@ -91,35 +88,6 @@ def in_turns(groups: Iterable[list[T]], rows_of: Callable[[T], int]) -> Iterator
             room -= size
     if turn:
         yield turn
-
-
-class _Aside:
-    """Computes on a thread that gives way quickly.
-
-    The loop and the writer let go of the interpreter at each system call, and would wait 5 ms to get it back.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._computing = 0
-        self._usual_seconds = 0.0
-
-    async def __call__(self, work: Callable[..., T], *arguments: Any) -> T:
-        with self._lock:
-            if not self._computing:
-                self._usual_seconds = sys.getswitchinterval()
-                sys.setswitchinterval(_SWITCH_SECONDS)
-            self._computing += 1
-        try:
-            return await asyncio.to_thread(work, *arguments)
-        finally:
-            with self._lock:
-                self._computing -= 1
-                if not self._computing:
-                    sys.setswitchinterval(self._usual_seconds)
-
-
-aside = _Aside()
 
 
 def _last_turn(tx: Tx) -> _Turn:

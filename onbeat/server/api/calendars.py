@@ -8,11 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
+from onbeat.core.aside import aside
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Invalid, NotFound
 from onbeat.schedules import calendar_commands
 from onbeat.schedules.cadence import describe_calendar, find_calendar, read_calendar
-from onbeat.schedules.sources.plans import aside
 from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.server.api.base import Routes, reply, system_of, write
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name

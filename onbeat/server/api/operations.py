@@ -1,6 +1,5 @@
 """Routes for looking after an installation: secrets, keys, status, maintenance and backups."""
 
-import asyncio
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
+from onbeat.core.aside import aside
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.schedules.ticking.ticker import set_maintenance
@@ -111,4 +111,4 @@ async def get_openapi(request: Request) -> Response:
 
         return describe(request.app)
 
-    return reply(await asyncio.to_thread(document))
+    return reply(await aside(document))

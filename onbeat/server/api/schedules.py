@@ -1,6 +1,5 @@
 """Routes for schedules. A name may hold a slash, so routes with a suffix come before those without."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
+from onbeat.core.aside import aside
 from onbeat.core.clock import from_iso
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Conflict, Invalid, NotFound, about
@@ -175,7 +175,7 @@ async def preview_cadence(request: Request, fields: requests.CadencePreviewReque
         cadence = cadence.begun(at)
         return preview(cadence, cadence.first(at), _count(fields, 5))
 
-    return reply(await asyncio.to_thread(work_out, system.clock.now()))
+    return reply(await aside(work_out, system.clock.now()))
 
 
 @routes.add("POST", _ONE + "/preview", "read", records.Preview)

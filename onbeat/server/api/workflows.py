@@ -7,13 +7,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
+from onbeat.core.aside import aside
 from onbeat.core.clock import to_iso
 from onbeat.core.differences import difference
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.names import check_name
 from onbeat.schedules.sources.file_sync import check_schedules, stored_from_files, workflow_name
 from onbeat.schedules.sources.needs import needs_of, published_schemas, refuse_deleting, refuse_tightening
-from onbeat.schedules.sources.plans import aside
 from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import Routes, caller, reply, system_of, write

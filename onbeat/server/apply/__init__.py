@@ -2,7 +2,8 @@
 
 from onbeat.api.records import Applied
 from onbeat.api.requests import ApplyRequest
-from onbeat.schedules.sources.plans import Plan, aside, carry_out, taken_names
+from onbeat.core.aside import aside
+from onbeat.schedules.sources.plans import Plan, carry_out, taken_names
 from onbeat.server.apply.planning import Planner, Stored
 from onbeat.storage.database import Storage
 
