@@ -82,6 +82,9 @@ def test_a_handler_is_set_shown_tested_and_deleted(cli, name):
     assert re.search(rf"{name} +run.failed +tagged {name} +alert.sh +event.run.id", cli("handler list").stdout)
     assert f"{cli.folder}/alert.sh" in cli(f"handler get {name}").stdout
     assert '"run.failed"' in cli(f"handler test {name}").stdout
+    first, second = (cli.id("schedule create job.sh --every 1d") for _ in range(2))
+    cli(f"handler set {name} alert.sh --on schedule.late --on handler.failed --schedule {first} --schedule {second}")
+    assert re.search(rf"schedule.late, handler.failed +{first}, {second}", cli("handler list").stdout)
     cli(f"handler delete {name}")
     cli.refused(f"handler get {name}")
 

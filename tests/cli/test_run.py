@@ -62,6 +62,14 @@ def test_a_waiting_run_says_what_for(cli):
     assert cli.json(f"runs cancel {run_id}")["status"] == "cancelled"
 
 
+def test_a_run_starts_later(cli):
+    said = cli("run job.sh --at '2090-07-01 09:30' --tz Europe/Berlin")
+    assert "2090-07-01 09:30" in said.stderr
+    assert cli.json(f"runs cancel {said.stdout}")["scheduledAt"] == "2090-07-01T07:30:00Z"
+    assert cli.json(f"runs wait {cli.id('run job.sh --delay 50ms')}")["status"] == "succeeded"
+    assert "--at" in cli.refused("run job.sh --tz UTC")
+
+
 def test_several_runs_are_cancelled_by_ids_or_by_filters(cli):
     first, second, third = (cli.id("run job.sh --requires gpu --tag backlog --priority low --detach") for _ in range(3))
     assert cli("runs cancel --tag backlog --dry-run").stdout.split() == [third, second, first]

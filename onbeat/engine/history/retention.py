@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import bindparam, func, select
 
+from onbeat.api.records import RunStatus
 from onbeat.core.clock import DAY
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
+from onbeat.engine.history.runs import LIVE
 from onbeat.engine.runs.failure_index import ending_keys
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.storage import tables
@@ -23,11 +25,12 @@ Keeper = Callable[[Tx, Sequence[Any]], set[str]]  # of these old runs, the ids t
 
 BATCH = 250
 _GAP_MS = 2 * DAY
+_ENDED = [status for status in get_args(RunStatus) if status not in LIVE]
 _OLD_RUNS = (
     select(
         runs.c.id, runs.c.tags, runs.c.status, runs.c.origin, runs.c.workflow, runs.c.schedule_id, runs.c.finished_at
     )
-    .where(runs.c.id > bindparam("after"), runs.c.id < bindparam("before"))
+    .where(runs.c.status == bindparam("status"), runs.c.id > bindparam("after"), runs.c.id < bindparam("before"))
     .order_by(runs.c.id)
     .limit(BATCH)
 )
@@ -66,13 +69,14 @@ class Retention:
     async def prune(self) -> None:
         cutoff = await self._database.write(self._begin)
         await self._prune_leftovers()
-        after: str | None = ""
         keepers = [make() for make in self.keepers]
-        while after is not None and cutoff > 0:
-            old, after = await self._database.read(partial(_old_runs, after, cutoff, keepers))
-            has_leftovers = await self._database.write(partial(_delete_runs, old)) if old else False
-            if has_leftovers:
-                await self._prune_leftovers()
+        for status in _ENDED:  # by status, so that no sweep has to pass over runs that are delayed for months
+            after: str | None = ""
+            while after is not None and cutoff > 0:
+                old, after = await self._database.read(partial(_old_runs, status, after, cutoff, keepers))
+                has_leftovers = await self._database.write(partial(_delete_runs, old)) if old else False
+                if has_leftovers:
+                    await self._prune_leftovers()
         for sweep in self.sweeps:
             await sweep(cutoff)
         elapsed = self._database.clock.monotonic()
@@ -115,10 +119,10 @@ class Retention:
             await self._database.write(partial(_delete_graphs, doomed[start : start + BATCH], cutoff))
 
 
-def _old_runs(after: str, cutoff: int, keepers: Sequence[Keeper], tx: Tx) -> tuple[list[Any], str | None]:
+def _old_runs(status: str, after: str, cutoff: int, keepers: Sequence[Keeper], tx: Tx) -> tuple[list[Any], str | None]:
     """A batch of those that may go, and where the next begins."""
-    rows = tx.rows(_OLD_RUNS, after=after, before=run_id_floor(cutoff))
-    old = [row for row in rows if row.finished_at is not None and row.finished_at < cutoff]
+    rows = tx.rows(_OLD_RUNS, status=status, after=after, before=run_id_floor(cutoff))
+    old = [row for row in rows if row.finished_at < cutoff]
     return _less_kept(tx, old, keepers), rows[-1].id if len(rows) == BATCH else None
 
 

@@ -83,3 +83,23 @@ def test_publishing_what_would_break_a_schedule_asks_first(page, client):
     assert client.workflows.get("relied-on")["version"] == 1
     press(page, "Publish anyway")
     expect(page.locator(".titled .status")).to_have_text("Version 2, published")
+
+
+def test_deleting_a_workflow_that_a_handler_needs_asks_again(server, page, client):
+    client.workflows.set("pager", body=FIRST, publish=True)
+    for name in ("watched-1", "watched-2"):
+        client.schedules.create(name=name, **YEARLY, kind="graph", target="pager")
+    on, watched = ["schedule.late", "schedule.missed"], ["watched-1", "watched-2"]
+    client.handlers.set("paging", on=on, schedule=watched, kind="graph", target="pager")
+    page.goto("/handlers")
+    expect(page.locator("tr[data-id=paging]")).to_contain_text("schedule.late, schedule.missed")
+    expect(page.locator("tr[data-id=paging]")).to_contain_text("watched-1, watched-2")
+    page.goto("/workflows/pager")
+    press(page, "Delete")
+    press(page, "Delete it")
+    expect(page.get_by_role("dialog")).to_have_count(1)
+    expect(page.get_by_role("dialog", name="pager is in use")).to_contain_text("needed by handler paging")
+    press(page, "Delete anyway")
+    expect(heading(page)).to_have_text("Workflows")
+    assert "pager" not in [workflow["name"] for workflow in client.workflows.list()]
+    client.handlers.delete("paging")
