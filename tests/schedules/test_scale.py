@@ -1,6 +1,7 @@
 """Costs that must not grow with history or with the number of schedules, counted and never timed."""
 
 import asyncio
+import gc
 import sqlite3
 import sys
 import threading
@@ -14,6 +15,7 @@ from sqlalchemy import Engine, event
 from onbeat.sdk.collect import collect
 from onbeat.server.apply import apply
 from onbeat.storage.backends.sqlite import Sqlite
+from onbeat.storage.transaction import Tx
 from tests.schedules.helpers import NAP, at, create, outcomes
 
 GROWING = ("onbeat_runs", "onbeat_ticks", "onbeat_tags", "onbeat_ended_steps", "onbeat_late_successes")
@@ -140,3 +142,15 @@ def test_each_further_schedule_costs_apply_the_same(sqlite_rig):
     cost = {number: lines_executed(partial(add_retime_and_remove, number)) for number in (1, 10, 40, 400)}
     assert len(rig.client.runs.list(limit=None)) == sum(cost)
     assert (cost[400] - cost[40]) / 360 < 1.03 * (cost[40] - cost[10]) / 30
+
+
+def test_a_turn_that_ticked_is_freed(sqlite_rig):
+    def turns_in_memory():
+        gc.collect()
+        return sum(isinstance(each, Tx) for each in gc.get_objects())
+
+    create(sqlite_rig)
+    before = turns_in_memory()
+    sqlite_rig.advance("30m")
+
+    assert turns_in_memory() - before < 5

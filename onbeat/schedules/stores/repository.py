@@ -1,6 +1,8 @@
 """The schedules that one transaction reads and changes, whichever store keeps them."""
 
+import weakref
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from itertools import chain
 
 from msgspec.structs import force_setattr
@@ -29,6 +31,8 @@ class Schedules(Part):
         self._names: dict[str, str | None] = {}
         self._deleted: set[str] = set()
         self._adding, self._editing, self._advancing, self._deleting = changes = [Changes[str]() for _ in range(4)]
+        # Weak, because the collector does not look inside a `Schedule`, and would never free a cycle through one.
+        self._note = partial(Schedules._note_change, weakref.proxy(self))
         tx.track([schedules], changes, self._flush)
 
     def get(self, ids: Iterable[str]) -> dict[str, Schedule]:
@@ -114,7 +118,7 @@ class Schedules(Part):
         return self._store
 
     def _adopt(self, found: list[Schedule]) -> list[Schedule]:
-        known, deleted, note = self._known, self._deleted, self._note_change
+        known, deleted, note = self._known, self._deleted, self._note
         for schedule in found if self.tx.writable else ():
             schedule.watch(note)
         return [known.setdefault(schedule.id, schedule) for schedule in found if schedule.id not in deleted]
