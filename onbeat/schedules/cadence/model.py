@@ -81,7 +81,7 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
     cron: str | tuple[str, ...] | None = None
     rrule: StoredRule | None = None
 
-    timezone: str | None = None  # None for elapsed time without a calendar
+    timezone: str | None = None  # None for elapsed time that has no use for one
     jitter_ms: int | None = None  # the range that `offset_ms` was drawn from
     offset_ms: int = 0
     start: int | None = None
@@ -184,7 +184,7 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def has_timing_of(self, other: "Cadence") -> bool:
         """Whether they differ at most in when they start and end, and in their calendars."""
-        # An interval has a zone only for the sake of its calendar.
+        # An interval that gains or loses a zone keeps its deadlines.
         zone = other.timezone if self.timezone and other.timezone else self.timezone
         calendar: Any = {"calendar": self.calendar, "on_closed": self.on_closed, "moves": self.moves}
         return self == replace(other, start=self.start, until=self.until, timezone=zone, **calendar)

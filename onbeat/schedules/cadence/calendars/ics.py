@@ -24,15 +24,15 @@ from onbeat.schedules.cadence.rules.syntax import parse_rule
 _FIRST_YEAR = date_of(LISTED_DAYS.start).year
 _MOST_STEPS = 300_000  # each is about the work of one short occurrence
 _STEPS_A_YEAR = 4
+_EXTENSION = re.compile("X-(?!WR-TIMEZONE)")  # these say nothing of days, and are not always well formed
 _HELD_IN = {"RDATE": "dts", "EXDATE": "dts", "RRULE": "to_ical"}  # for the others it is `dt`
 _READ = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 
 
 def read_ics(text: str, file: str) -> Definition:
-    # A space at the end of a line counts only if the line goes on in the next.
-    lines = re.sub(r"\n[ \t]", "", text).split("\n")
+    lines = [line.rstrip() for line in re.sub(r"\n[ \t]", "", text).split("\n") if not _EXTENSION.match(line)]
     try:
-        calendars = Calendar.from_ical("\n".join(map(str.rstrip, lines)).encode(), multiple=True)
+        calendars = Calendar.from_ical("\n".join(lines).encode(), multiple=True)
     except Exception as error:  # it has no one error for what it cannot read
         raise InvalidFile(file, None, f"this is not a valid .ics file: {str(error)[:200]}") from None
     if not calendars or not text.rstrip().upper().endswith("END:VCALENDAR"):
