@@ -28,12 +28,14 @@ def delayed(bench, _system, kind):
             time.sleep(bench.seconds(_WATCH_SECONDS))
             cpu = [_cpu_seconds(server) - earlier for server, earlier in zip(servers, before, strict=True)]
             memory = [megabytes(tree(server.process)) for server in servers]
-            rounds = [[_complete(server, bench.size(_RUNS)) for server in servers] for _ in range(_ROUNDS)]
+            seconds = {server: [] for server in servers}
+            for server in (*servers, *reversed(servers)) * _ROUNDS:
+                seconds[server].append(_complete(server, bench.size(_RUNS)))
     return {
         "idle MB": memory[1],
         "idle memory ratio": memory[1] / memory[0],
         "idle CPU ratio": cpu[1] / cpu[0],
-        "other runs' time ratio": median(slow / quick for quick, slow in rounds),
+        "other runs' time ratio": median(seconds[beside]) / median(seconds[without]),
     }
 
 

@@ -27,6 +27,9 @@ def test_a_handler_takes_several_events_and_schedules(sqlite_rig):
     assert (both["on"], both["scheduleId"], one["on"], one["scheduleId"]) == (on, [good, bad], "run.cancelled", good)
     rig.advance("1m")
     assert sorted((event["schedule"]["name"], event["type"]) for event in events()) == [("bad", on[1]), ("good", on[0])]
+    for typed in ("run.faild", ["run.failed", "run.faild"]):
+        with pytest.raises(Invalid, match=r"^`on`: Input should be 'schedule\.tick'"):
+            rig.client.handlers.set("refused", on=typed, **napping(rig))
     for fields in ({"on": []}, {"on": on, "schedule": []}, {"on": [*on, "schedule.tick"]}):
         with pytest.raises(Invalid):
             rig.client.handlers.set("refused", **napping(rig), **fields)

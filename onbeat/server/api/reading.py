@@ -106,7 +106,12 @@ def checked(kind: Any, value: Any) -> Any:
 def explain(faults: Sequence[Any]) -> Invalid:
     """Pydantic's findings as one message. An unknown field comes first, since it is often why another is missing."""
     fault = min(faults, key=lambda fault: fault["type"] != "extra_forbidden")
-    field = ".".join(map(str, fault["loc"]))[:200]
+    place = fault["loc"]
+    # A field that takes one value or a list has faults for each, under the names of those types.
+    for other in faults:
+        if len(other["loc"]) > 1 and other["loc"][:1] == place[:1] and str(other["loc"][1]).startswith("list["):
+            fault, place = other if other["type"] != "list_type" else fault, place[:1]
+    field = ".".join(map(str, place))[:200]
     if fault["type"] != "extra_forbidden":
         return Invalid(
             f"`{field}`: {fault['msg']}" if field else f"the request's body: {fault['msg']}", field=field or None
