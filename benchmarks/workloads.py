@@ -8,6 +8,7 @@ from statistics import median
 from benchmarks.measures import (
     commands,
     contents,
+    delayed,
     disk,
     idle,
     lookups,
@@ -46,6 +47,10 @@ class Workload:
 
 
 _LAG = Row("worst lag ms", "≤", 250, summary=max)
+_DELAYED = [
+    Row("idle MB"),
+    *(Row(f"{name} ratio", "≤", 1.1) for name in ("idle memory", "idle CPU", "other runs' time")),
+]
 
 WORKLOADS = {
     "singles": Workload(one_at_a_time.singles, [Row("runs/s", "≥", 2, "huey"), _LAG], ("huey",)),
@@ -129,6 +134,8 @@ WORKLOADS = {
         ("apscheduler", "dbos"),
         repeats=False,
     ),
+    "delayed": Workload(partial(delayed.delayed, kind="sqlite"), _DELAYED, repeats=False),
+    "delayed-postgres": Workload(partial(delayed.delayed, kind="postgres"), _DELAYED, repeats=False),
     "approvals": Workload(
         waiting.approvals,
         [Row("MB"), Row("% CPU"), Row("memory ratio", "≤", 1.1), Row("CPU ratio", "≤", 1.1)],

@@ -98,6 +98,12 @@ def megabytes(processes):
     return total / 1e6
 
 
+def exact_cpu_seconds(root):
+    """From Linux's scheduler. The usual count is in steps of 10 ms, too coarse for an idle server."""
+    threads = (path for process in tree(root) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
 def cpu_seconds(root):
     return sum(sum(process.cpu_times()[:4]) for process in tree(root))
 

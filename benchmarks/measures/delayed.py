@@ -1,14 +1,13 @@
 """What a million delayed runs cost a server while none is due: each figure is a ratio to a server with none."""
 
 import time
-from pathlib import Path
 from statistics import median
 
 from sqlalchemy import text
 
 from benchmarks.harness.checks import batches, require
 from benchmarks.harness.databases import administer, connect
-from benchmarks.harness.processes import megabytes, tree
+from benchmarks.harness.processes import exact_cpu_seconds, megabytes, tree
 from benchmarks.harness.server import accepted, code
 from onbeat.core.clock import HOUR
 from onbeat.core.ids import run_id_floor
@@ -24,9 +23,9 @@ def delayed(bench, _system, kind):
         with none.serve() as without, many.serve() as beside:
             servers = without, beside
             time.sleep(_SETTLE_SECONDS)
-            before = list(map(_cpu_seconds, servers))
+            before = [exact_cpu_seconds(server.process) for server in servers]
             time.sleep(bench.seconds(_WATCH_SECONDS))
-            cpu = [_cpu_seconds(server) - earlier for server, earlier in zip(servers, before, strict=True)]
+            cpu = [exact_cpu_seconds(each.process) - at for each, at in zip(servers, before, strict=True)]
             memory = [megabytes(tree(server.process)) for server in servers]
             seconds = {server: [] for server in servers}
             for server in (*servers, *reversed(servers)) * _ROUNDS:
@@ -62,12 +61,6 @@ def _seed(site, count):
     require(stored == count, f"{stored:,} of {count:,} delayed runs were stored")
     if not site.address.startswith("sqlite"):
         administer(site.address, "VACUUM ANALYZE")
-
-
-def _cpu_seconds(server):
-    """From the scheduler's own count. An idle server uses too little for the usual clock ticks to show."""
-    threads = Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 def _complete(server, count):

@@ -1,10 +1,9 @@
 """What a server costs while many steps wait for approval."""
 
 import time
-from pathlib import Path
 
 from benchmarks.harness.checks import batches, require, wait_for
-from benchmarks.harness.processes import megabytes, tree
+from benchmarks.harness.processes import exact_cpu_seconds, megabytes, tree
 from benchmarks.harness.server import accepted
 
 _RUNS = 10_000
@@ -24,9 +23,15 @@ def approvals(bench, _system):
         for server, asks in ((none, False), (waiting, True)):
             _start(server, count, asks)
         time.sleep(_SETTLE_SECONDS)
-        seconds, before = bench.seconds(_WATCH_SECONDS), [_cpu_seconds(server) for server in (none, waiting)]
+        seconds, before = (
+            bench.seconds(_WATCH_SECONDS),
+            [exact_cpu_seconds(server.process) for server in (none, waiting)],
+        )
         time.sleep(seconds)
-        cpu = [100 * (_cpu_seconds(each) - at) / seconds for each, at in zip((none, waiting), before, strict=True)]
+        cpu = [
+            100 * (exact_cpu_seconds(each.process) - at) / seconds
+            for each, at in zip((none, waiting), before, strict=True)
+        ]
         memory = [megabytes(tree(server.process)) for server in (none, waiting)]
         require(len(waiting.client.runs.list(waiting=True, limit=None)) == count, "not every run waits")
     return {"MB": memory[1], "% CPU": cpu[1], "memory ratio": memory[1] / memory[0], "CPU ratio": cpu[1] / cpu[0]}
@@ -40,11 +45,3 @@ def _start(server, count, asks):
         wait_for(lambda: not server.client.runs.list(status="queued", limit=1), "the runs to begin")
     if not asks:
         wait_for(lambda: not server.is_busy(), "the runs to end")
-
-
-def _cpu_seconds(server):
-    """From Linux's scheduler. The usual count is in steps of 10 ms, too coarse for an idle server."""
-    threads = (
-        path for process in tree(server.process) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-    )
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
