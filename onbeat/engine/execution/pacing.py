@@ -23,6 +23,7 @@ from onbeat.workflows.graph import Graph, Step
 
 _QUICK_SECONDS = 0.25  # a step that ends within this is light, and an allowance fades at this pace
 _MOST_EARNED = 8  # of allowance, by one step
+_TOGETHER_SECONDS = 2.5
 _BYTES_PER_SECOND = 2 << 30  # about as fast as a process can take memory
 _SPARE_FRESH_SECONDS = 0.1
 _USAGE_FRESH_SECONDS = 1.0
@@ -46,19 +47,28 @@ class _Job:
         self.size: int | None = None
         self.ended_at = -math.inf  # when a step last ended quickly
         self.peaks: dict[int, deque[int]] = {}  # by action, the most memory that its last few steps were seen to take
-        self._allowance = self._earned_at = 0.0
+        self._allowance = self._earned_at = self._together_until = 0.0
+        self._together = 0
 
     def grows_to(self, key: int) -> int:
         return max(self.peaks.get(key, [0]))
 
     def allowance(self, now: float) -> float:
-        return self._allowance * math.exp((self._earned_at - now) / _QUICK_SECONDS)
+        return max(self._faded(now), self._together if now < self._together_until else 0)
 
     def earn(self, steps: float, now: float) -> None:
-        self._allowance, self._earned_at = self.allowance(now) + steps, now
+        self._allowance, self._earned_at = self._faded(now) + steps, now
+
+    def note_together(self, count: int, now: float) -> None:
+        """So many began at once and ended quickly, so the next tick's need not start a few at a time again."""
+        if count >= self._together or now >= self._together_until:
+            self._together, self._together_until = count, now + _TOGETHER_SECONDS
 
     def forfeit(self) -> None:
-        self._allowance = 0
+        self._allowance = self._together = 0
+
+    def _faded(self, now: float) -> float:
+        return self._allowance * math.exp((self._earned_at - now) / _QUICK_SECONDS)
 
 
 class _Action(Struct, eq=False):
@@ -119,6 +129,7 @@ class Pacer:
             if seconds < _QUICK_SECONDS:
                 job.light.add(action.key)
                 job.ended_at = now
+                job.note_together(count, now)
                 job.earn(count * min(max(1, _QUICK_SECONDS / seconds / 2), _MOST_EARNED), now)
                 job.size = min(job.size or LARGEST_GUESS, int(seconds * _BYTES_PER_SECOND))
             if not job.light.issuperset(action.fans_out_to):
