@@ -17,13 +17,12 @@ from onbeat.schedules.expectations import Expectation, Expectations, due_time, n
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking.planned_skips import EXCUSED_SKIPS
 from onbeat.schedules.ticking.skips import begin_failing, tell
 from onbeat.storage.sql import earliest
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import late_successes, runs, ticks
 from onbeat.storage.transaction import Tx
-
-_EXCUSED = ("skipped:calendar", "skipped:filter", "skipped:manual")
 
 
 class _Tick(NamedTuple):
@@ -95,7 +94,7 @@ def _check_ticks(tx: Tx, schedule: Schedule, expected: list[Expectation], found:
     late: list[tuple[_Tick, int, int]] = []
     for expectation in expected:
         due_at, tick = due_time(schedule, "by", expectation.since), by_deadline.get(expectation.since)
-        if due_at is None or tick is None or tick.outcome in _EXCUSED:
+        if due_at is None or tick is None or tick.outcome in EXCUSED_SKIPS:
             continue
         if due_at > tx.now:
             Expectations.of(tx).put(replace(expectation, check_at=due_at))
@@ -136,7 +135,7 @@ def _is_all_made_up(tx: Tx, schedule: Schedule, stretch: _Tick) -> bool:
     later = (
         ticks.c.schedule_id == schedule.id,
         ticks.c.scheduled_at > stretch.deadline,
-        ticks.c.outcome.not_in(_EXCUSED),
+        ticks.c.outcome.not_in(EXCUSED_SKIPS),
     )
     end = tx.scalar(earliest(ticks.c.scheduled_at).where(*later)) or NEVER
     at = late_successes.c.scheduled_at

@@ -13,7 +13,7 @@ from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.tick_log import TickLog
 from onbeat.storage.transaction import Tx
 
-PLANNED_SKIPS = ("skipped:calendar", "skipped:manual")
+EXCUSED_SKIPS = ("skipped:calendar", "skipped:manual", "skipped:filter")  # nothing was meant to run
 
 
 class ManualSkip(msgspec.Struct, frozen=True):

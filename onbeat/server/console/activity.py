@@ -18,7 +18,7 @@ from onbeat.schedules.history.coming import first_fires
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.schedules.ticking.planned_skips import PLANNED_SKIPS
+from onbeat.schedules.ticking.planned_skips import EXCUSED_SKIPS
 from onbeat.server.system import System
 from onbeat.storage.sql import among
 from onbeat.storage.tables import runs, schedule_states, ticks
@@ -101,7 +101,7 @@ _BEFORE_THE_DAY = (
 )
 _COLUMNS = [column for column in ticks.c if column.name != "reason"]
 # What was skipped on purpose needs nobody's attention.
-_DECIDED = ticks.c.decided_at.between(bindparam("since"), bindparam("now")) & ticks.c.outcome.not_in(PLANNED_SKIPS)
+_DECIDED = ticks.c.decided_at.between(bindparam("since"), bindparam("now")) & ticks.c.outcome.not_in(EXCUSED_SKIPS)
 _in_the_day = (
     select(*_COLUMNS)
     .where(among(ticks.c.schedule_id, "ids"), ticks.c.scheduled_at.between(bindparam("since"), bindparam("now")))
