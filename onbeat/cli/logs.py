@@ -11,7 +11,7 @@ from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.log_lines import LogPrinter, source_of
 from onbeat.cli.output import output_option, show
 from onbeat.cli.parameters import given
-from onbeat.cli.runs import filter_options, with_schedule
+from onbeat.cli.runs import filter_options, waiting_option, with_schedule
 from onbeat.cli.terminal import plain, tell, write_verbatim
 from onbeat.cli.watching import minding, tell_outcome
 from onbeat.core.limits import BRIEF
@@ -30,6 +30,7 @@ _USUAL_LIMIT = 1_000
 )
 @click.option("--since", metavar="DURATION", help="With --grep: only what was written this recently.")
 @filter_options
+@waiting_option
 @click.option("--limit", metavar="N", type=click.IntRange(1), help="With --grep: the most lines.  [default: 1000]")
 @output_option
 def logs(run_id: str | None, follow: bool, tail: int | None, grep: str | None, output: str, **choices: Any) -> None:

@@ -24,6 +24,7 @@ from onbeat.core.errors import NotFound
 from onbeat.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
+waiting_option = click.option("--waiting", is_flag=True, help="Only runs that wait for approval.")
 filter_options = together(
     click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only runs with this tag. Repeatable."),
     click.option("--status", type=click.Choice(get_args(RunStatus)), help="Only runs with this status."),
@@ -91,7 +92,7 @@ runs.add_command(artifacts)
 
 @runs.command("list")
 @filter_options
-@click.option("--waiting", is_flag=True, help="Only runs that wait for approval.")
+@waiting_option
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="The most to list.  [default: 100]")
 @output_option
 def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: str, **filters: Any) -> None:

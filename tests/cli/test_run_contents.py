@@ -19,6 +19,7 @@ def test_a_runs_logs_artifacts_and_items(cli, name):
     assert cli(f"logs --grep '^a.*{name}' --since 1h --status failed").stdout == f"{run} each[0] | a two {name}\n"
     assert [line["text"] for line in cli.json(f"logs {run} --grep one")] == ["a one", "b one"]
     assert "No line matches" in cli.refused(f"logs {run} --grep three")
+    assert "No line matches" in cli.refused(f"logs --grep {name} --waiting")
     assert "not a valid regular expression" in cli.refused("logs --grep [")
     assert "--grep" in cli.refused(f"logs {run} --since 1h", code=2)
 

@@ -169,7 +169,8 @@ def test_a_wrong_address_is_refused_at_the_start(tmp_path, address):
         Config(tmp_path, artifacts=address)
 
 
-def test_a_download_is_written_whole_or_not_at_all(sqlite_rig):
+def test_a_download_is_written_whole_or_not_at_all(sqlite_rig, monkeypatch):
+    monkeypatch.setattr(artifact_store, "PART_BYTES", 1 << 20)
     large = bytes(range(256)) * 10_000
     answers = {
         "/large": (200, {}, large),
