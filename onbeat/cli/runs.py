@@ -39,9 +39,10 @@ _answer_options = together(
 
 def leave_running(client: Client, started: RunDetail, output: str, zone: str | None = None) -> None:
     show(started, output, lambda _: say(started["id"]))
-    if started["scheduledAt"] and not started["scheduleId"] and not started["startedAt"]:
-        tell(f"Its start time is {wall_time(started['scheduledAt'], zone)} ({relative(started['scheduledAt'])}).")
-    if not started["finishedAt"] and warn_unless_ticking(client) and started["waitingFor"]:
+    delayed_until = None if started["scheduleId"] else started["scheduledAt"]
+    if delayed_until:
+        tell(f"Its start time is {wall_time(delayed_until, zone)} ({relative(delayed_until)}).")
+    if not started["finishedAt"] and warn_unless_ticking(client) and started["waitingFor"] and not delayed_until:
         warn(f"It is waiting for {started['waitingFor']}.")
 
 

@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct
 from sqlalchemy import bindparam, func, select
 
-from onbeat.core.due_times import resolve_due
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.storage.changes import Changes
@@ -109,7 +108,7 @@ def _terms(settings: Settings) -> tuple[str | None, ...]:
 def due_time(schedule: Schedule, kind: str, since: int) -> int | None:
     settings = schedule.settings
     due = settings.expect_by if kind == "by" else settings.expect_every
-    return None if due is None else resolve_due(due, since, settings.cadence.timezone)
+    return None if due is None else settings.cadence.due_time(due, since)
 
 
 class Expectations(Part):

@@ -9,9 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from onbeat.api.settings import OnClosed
-from onbeat.core.clock import SECOND
+from onbeat.core.clock import DAY, SECOND
+from onbeat.core.due_times import is_time_of_day, resolve_due
 from onbeat.core.durations import format_duration
 from onbeat.core.times import END_OF_TIME
+from onbeat.core.zones import load_zone, utc_offset
 from onbeat.schedules.cadence.calendars.calendar import CalendarCopy, calendar_in
 from onbeat.schedules.cadence.calendars.moves import MovedDeadlines, MovedTimes, Moves
 from onbeat.schedules.cadence.calendars.open_days import ClosedStretch, OpenDays
@@ -210,6 +212,20 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
     def count(self, deadline: int, end: int) -> int:
         """Of the deadlines from `deadline` to before `end`."""
         return self.span(deadline, end - 1 + self.offset_ms, 0).count
+
+    def due_time(self, due: str, deadline: int) -> int:
+        """What `--expect-by` or `--give-up` means for this deadline."""
+        at = resolve_due(due, deadline, self.timezone)
+        if not (self.timezone and is_time_of_day(due)):
+            return at
+        # On the night that 02:00 is delayed to 03:00, "by 03:00" is delayed too, and does not mean tomorrow.
+        zone = load_zone(self.timezone)
+        offset, earlier = (utc_offset(zone, each // SECOND) * SECOND for each in (deadline, deadline - DAY))
+        if earlier < offset and (following := self.after(deadline)):
+            usual_time = (following + utc_offset(zone, following // SECOND) * SECOND) % DAY
+            if usual_time == (deadline + earlier) % DAY:
+                return min(at, resolve_due(due, deadline + earlier) - earlier)
+        return at
 
     def describe(self) -> str:
         """The cadence in plain English."""

@@ -6,7 +6,6 @@ import msgspec
 
 from onbeat.core.allowance import check_allowance
 from onbeat.core.clock import DAY, SECOND, to_iso
-from onbeat.core.due_times import resolve_due
 from onbeat.core.errors import Invalid
 from onbeat.core.values import from_json, to_json
 from onbeat.engine.events.event_input import as_reason
@@ -44,7 +43,7 @@ def window(cadence: Cadence, triggers: Triggers, deadline: int) -> Window:
     previous = _previous(regular, deadline)
     half_before = DAY // 2 if previous is None else (deadline - previous) // 2
     if triggers.give_up:
-        give_up_at = resolve_due(triggers.give_up, deadline, cadence.timezone)
+        give_up_at = cadence.due_time(triggers.give_up, deadline)
     elif following is None:
         give_up_at = deadline + half_before
     else:

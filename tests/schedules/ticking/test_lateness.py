@@ -185,6 +185,29 @@ def test_of_two_ticks_that_inherit_one_time_only_the_retried_one_is_met(rig):
     assert [event["run"]["id"] for event in late()] == [second["id"]]
 
 
+def test_a_deadline_that_summer_time_delays_is_still_due_that_night(make_rig):
+    rig = make_rig(clock=FakeClock("2027-03-28T00:00:00Z"))  # in an hour, Berlin goes from 02:00 to 03:00
+    late = listen(rig, "schedule.late")
+    for cron, due in (("0 2 * * *", "03:00"), ("0 2 * * *", "07:00"), ("0 3 * * *", "03:00")):
+        create(rig, BROKEN, cron=cron, timezone="Europe/Berlin", expectBy=due, until="2027-03-29")
+    rig.advance("25h")
+    first_night = [event["reason"].split()[8] for event in late() if event["scheduled_at"] == "2027-03-28T01:00:00Z"]
+    assert first_night == ["2027-03-28T02:00:00Z:", "2027-03-28T05:00:00Z:", "2027-03-29T01:00:00Z:"]
+
+
+def test_of_two_servers_one_raises_it(sqlite_rig, neighbour):
+    rig, late = sqlite_rig, listen(sqlite_rig, "schedule.late")
+    other = neighbour(rig, work="none")
+    other.pump()
+    create(rig, BROKEN, **NIGHTLY, expectBy="1h", expectEvery="4h")
+    rig.advance("2h30m")
+    for first, count in ((other, 1), (rig, 2)):
+        rig.clock.advance(3_000_000)
+        for each in (first, rig, other):
+            each.pump()
+        assert len(late()) == count
+
+
 def test_a_wrong_clock_does_not_silence_the_next_alert(sqlite_rig):
     rig, late = sqlite_rig, listen(sqlite_rig, "schedule.late")
     schedule = create(rig, cron="0 0 1 6 *", expectEvery="2h")
