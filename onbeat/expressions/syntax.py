@@ -8,6 +8,7 @@ from onbeat.core.allowance import check_allowance
 from onbeat.expressions.expression import OPEN, STRING, VARIABLES, BadExpression, Expression
 
 MAX_EXPRESSION = 10_000
+_SHORT_TEXT = 500
 
 _BRACE_OR_STRING = re.compile(STRING + r"""|[{}"']""", re.DOTALL)
 _PATH_PART = re.compile(r"""\.([A-Za-z_]\w*)|\[(0|[1-9]\d{0,8})]|\['([\w.-]+)']|\["([\w.-]+)"]""", re.ASCII)
@@ -32,6 +33,10 @@ def parse(source: str) -> Expression:
 
 def split(text: str) -> list[str | Expression]:
     """The literal stretches and the expressions of `text`, in order. No stretch is empty."""
+    return list(_split_short(text)) if len(text) <= _SHORT_TEXT else _split(text)
+
+
+def _split(text: str) -> list[str | Expression]:
     parts: list[str | Expression] = []
     done = 0
     while (start := text.find(OPEN, done)) >= 0:
@@ -48,6 +53,9 @@ def split(text: str) -> list[str | Expression]:
     if done < len(text):
         parts.append(text[done:])
     return parts
+
+
+_split_short = lru_cache(maxsize=1024)(_split)  # each item of a for_each has the same texts
 
 
 def sole_expression(text: str) -> Expression | None:

@@ -120,7 +120,7 @@ class Scratch:
 
     def place_of_files(self, run: Run) -> str | None:
         """Where this is, if steps have put files in the run's folders here, which a retry would need."""
-        if run.context.left_files or not _outlives_failure(run):
+        if not self._made or run.context.left_files or not _outlives_failure(run):
             return None
         for name in self._made_for(run):
             with suppress(OSError):

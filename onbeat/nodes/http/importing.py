@@ -14,11 +14,14 @@ class ImportedAtFirstUse(AsyncNode):
         self._importing = asyncio.Lock()  # so that a burst of calls takes one thread
 
     async def run(self, call: Call) -> Answer:
+        return await (self._node or await self._imported()).run(call)
+
+    async def _imported(self) -> AsyncNode:
         async with self._importing:
             if self._node is None:
                 module = await asyncio.to_thread(import_module, "onbeat.nodes.http.node")
                 self._node = module.HttpNode(self._processes)
-        return await self._node.run(call)
+        return self._node
 
     async def close(self) -> None:
         if self._node:

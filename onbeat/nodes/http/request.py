@@ -97,11 +97,16 @@ def _url(text: str, more_query: str) -> URL:
     """Escapes stay exactly as they are, which signed URLs depend on. Errors do not repeat the URL."""
     try:
         parts = urlsplit(text.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise Invalid("the URL must start with http:// or https:// and a host")
-        origin = URL(f"{parts.scheme}://{parts.netloc}")
+        origin = _origin(parts.scheme, parts.netloc)
     except ValueError:
         raise Invalid("the URL's host or port is not valid") from None
     query = "&".join(filter(None, [parts.query, more_query]))
     target = quote(f"{parts.path}?{query}" if query else parts.path, _ALREADY_ENCODED, errors="surrogateescape")
-    return URL(f"{origin}{target}", encoded=True)
+    return URL(origin + target, encoded=True)
+
+
+@lru_cache(maxsize=64)
+def _origin(scheme: str, netloc: str) -> str:
+    if scheme not in ("http", "https") or not urlsplit(f"//{netloc}").hostname:
+        raise Invalid("the URL must start with http:// or https:// and a host")
+    return str(URL(f"{scheme}://{netloc}"))
