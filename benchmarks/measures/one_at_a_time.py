@@ -68,7 +68,7 @@ def _delivering(server):
             (connected := socket.socket(socket.AF_UNIX)).connect(server.client.transport.address)
             local.connection = Connection(connected)
         body = b'{"ref": "refs/heads/main", "number": %d}' % next(numbers)
-        signature = hmac.digest(secret.encode(), body, "sha256").hex().encode()
+        signature = hmac.new(secret.encode(), body, "sha256").hexdigest().encode()
         status = local.connection.ask(_DELIVERY % (signature, len(body), body))
         require(status == 202, f"a delivery was answered with {status}")
         return from_json(local.connection.body())["runId"]

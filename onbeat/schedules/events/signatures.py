@@ -49,7 +49,7 @@ def verify(sender: WebhookSender, key: bytes, delivery: Delivery, now: int) -> s
 
 
 def _github(key: bytes, delivery: Delivery, _now: int) -> str:
-    expected = "sha256=" + hmac.digest(key, delivery.body, "sha256").hex()
+    expected = "sha256=" + _signature(key, delivery.body).hex()
     _require_among(expected.encode(), [delivery.headers.get("x-hub-signature-256", "")])
     return hashlib.sha256(delivery.body).hexdigest()
 
@@ -61,7 +61,7 @@ class _StripeEvent(Struct):
 def _stripe(key: bytes, delivery: Delivery, now: int) -> str:
     parts = [part.strip().partition("=") for part in delivery.headers.get("stripe-signature", "").split(",")]
     sent_at = _recent(next((value for name, _, value in parts if name == "t"), ""), now)
-    expected = hmac.digest(key, f"{sent_at}.".encode() + delivery.body, "sha256").hex()
+    expected = _signature(key, f"{sent_at}.".encode() + delivery.body).hex()
     _require_among(expected.encode(), (value for name, _, value in parts if name == "v1"))
     try:
         return msgspec.json.decode(delivery.body, type=_StripeEvent).id
@@ -74,7 +74,7 @@ def _standard(key: bytes, delivery: Delivery, now: int) -> str:
     if not (message_id := headers.get("webhook-id")):
         raise BadSignature
     signed = f"{message_id}.{_recent(headers.get('webhook-timestamp', ''), now)}.".encode() + delivery.body
-    _require_among(b"v1," + b64encode(hmac.digest(key, signed, "sha256")), headers.get("webhook-signature", "").split())
+    _require_among(b"v1," + b64encode(_signature(key, signed)), headers.get("webhook-signature", "").split())
     return message_id
 
 
@@ -82,6 +82,11 @@ def _token(key: bytes, delivery: Delivery, _now: int) -> str | None:
     scheme, _, bearer = delivery.headers.get("authorization", "").partition(" ")
     _require_among(key, [bearer.strip() if scheme.lower() == "bearer" else "", delivery.query.get("token", "")])
     return delivery.headers.get("idempotency-key") or None
+
+
+def _signature(key: bytes, signed: bytes) -> bytes:
+    """`hmac.digest` lets go of the interpreter for the shortest text, and must then wait for the writer."""
+    return hmac.new(key, signed, "sha256").digest()
 
 
 def _recent(seconds: str, now: int) -> str:

@@ -117,7 +117,7 @@ class Webhooks:
 
     def _accept(self, reference: str, hook: _Hook, delivery_id: str | None, document: str, tx: Tx) -> Received | None:
         """None if the schedule or its secret is no longer what the signature was checked against."""
-        schedule = Schedules.of(tx).by_id(hook.schedule_id)
+        schedule = Schedules.of(tx).recall(hook.schedule_id)
         if schedule is None or reference not in (schedule.id, schedule.name) or _hook_of(tx, schedule) != hook:
             return None
         if delivery_id and (tick_at := self._earlier_tick(tx, delivery_id)):

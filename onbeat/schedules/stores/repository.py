@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain
 
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.names import did_you_mean
@@ -21,6 +21,10 @@ _SHORTEST_BARE_PREFIX = 4
 
 
 _MOVED_BY_TICKS = frozenset({"deadline", "due_at", "decided_through", "planned_at"})
+
+
+def _recalled(_tx: Tx) -> dict[str, Schedule]:
+    return {}
 
 
 class Schedules(Part):
@@ -44,6 +48,15 @@ class Schedules(Part):
 
     def by_id(self, schedule_id: str) -> Schedule | None:
         return self.get([schedule_id]).get(schedule_id)
+
+    def recall(self, schedule_id: str) -> Schedule | None:
+        """`by_id`, for one that many turns in a row read and do not change."""
+        if schedule_id not in self._known and schedule_id not in self._deleted:
+            recalled = self.tx.kept(_recalled)
+            if schedule_id not in recalled:
+                recalled.update((found.id, found) for found in self._store.get(self.tx, [schedule_id]))
+            self._adopt([replace(recalled[schedule_id])] if schedule_id in recalled else [])
+        return self.by_id(schedule_id)
 
     def find(self, reference: str) -> Schedule:
         """By id, by name, or by a unique prefix of the id."""
@@ -139,6 +152,8 @@ class Schedules(Part):
             ids = changes.take()
             writes.append([self._known[schedule_id] for schedule_id in ids if schedule_id not in settled])
             settled.update(ids)
+        for schedule_id in settled if (recalled := tx.kept(_recalled)) else ():
+            recalled.pop(schedule_id, None)
         added, edited, advanced = writes
         # Deletes and edits come first, because they free names.
         for write, changed in ((store.claim_due, advanced), (store.update, edited)):
