@@ -15,6 +15,7 @@ from onbeat.core.allowance import check_allowance
 from onbeat.core.clock import DAY
 from onbeat.core.digests import digest
 from onbeat.core.errors import Invalid, NotFound, OnbeatError, about
+from onbeat.core.limits import MAX_NESTING
 from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.payloads import CONSOLE_URL
@@ -41,6 +42,7 @@ from onbeat.storage.transaction import ONBEAT, Tx
 PATH = "/hooks/"
 _REPEATS_KNOWN_MS = 7 * DAY
 _MOST_REMEMBERED = 10_000
+_QUICK_TO_PARSE = 16_384  # bytes
 _MOST_FORM_FIELDS = 10_000
 _CREDENTIALS = frozenset(
     {"authorization", "proxy-authorization", "cookie", "x-api-key"}
@@ -86,7 +88,10 @@ class Webhooks:
     async def receive(self, reference: str, delivery: Delivery) -> Received:
         while True:
             hook, repeat_key = await self._verified(reference, delivery)
-            document = await self._slow_work.call(hook.schedule_id, _event_document, delivery)
+            if len(delivery.body) <= _QUICK_TO_PARSE:
+                document = _event_document(delivery)
+            else:
+                document = await self._slow_work.call(hook.schedule_id, _event_document, delivery)
             delivery_id = None if repeat_key is None else digest([hook.schedule_id, repeat_key], size=16)
             self._under_way[id(delivery)] = delivery_id or ""
             try:
@@ -226,7 +231,9 @@ def _parsed_body(delivery: Delivery) -> Any:
     # `curl -d` calls whatever it sends a form.
     if media_type.endswith(("/json", "+json")) or ((is_form or not media_type) and text.lstrip()[:1] in ("{", "[")):
         with suppress(msgspec.DecodeError, ValueError, RecursionError, Invalid):
-            checked_json(value := from_json(text), "the body")
+            value = from_json(text)
+            if text.count("{") + text.count("[") >= MAX_NESTING:
+                checked_json(value, "the body")
             return value
     elif is_form:
         with suppress(ValueError):
