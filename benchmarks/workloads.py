@@ -138,7 +138,7 @@ WORKLOADS = {
     "delayed-postgres": Workload(partial(delayed.delayed, kind="postgres"), _DELAYED, repeats=False),
     "approvals": Workload(
         waiting.approvals,
-        [Row("MB"), Row("% CPU"), Row("memory ratio", "≤", 1.1), Row("CPU ratio", "≤", 1.1)],
+        [Row("MB before any run"), Row("MB"), Row("% CPU"), Row("memory ratio", "≤", 1.1), Row("CPU ratio", "≤", 1.1)],
         repeats=False,
     ),
     "big-run": Workload(

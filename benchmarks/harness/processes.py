@@ -1,5 +1,6 @@
 """Child processes that always end, and what they cost."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -99,9 +100,12 @@ def megabytes(processes):
 
 
 def exact_cpu_seconds(root):
-    """From Linux's scheduler. The usual count is in steps of 10 ms, too coarse for an idle server."""
-    threads = (path for process in tree(root) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+    """The usual count is in steps of 10 ms, too coarse for an idle server. Ended threads and children count."""
+    total, clock = 0, ctypes.c_int()
+    for process in tree(root):
+        require(ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)) == 0, "a process has no clock")
+        total += time.clock_gettime(clock.value) + sum(process.cpu_times()[2:4])
+    return total
 
 
 def cpu_seconds(root):

@@ -7,7 +7,8 @@ from benchmarks.harness.processes import exact_cpu_seconds, megabytes, tree
 from benchmarks.harness.server import accepted
 
 _RUNS = 10_000
-_SETTLE_SECONDS, _WATCH_SECONDS = 3, 40
+_SETTLE_SECONDS = 35  # the processes that did slow work for the batches stay for 30
+_WATCH_SECONDS = 40
 _WORKFLOW = """
 steps:
   - if: input.asks
@@ -20,13 +21,12 @@ def approvals(bench, _system):
     """Two servers side by side have started the same runs, and neither is restarted. In one, no run asked."""
     count = bench.size(_RUNS)
     with bench.server(schedules=0) as none, bench.server(schedules=0) as waiting:
+        fresh = megabytes(tree(waiting.process))
         for server, asks in ((none, False), (waiting, True)):
             _start(server, count, asks)
-        time.sleep(_SETTLE_SECONDS)
-        seconds, before = (
-            bench.seconds(_WATCH_SECONDS),
-            [exact_cpu_seconds(server.process) for server in (none, waiting)],
-        )
+        time.sleep(bench.seconds(_SETTLE_SECONDS))
+        seconds = bench.seconds(_WATCH_SECONDS)
+        before = [exact_cpu_seconds(server.process) for server in (none, waiting)]
         time.sleep(seconds)
         cpu = [
             100 * (exact_cpu_seconds(each.process) - at) / seconds
@@ -34,7 +34,8 @@ def approvals(bench, _system):
         ]
         memory = [megabytes(tree(server.process)) for server in (none, waiting)]
         require(len(waiting.client.runs.list(waiting=True, limit=None)) == count, "not every run waits")
-    return {"MB": memory[1], "% CPU": cpu[1], "memory ratio": memory[1] / memory[0], "CPU ratio": cpu[1] / cpu[0]}
+    ratios = {"memory ratio": memory[1] / memory[0], "CPU ratio": cpu[1] / cpu[0]}
+    return {"MB before any run": fresh, "MB": memory[1], "% CPU": cpu[1], **ratios}
 
 
 def _start(server, count, asks):

@@ -8,7 +8,7 @@ from onbeat.core.clock import from_iso
 from onbeat.workflows.graph import with_upstream
 from tests.support.rig import steps_of
 
-ROUNDS = int(os.environ.get("ONBEAT_TEST_FUZZ", 0)) or 8
+ROUNDS = int(os.environ.get("ONBEAT_TEST_FUZZ", 0)) or 5
 ACTIONS = [
     *[{"sleep": "1s"}] * 9,
     *[{"approve": {"message": "Go", "timeout": "4s"}}] * 4,

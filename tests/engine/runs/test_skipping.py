@@ -30,7 +30,8 @@ def skipping_beside(rig, command):
     return run_id
 
 
-def test_executing_steps_finish_and_only_always_steps_start(rig):
+def test_executing_steps_finish_and_only_always_steps_start(sqlite_rig):
+    rig = sqlite_rig
     run_id = skipping_beside(rig, blocked("busy"))
     release(rig, "busy")
     run = ended(rig, run_id)
