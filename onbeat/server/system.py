@@ -159,6 +159,7 @@ class System:
                 asyncio.create_task(_every(period, self.retention.prune, "pruning history", 2 * MINUTE))
             )
         if self.worker_setup and self.config.work == "any":
+            self.worker_setup.warm()
             self._chores.append(
                 asyncio.create_task(_every(10 * MINUTE, self.worker_setup.tidy, "removing scratch folders"))
             )

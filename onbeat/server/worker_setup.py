@@ -61,10 +61,11 @@ class WorkerSetup:
                 )
             loop.announce(config.provides)
             loop.followers.append(self._follow_signals)
-        if config.work == "any":
-            self._nodes.warm()
-            if config.ticking:
-                loop.on_due = self._upcoming_jobs.note_due
+        if config.work == "any" and config.ticking:
+            loop.on_due = self._upcoming_jobs.note_due
+
+    def warm(self) -> None:
+        self._nodes.warm()
 
     def adopt(self, run_id: str) -> None:
         """This process started the run."""

@@ -37,7 +37,8 @@ class Fleet(Site):
         """A run that is executing, and goes on until `release(name)`. Returns its id and its shell's."""
         script = f"echo $$ > {name}.pid; echo began; until [ -e {name}.go ]; do sleep 0.1; done; echo late"
         run = self.api.runs.start(**self.body(f"{{requires: {requires}, steps: [run: '{script}']}}"))
-        eventually(lambda: "began" in self.logs(run["id"]))
+        eventually(lambda: "began" in self.logs(run["id"]) or self.api.runs.get(run["id"])["finishedAt"])
+        assert self.api.runs.get(run["id"])["error"] is None
         return run["id"], int((self.folder / f"{name}.pid").read_text())
 
     def release(self, name):

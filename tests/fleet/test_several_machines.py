@@ -100,6 +100,7 @@ def check_deadlines(api, schedule, interval_ms, paused_at):
 
 def test_nothing_is_lost_or_doubled_while_processes_and_the_database_fail(fleet, store):
     is_remote = isinstance(store, Postgres | MariaDb)
+    fleet.env["ONBEAT_LEASE"] = "7s"  # a busy machine must not end the lease of a worker that is well
     survivor, killed_server = [fleet.machine("serve", *["--no-worker"] * is_remote) for _ in range(2)]
     frozen_worker, killed_worker = [
         fleet.machine("worker", "--provides", "polyglot", "--provides", name) for name in ("frozen", "killed")

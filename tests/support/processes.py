@@ -15,10 +15,11 @@ ONBEAT = [sys.executable, "-m", "onbeat"]
 
 
 def eventually(condition, seconds=40):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never came true"
+        time.sleep(min(0.02 + waited / 50, 0.1))
     return found
 
 

@@ -66,13 +66,18 @@ class Rig:
 
     def until(self, condition):
         """Make passes until `condition()` is true, and return what it gave."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.002
         self.pump()
         while not (found := condition()):
             assert time.monotonic() < deadline, "the condition never came true"
+            # A condition may be costly, so it is asked less often the longer that nothing happens.
+            ask_at, pause = time.monotonic() + pause, min(pause * 1.3, 0.05)
             time.sleep(0.003)
-            if self.system.loop.has_work():
+            while not (has_work := self.system.loop.has_work()) and time.monotonic() < ask_at:
+                time.sleep(0.003)
+            if has_work:
                 self.pump()
+                pause = 0.002
         return found
 
     def settle(self):

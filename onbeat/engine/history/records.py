@@ -135,7 +135,7 @@ def _step_wait(run: Run, state: StepState, workers: _ByLane) -> str | None:
         case "expression":
             return "its `if` or `for_each` to be worked out"
         case "turn":
-            return "its run's other steps to be queued"
+            return "other steps to be queued"
         case "check":
             return "its child's input to be checked"
         case "child":

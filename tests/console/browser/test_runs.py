@@ -65,7 +65,7 @@ def test_ten_thousand_steps_and_a_megabyte_of_log_keep_the_page_small(page, clie
     body = f"steps:\n  - {loud}\n" + "".join(f"  - {{id: s{n}, sleep: 1h}}\n" for n in range(9_999))
     run = client.runs.start(kind="pipeline", body=body)["id"]
     page.goto(f"/runs/{run}")
-    expect(page.locator("#log pre").last).to_contain_text("150000\nEND")
+    expect(page.locator("#log pre").last).to_contain_text("END")
     assert page.locator("#log pre").evaluate_all("all => all.map(pre => pre.textContent).join('')").split() == [
         *map(str, range(1, 150_001)),
         "END",

@@ -231,7 +231,7 @@ def test_a_wide_run_is_reached_over_several_turns_and_restarts(rig, monkeypatch,
     rig.settle()
     rig.clock.advance(60_000)
     rig.step()
-    assert step(rig, run, "s2")["waitingFor"] == "its run's other steps to be queued"
+    assert step(rig, run, "s2")["waitingFor"] == "other steps to be queued"
     assert {step(rig, run, name)["status"] for name in list(wide)[3:]} == {"pending"}
 
     if is_cancelled:
