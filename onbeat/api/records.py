@@ -27,6 +27,10 @@ Outcome = Literal[
 Priority = Literal["high", "normal", "low"]
 RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
 StepStatus = Literal["pending", "queued", "running", "succeeded", "failed", "cancelled", "skipped"]
+AuditSubject = Literal[
+    "schedule", "workflow", "signal", "handler", "calendar", "var", "secret", "key", "maintenance", "run"
+]
+AuditAction = Literal["create", "update", "delete", "run", "skip", "backfill", "cancel", "retry", "approve", "reject"]
 Scope = Literal["read", "run", "admin"]
 EventType = Literal[
     "schedule.tick",
@@ -382,6 +386,19 @@ class Handler(Body):
 class Secret(TypedDict):
     name: str
     updatedAt: str
+
+
+class AuditEntry(TypedDict):
+    id: str
+    at: str
+    by: str
+    action: AuditAction
+    subject: AuditSubject
+    name: str  # a run's id
+    scheduleId: str | None
+    workflow: str | None
+    before: dict[str, Any] | None  # of an update, only what changed
+    after: dict[str, Any] | None
 
 
 class Key(TypedDict):

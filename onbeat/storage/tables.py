@@ -102,6 +102,7 @@ class RunRow(Row, table=True):
         Index("onbeat_runs_status", "status", "id"),
         sparse_index("onbeat_runs_workflow", "workflow", "id"),
         sparse_index("onbeat_runs_wake", "wake_at"),
+        sparse_index("onbeat_runs_narrow_key", "narrow_key", "id"),
         live_index("onbeat_runs_live_schedule", "schedule_id"),
         live_index("onbeat_runs_live_target", "target"),
         live_index("onbeat_runs_live_group", "group_name"),
@@ -131,6 +132,7 @@ class RunRow(Row, table=True):
     started_at: int | None = _number()
     finished_at: int | None = _number()
     output_id: str | None = _id()  # instead of `output`, if that is large
+    narrow_key: str | None = _name()  # the one that started it, or made its schedule
 
 
 class LiveStepRow(Row, table=True):
@@ -302,6 +304,29 @@ class KeyRow(Row, table=True):
     digest: str = _name()
     scope: str = _id()
     created_at: int = _number()
+    targets: str | None = _text()  # of a narrow key, a JSON list: the only workflows and signals that it may start
+
+
+class AuditRow(Row, table=True):
+    """One change, written in its commit."""
+
+    __tablename__ = "onbeat_audit"
+    __table_args__ = (
+        Index("onbeat_audit_time", "made_at"),
+        Index("onbeat_audit_name", "name"),
+        sparse_index("onbeat_audit_schedule", "schedule_id", "serial"),
+        sparse_index("onbeat_audit_workflow", "workflow", "serial"),
+    )
+    serial: int = _number(primary=True)
+    made_at: int = _number()
+    actor: str = _name()
+    subject: str = _id()
+    name: str = _name()
+    action: str = _id()
+    schedule_id: str | None = _id()
+    workflow: str | None = _name()
+    old_values: str | None = _text()
+    new_values: str | None = _text()
 
 
 class SessionRow(Row, table=True):
@@ -519,6 +544,7 @@ def _table(name: str) -> Table:
 admissions = _table("admissions")
 applied = _table("applied")
 artifacts = _table("artifacts")
+audit = _table("audit")
 backfill_deadlines = _table("backfill_deadlines")
 backfills = _table("backfills")
 calendars = _table("calendars")

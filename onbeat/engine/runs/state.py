@@ -209,6 +209,7 @@ class Run(Tracked):
     wake_at: int | None = None
     started_at: int | None = None
     finished_at: int | None = None
+    narrow_key: str | None = None
     graph: Graph = EMPTY_GRAPH
     steps: dict[str, StepState] = field(default_factory=dict)
     derived: Derived = field(default_factory=Derived)

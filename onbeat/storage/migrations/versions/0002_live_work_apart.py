@@ -16,6 +16,7 @@ def upgrade(migration: Migration) -> None:
     migration.set_aside("steps", "marks", "logs")
     _change_schema()
     _add_tables_for_events()
+    _add_narrow_keys_and_audit()
     _move_rows(migration)
     _ask_for_schedules_upgrade()
 
@@ -106,6 +107,22 @@ def _add_tables_for_events() -> None:
         **CLUSTERED,
     )
     create_index("seen_files_gone", "seen_files", "gone_at", **only("gone_at IS NOT NULL"))
+
+
+def _add_narrow_keys_and_audit() -> None:
+    add_column("keys", "targets:text?")
+    add_column("runs", "narrow_key:name?")
+    create_index("runs_narrow_key", "runs", "narrow_key id", **only("narrow_key IS NOT NULL"))
+    create_table(
+        "audit",
+        "serial:number",
+        "made_at:number actor:name subject:id name:name action:id schedule_id:id? workflow:name? "
+        "old_values:text? new_values:text?",
+    )
+    create_index("audit_time", "audit", "made_at")
+    create_index("audit_name", "audit", "name")
+    create_index("audit_schedule", "audit", "schedule_id serial", **only("schedule_id IS NOT NULL"))
+    create_index("audit_workflow", "audit", "workflow serial", **only("workflow IS NOT NULL"))
 
 
 def _move_rows(migration: Migration) -> None:
