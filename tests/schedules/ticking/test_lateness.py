@@ -30,7 +30,8 @@ def failing(rig, schedule):
     return rig.client.schedules.get(schedule)["failing"]
 
 
-def test_a_slow_run_is_late_once_and_goes_on(rig):
+def test_a_slow_run_is_late_once_and_goes_on(sqlite_rig):
+    rig = sqlite_rig
     late, recovered = listen(rig, "schedule.late"), listen(rig, "schedule.recovered")
     slow = create(rig, "6h", name="slow", cron="0 2 * * *", timezone="Europe/Berlin", expectBy="7:00")
     create(rig, "1h", **NIGHTLY, expectBy="07:00")
@@ -86,8 +87,8 @@ def test_a_retry_or_a_backfill_in_time_counts_even_with_short_retention(rig):
     assert [event["schedule"]["id"] for event in late()] == [by_hand]
 
 
-def test_after_downtime_it_is_raised_on_return_once_for_all_that_was_missed(rig):
-    late = listen(rig, "schedule.late")
+def test_after_downtime_it_is_raised_on_return_once_for_all_that_was_missed(sqlite_rig):
+    rig, late = sqlite_rig, listen(sqlite_rig, "schedule.late")
     for policy in ("skip", "fire-once", "catch-up"):
         create(rig, "1m", name=policy, **NIGHTLY, expectBy="07:00", misfirePolicy=policy)
     rig.restart(down="2d8h")
@@ -168,8 +169,8 @@ def test_the_ticks_of_events_and_of_unmet_conditions_are_expected_too(sqlite_rig
     assert re.search("it is held: .*never", reasons["waiting"]) and "it was skipped:unmet" in reasons["unmet"]
 
 
-def test_of_two_ticks_that_inherit_one_time_only_the_retried_one_is_met(rig):
-    late = listen(rig, "schedule.late")
+def test_of_two_ticks_that_inherit_one_time_only_the_retried_one_is_met(sqlite_rig):
+    rig, late = sqlite_rig, listen(sqlite_rig, "schedule.late")
     rig.publish("upstream", NAP)
     rig.publish("child", "steps: [{sleep: '${{ input.nothing }}'}]")
     body = rig.pipeline("steps: [{workflow: child}]")
