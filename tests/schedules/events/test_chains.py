@@ -12,7 +12,8 @@ def follow(rig, name, upstream, **fields):
     return rig.client.schedules.create(name=name, afterRun=upstream, **{**body, **fields})
 
 
-def test_a_date_and_an_output_flow_down_a_chain_from_ticks_and_backfills(rig):
+def test_a_date_and_an_output_flow_down_a_chain_from_ticks_and_backfills(sqlite_rig):
+    rig = sqlite_rig
     rig.publish("extract", "output: {rows: 3}" + NAP)
     create(rig, name="nightly", cron="0 2 * * *", kind="graph", target="extract", input={"nap": "10m"})
     follow(rig, "load", "extract")

@@ -102,8 +102,8 @@ def test_files_wait_while_too_many_ticks_are_held(sqlite_rig, monkeypatch):
     assert names(rig) == wanted
 
 
-def test_two_servers_that_see_a_file_give_it_one_tick(machines):
-    rigs = [machines.add(ticking=True) for _ in range(2)]
+def test_two_servers_that_see_a_file_give_it_one_tick(sqlite_machines):
+    rigs = [sqlite_machines.add(ticking=True) for _ in range(2)]
     watch(rigs[0])
     for name, order in (("a.csv", rigs), ("b.csv", rigs[::-1])):
         (rigs[0].folder / "in" / name).write_text("1")

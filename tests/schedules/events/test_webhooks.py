@@ -181,7 +181,8 @@ def test_each_overlap_policy_and_admission_apply_to_events(sqlite_rig, sender):
     assert column(runs_of(rig, "grouped"), "status") == ["succeeded"]
 
 
-def test_only_deletion_or_asking_drops_held_events_and_too_many_are_turned_away(rig, sender, monkeypatch):
+def test_only_deletion_or_asking_drops_held_events_and_too_many_are_turned_away(sqlite_rig, sender, monkeypatch):
+    rig = sqlite_rig
     for module in (accepting, decide):
         monkeypatch.setattr(module, "MOST_EVENTS", 2)
     http, hook, skipped = sender(rig), create_hook(rig, enabled=False), listen(rig, "schedule.skipped")
