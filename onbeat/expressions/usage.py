@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from onbeat.core.faults import on_its_own
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place
 from onbeat.core.schemas import spell_path
@@ -37,6 +38,7 @@ class Usage:
         # Each step named, with the place and line of text where it first was.
         self.steps: dict[str, tuple[Place, int | None]] = {}
         self.any_step = False
+        self.expressions: list[tuple[Expression, Place, int]] = []
         # What has to do with files: the steps whose artifacts it names, and what may reach some without naming them.
         self.artifacts: dict[str, tuple[Place, int | None]] = {}
         self.whole_steps: set[str] = set()
@@ -64,11 +66,13 @@ class Usage:
             if isinstance(part, Expression):
                 if called := part.functions.intersection(STATUS_FUNCTIONS):
                     raise place.error(f"{min(called)}() works only in `if`", text_line=line)
-                self.note(part, place, allowed, line)
+                with on_its_own:
+                    self.note(part, place, allowed, line)
             line += (part if isinstance(part, str) else part.source).count("\n")
         return True
 
     def note(self, expression: Expression, place: Place, allowed: Collection[str], line: int = 1) -> None:
+        self.expressions.append((expression, place, line))
         if expression.functions & TIME_FILTERS:
             self.variables.add(ZONE)
         for name, *keys in expression.paths:

@@ -7,6 +7,7 @@ from typing import Any
 from onbeat.api.requests import ScheduleRequest
 from onbeat.api.settings import ENTRY_KEYS, SENT_DEFAULTS, SETTINGS, TIMINGS, Setting
 from onbeat.core.errors import Invalid
+from onbeat.core.faults import on_its_own, report
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place, exact_value
 from onbeat.core.yaml import read_places
@@ -29,18 +30,21 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
     """Each entry as a request, less its body."""
     if not isinstance(place.content, list):
         raise place.error("schedules is a list, such as schedules: [{every: 5m}]")
-    requests = [_read_entry(entry) for entry in place.content]
+    requests: list[ScheduleRequest] = []
     seen = set()
-    for entry, request in zip(place.content, requests, strict=True):
-        name = request.get("name")
-        if len(requests) > 1 and name is None:
-            raise entry.error("each of several schedules needs a name; add one, such as name: nightly")
-        if name in seen:
-            raise entry.error(f"two schedules are named {name!r}; rename one")
-        seen.add(name)
-        entry.check(check_cadence, request)
-        entry.check(_check_triggers, request)
-        entry.check(read_expectations, request)
+    for entry in place.content:
+        with on_its_own:
+            request = _read_entry(entry)
+            requests.append(request)
+            name = request.get("name")
+            if len(place.content) > 1 and name is None:
+                report(entry.error("each of several schedules needs a name; add one, such as name: nightly"))
+            elif name in seen:
+                report(entry.error(f"two schedules are named {name!r}; rename one"))
+            seen.add(name)
+            entry.check(check_cadence, request)
+            entry.check(_check_triggers, request)
+            entry.check(read_expectations, request)
     return requests
 
 

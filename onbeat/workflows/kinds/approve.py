@@ -28,6 +28,7 @@ class ApproveKind(BuiltinKind):
         approvers={"type": "array", "items": FILLED, "minItems": 1, "maxItems": _MOST_APPROVERS},
     )
     text_keys = ("message", "timeout")
+    output_keys = ("by", "at", "comment", "input")
     schema_keys = ("input_schema",)
     other_spellings = ("approval", "confirm")
     step_hints: ClassVar = {"approvers": " Write approve: {message: TEXT, approvers: [KEY]}."}

@@ -37,6 +37,7 @@ class Kind:
     sees_previous_output = True
     # Keys of the config that name files. Its node gets them as absolute paths.
     path_keys: tuple[str, ...] = ()
+    output_keys: tuple[str, ...] | None = None  # all that its output can have; None if that is not known
     # What to add to a schema's complaint about a key of the config.
     fault_hints: ClassVar[Mapping[str, str]] = {}
 

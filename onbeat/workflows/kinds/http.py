@@ -4,6 +4,7 @@ import re
 from typing import Any, ClassVar
 from urllib.parse import quote
 
+from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.errors import Invalid
 from onbeat.core.places import Place, typed
 from onbeat.core.values import as_text
@@ -34,6 +35,7 @@ class HttpKind(BuiltinKind):
         expect_status={**_STATUS, "type": ["integer", "array"], "minItems": 1, "items": _STATUS},
     )
     text_keys = ("method", "body", "save_to")
+    output_keys = ("status", "headers", "body", "path", "size", CUT_OFF)
     path_keys = ("save_to",)
     config_hints: ClassVar = {"params": " Did you mean 'query'?", "data": " Did you mean 'json' or 'body'?"}
     step_hints: ClassVar = dict.fromkeys(

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.places import Place, typed
 from onbeat.core.values import to_json
 from onbeat.expressions.expression import OPEN, Expression
@@ -27,6 +28,7 @@ class ShellKind(BuiltinKind):
         stdin=TEXT,
     )
     text_keys = ("shell", "stdin")
+    output_keys = ("exit_code", "stdout", "json", CUT_OFF)
     other_spellings = ("command", "commands", "cmd", "script", "bash", "sh", "exec")
     config_hints: ClassVar = dict.fromkeys(["command", "cmd"], " Did you mean 'run'?")
     step_hints: ClassVar = dict.fromkeys(

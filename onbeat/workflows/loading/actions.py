@@ -29,9 +29,13 @@ def find_kind(place: Place, kinds: Mapping[str, Kind]) -> Kind:
     raise place.error(f"unknown node kind {name[:60]!r}.{hint}")
 
 
+def actions_in(step: dict[str, Place]) -> list[str]:
+    return [key for key in step if key in SHORT_FORMS or key == "uses"]
+
+
 def read_action(step: Place, found: dict[str, Place], kinds: Mapping[str, Kind]) -> tuple[Kind, Place]:
     """The kind, and the place of its config as a map."""
-    actions = [key for key in found if key in SHORT_FORMS or key == "uses"]
+    actions = actions_in(found)
     if not actions:
         raise step.error(f"this step does nothing; add one of {', '.join(SHORT_FORMS)} or uses")
     action, place = actions[0], found[actions[0]]

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from onbeat.core.allowance import SOURCE_WEIGHT, check_allowance
 from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.faults import on_its_own, report
 from onbeat.core.limits import MAX_BYTES, MAX_STEPS
 from onbeat.core.names import check_label
 from onbeat.core.places import Place
@@ -20,21 +21,17 @@ from onbeat.workflows.kinds.registry import SCRIPT_KIND
 from onbeat.workflows.loading import fields
 from onbeat.workflows.loading.actions import find_kind, read_config
 from onbeat.workflows.loading.files import on_no_worker, reads_artifacts, with_artifact_needs, with_file_needs
+from onbeat.workflows.loading.keys import INHERITED_KEYS, TOP_KEYS
 from onbeat.workflows.loading.ordering import check_order, check_steps_exist
 from onbeat.workflows.loading.steps import KEY_HINTS, STEP_KEYS, ReadStep, read_id, read_step
 
-__all__ = ["ExtensionCheck", "Place", "StepOptions", "load_workflow", "node_graph", "script_graph"]
+__all__ = ["ExtensionCheck", "Place", "StepOptions", "load_workflow", "node_graph", "read_workflow", "script_graph"]
 
 # Checks a plugin's top-level key. It gets the plain value and its place, refuses with
 # `raise place.at(0, "cron").error("…")`, and returns the JSON to keep in `Graph.extensions`.
 ExtensionCheck = Callable[[Any, Place], Any]
 
-_INHERITED = ("env", "cwd", "python")
 _MAX_INHERITED_BYTES = 16 * MAX_BYTES
-_TOP_KEYS = (
-    *("steps", "nodes", "name", "description", "input_schema", "output"),
-    *(*_INHERITED, "timeout", "requires", "priority", "concurrency", "throttle"),
-)
 _SCRIPT_HINT = "; if this is a script, call it from a `run` step (or use --as script, in commands that take scripts)"
 _TOP_HINTS = {
     **dict.fromkeys(STEP_KEYS, " It belongs in a step, under steps or nodes."),
@@ -55,6 +52,14 @@ class StepOptions(Struct, frozen=True):
     retries: int | None = None
 
 
+class ReadWorkflow(Struct):
+    """A graph, with where its parts were written."""
+
+    graph: Graph
+    steps: dict[str, ReadStep]
+    usage: Usage  # of the top-level keys
+
+
 def load_workflow(
     text: str,
     filename: str,
@@ -62,34 +67,52 @@ def load_workflow(
     kinds: Mapping[str, Kind],
     extensions: Mapping[str, ExtensionCheck],
 ) -> Graph:
+    return read_workflow(text, filename, folder, kinds, extensions).graph
+
+
+def read_workflow(
+    text: str,
+    filename: str,
+    folder: str | None,
+    kinds: Mapping[str, Kind],
+    extensions: Mapping[str, ExtensionCheck],
+) -> ReadWorkflow:
     check_allowance(SOURCE_WEIGHT * len(text))
     source = checked_text(text, filename)
     root = read_places(source, filename)
     if not isinstance(root.content, dict):
         hint = _SCRIPT_HINT if root.content and isinstance(root.content, str) else ""
         raise root.error(f"a workflow is a map with steps or nodes, such as steps: [{{run: echo hello}}]{hint}")
-    found = fields.given(fields.settings(root, "the workflow", "", (*_TOP_KEYS, *extensions), _TOP_HINTS))
-    steps = _read_steps(root, found, kinds)
-    check_order(steps)
+    found = fields.given(fields.settings(root, "the workflow", "", (*TOP_KEYS, *extensions), _TOP_HINTS))
+    steps: dict[str, ReadStep] = {}
+    with on_its_own:
+        steps = _read_steps(root, found, kinds)
+        check_order(steps)
     usage = Usage()
-    with on_no_worker(usage):
-        settings = _read_settings(found, usage)
-    check_steps_exist(usage, steps)
+    settings: dict[str, Any] = {}
+    plugged_in = {}
+    for key, place in found.items():
+        with on_its_own, on_no_worker(usage):
+            if key in extensions:
+                plugged_in[key] = place.check(extensions[key], place.value(), place)
+            else:
+                settings |= _read_setting(key, place, usage)
+    if steps:
+        check_steps_exist(usage, steps)
     used = usage.variables.union(*(read.usage.variables for read in steps.values()))
     saving = {step_id for step_id, read in steps.items() if read.step.artifacts}
-    return Graph(
+    graph = Graph(
         form="pipeline" if "steps" in found else "graph",
         steps=tuple(with_artifact_needs(read.step, read.usage, saving) for read in steps.values()),
         source=source,
         filename=filename,
         folder=folder,
-        extensions={
-            key: place.check(extensions[key], place.value(), place) for key, place in found.items() if key in extensions
-        },
+        extensions=plugged_in,
         uses=_in_order(used),
         output_reads_artifacts=reads_artifacts(usage, saving),
         **settings,
     )
+    return ReadWorkflow(graph, steps, usage)
 
 
 def script_graph(text: str, filename: str, folder: str | None, options: StepOptions) -> Graph:
@@ -167,31 +190,30 @@ def _in_order(variables: set[str]) -> tuple[str, ...]:
     return tuple(name for name in (*VARIABLES, ZONE) if name in variables)
 
 
-def _read_settings(found: dict[str, Place], usage: Usage) -> dict[str, Any]:
-    """The top-level keys, as fields of `Graph`."""
-    settings: dict[str, Any] = {}
-    for key, place in found.items():
-        if key == "name":
-            settings[key] = place.check(check_label, fields.fixed(place, key), "name")
-        elif key == "description":
-            settings[key] = fields.typed(place, key)
-        elif key == "timeout":
-            settings["timeout_ms"] = fields.duration(place, key)
-        elif key == "requires":
-            settings[key] = fields.capability(place)
-        elif key == "priority":
-            settings[key] = fields.priority(place)
-        elif key in ("concurrency", "throttle"):
-            settings[key] = fields.concurrency(place) if key == "concurrency" else fields.throttle(place)
-            usage.scan(place, ("input",))
-        elif key == "output":
-            settings[key] = place.value()
-            usage.scan(place, WITHOUT_ITEM)
-        elif key == "input_schema":
-            from onbeat.workflows.loading.input_schema import read_input_schema
+def _read_setting(key: str, place: Place, usage: Usage) -> dict[str, Any]:
+    """A top-level key, as a field of `Graph`. Those that steps inherit are none."""
+    if key == "name":
+        return {key: place.check(check_label, fields.fixed(place, key), "name")}
+    if key == "description":
+        return {key: fields.typed(place, key)}
+    if key == "timeout":
+        return {"timeout_ms": fields.duration(place, key)}
+    if key == "requires":
+        return {key: fields.capability(place)}
+    if key == "priority":
+        return {key: fields.priority(place)}
+    if key in ("concurrency", "throttle"):
+        limit = fields.concurrency(place) if key == "concurrency" else fields.throttle(place)
+        usage.scan(place, ("input",))
+        return {key: limit}
+    if key == "output":
+        usage.scan(place, WITHOUT_ITEM)
+        return {key: place.value()}
+    if key == "input_schema":
+        from onbeat.workflows.loading.input_schema import read_input_schema
 
-            settings[key] = read_input_schema(place)
-    return settings
+        return {key: read_input_schema(place)}
+    return {}
 
 
 def _read_steps(root: Place, found: dict[str, Place], kinds: Mapping[str, Kind]) -> dict[str, ReadStep]:
@@ -204,9 +226,11 @@ def _read_steps(root: Place, found: dict[str, Place], kinds: Mapping[str, Kind])
     places = _pipeline_places(whole) if is_pipeline else _graph_places(whole)
     if len(places) > MAX_STEPS:
         raise whole.error(f"there are {len(places):,} steps; the limit is {MAX_STEPS:,}. Use for_each, or split it")
-    for key in found.keys() & _INHERITED:
-        shared = fields.environment(found[key]) if key == "env" else {key: found[key]}
-        size = sum(len(name) + len(fields.typed(place, name)) + 64 for name, place in shared.items())
+    for key in found.keys() & INHERITED_KEYS:
+        size = 0
+        with on_its_own:
+            shared = fields.environment(found[key]) if key == "env" else {key: found[key]}
+            size = sum(len(name) + len(fields.typed(place, name)) + 64 for name, place in shared.items())
         if size * len(places) > _MAX_INHERITED_BYTES:
             raise found[key].error(f"{key} is copied into each step, past the limit of 16 MiB; set it where needed")
     steps: dict[str, ReadStep] = {}
@@ -224,10 +248,11 @@ def _pipeline_places(whole: Place) -> dict[str, Place]:
     ids: dict[int, str] = {}
     for number, place in enumerate(whole.content, 1):
         if (named := place.at("id")) is not place and not named.is_null:
-            step_id = ids[number] = read_id(fields.typed(named, "id"), named)
-            if step_id in written:
-                raise named.error(f"duplicate id {step_id!r}, first on line {written[step_id].line}; rename one")
-            written[step_id] = named
+            with on_its_own:
+                step_id = read_id(fields.typed(named, "id"), named)
+                if step_id in written:
+                    raise named.error(f"duplicate id {step_id!r}, first on line {written[step_id].line}; rename one")
+                ids[number], written[step_id] = step_id, named
     places = {}
     for number, place in enumerate(whole.content, 1):
         step_id = ids.get(number, f"step{number}")
@@ -245,5 +270,5 @@ def _graph_places(whole: Place) -> dict[str, Place]:
     for step_id, place in whole.content.items():
         read_id(step_id, place)
         if (named := place.at("id")) is not place and named.content != step_id:
-            raise named.error(f"under nodes the key is the id ({step_id!r}); remove this line")
+            report(named.error(f"under nodes the key is the id ({step_id!r}); remove this line"))
     return whole.content

@@ -6,13 +6,13 @@ from typing import get_args
 
 from onbeat.api.records import Priority
 from onbeat.core.durations import parse_duration, parse_wait
+from onbeat.core.faults import on_its_own, report
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place
 from onbeat.core.places import typed as typed
 from onbeat.expressions.expression import OPEN
 from onbeat.workflows.graph import Concurrency, GroupPolicy, Retries, Throttle
-
-_LARGEST = 1_000_000_000
+from onbeat.workflows.loading.keys import CONCURRENCY_KEYS, LARGEST_COUNT, RETRIES_KEYS, THROTTLE_KEYS
 
 
 def entries(place: Place, what: str, example: str) -> dict[str, Place]:
@@ -25,14 +25,15 @@ def settings(
     place: Place, what: str, example: str, known: Collection[str], hints: Mapping[str, str] = {}
 ) -> dict[str, Place]:
     """The entries of a map that takes only the keys `known`."""
-    found = entries(place, what, example)
+    found, has_unknown = entries(place, what, example), False
     for key, member in found.items():
         if key not in known:
             hint = hints.get(key) or did_you_mean(key[:100].lower(), known) or f" Use {', '.join(known)}."
             if ":" in key:
                 hint = " Put a space after the colon."
-            raise member.error(f"unknown key {key[:60]!r} in {what}.{hint}")
-    return found
+            report(member.error(f"unknown key {key[:60]!r} in {what}.{hint}"))
+            has_unknown = True
+    return {key: member for key, member in found.items() if key in known} if has_unknown else found
 
 
 def given(found: dict[str, Place]) -> dict[str, Place]:
@@ -69,8 +70,8 @@ def duration(place: Place, what: str) -> int:
 
 def whole_number(place: Place, what: str, least: int = 1) -> int:
     value = place.value()
-    if type(value) not in (int, float) or value % 1 or not least <= value <= _LARGEST:
-        raise place.error(f"{what} must be a whole number from {least} to {_LARGEST:,}, without quotes")
+    if type(value) not in (int, float) or value % 1 or not least <= value <= LARGEST_COUNT:
+        raise place.error(f"{what} must be a whole number from {least} to {LARGEST_COUNT:,}, without quotes")
     return int(value)
 
 
@@ -86,7 +87,7 @@ def environment(place: Place) -> dict[str, Place]:
     found = entries(place, "env", "env: {NAME: value}")
     for name, member in found.items():
         if not re.fullmatch(r"[^=\s\0]+", name):
-            raise member.error(f"{name[:60]!r} is not a valid variable name; write NAME: value")
+            report(member.error(f"{name[:60]!r} is not a valid variable name; write NAME: value"))
         typed(member, f"env {name}")
     return found
 
@@ -97,15 +98,19 @@ def retries(place: Place) -> Retries | None:
         return Retries(count) if count else None
     example = "{max: 3, delay: 5s}"
     hints = dict.fromkeys(["limit", "count", "attempts"], " Did you mean 'max'?")
-    found = given(settings(place, "retries", example, ("max", "delay", "backoff", "max_delay"), hints))
+    found = given(settings(place, "retries", example, RETRIES_KEYS, hints))
     if "max" not in found:
         raise place.error(f"retries needs max, such as {example}")
-    usual = Retries(whole_number(found["max"], "max", 0))
+    usual = Retries(0)
+    with on_its_own:
+        usual = Retries(whole_number(found["max"], "max", 0))
     delay, longest = usual.delay_ms, usual.max_delay_ms
     if "delay" in found:
-        delay = found["delay"].check(parse_wait, fixed(found["delay"], "delay"))
+        with on_its_own:
+            delay = found["delay"].check(parse_wait, fixed(found["delay"], "delay"))
     if "max_delay" in found:
-        longest = duration(found["max_delay"], "max_delay")
+        with on_its_own:
+            longest = duration(found["max_delay"], "max_delay")
         delay = min(delay, longest)
     backoff = found["backoff"].value() if "backoff" in found else usual.backoff
     if type(backoff) not in (int, float) or not 1 <= backoff <= 1000:
@@ -116,12 +121,12 @@ def retries(place: Place) -> Retries | None:
 def concurrency(place: Place) -> Concurrency:
     example = "{group: deploys, limit: 1}"
     hints = {"cancel-in-progress": " Write policy: cancel-running.", "key": " Did you mean 'group'?"}
-    found = given(settings(place, "concurrency", example, Concurrency.__struct_fields__, hints))
+    found = given(settings(place, "concurrency", example, CONCURRENCY_KEYS, hints))
     usual = Concurrency()
     policy = found["policy"].value() if "policy" in found else usual.policy
     if policy not in get_args(GroupPolicy):
         hint = did_you_mean(str(policy)[:100], get_args(GroupPolicy))
-        raise found["policy"].error(f"policy must be queue, skip or cancel-running.{hint}")
+        report(found["policy"].error(f"policy must be queue, skip or cancel-running.{hint}"))
     return Concurrency(
         group=typed(found["group"], "group") or None if "group" in found else None,
         limit=whole_number(found["limit"], "limit") if "limit" in found else usual.limit,
@@ -132,7 +137,7 @@ def concurrency(place: Place) -> Concurrency:
 
 def throttle(place: Place) -> Throttle:
     example = "{limit: 10, period: 1m}"
-    found = given(settings(place, "throttle", example, ("limit", "period", "key")))
+    found = given(settings(place, "throttle", example, THROTTLE_KEYS))
     if "limit" not in found or "period" not in found:
         raise place.error(f"throttle needs both limit and period, such as {example}")
     return Throttle(

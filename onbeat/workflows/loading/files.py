@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from onbeat.core.faults import report
 from onbeat.core.places import Place, typed
 from onbeat.expressions.usage import Usage
 from onbeat.workflows.graph import Step
@@ -39,7 +40,7 @@ def with_artifact_needs(step: Step, usage: Usage, saving: set[str]) -> Step:
 def reads_artifacts(usage: Usage, saving: set[str]) -> bool:
     for step_id, (place, line) in usage.artifacts.items():
         if step_id not in saving:
-            raise place.error(f"step {step_id!r} saves no artifacts; list its files under artifacts", text_line=line)
+            report(place.error(f"step {step_id!r} saves no artifacts; list its files under artifacts", text_line=line))
     return bool(usage.artifacts or (saving and usage.any_artifacts) or saving & usage.whole_steps)
 
 

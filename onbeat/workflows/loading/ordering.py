@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 
+from onbeat.core.faults import report
 from onbeat.core.names import did_you_mean
 from onbeat.core.wording import first_few
 from onbeat.expressions.usage import Usage
@@ -11,11 +12,13 @@ from onbeat.workflows.loading.steps import ReadStep
 
 
 def check_order(steps: dict[str, ReadStep]) -> None:
+    are_all_known = True
     for read in steps.values():
         for index, need in enumerate(read.step.needs):
             if need not in steps:
                 hint = " Write several as a list: [a, b]." if "," in need or " " in need else _hint(need, steps)
-                raise read.place.at("needs", index).error(f"needs names {need[:100]!r}, which is not a step.{hint}")
+                report(read.place.at("needs", index).error(f"needs names {need[:100]!r}, which is not a step.{hint}"))
+                are_all_known = False
         check_steps_exist(read.usage, steps)
     try:
         order = list(TopologicalSorter({name: read.step.needs for name, read in steps.items()}).static_order())
@@ -25,13 +28,14 @@ def check_order(steps: dict[str, ReadStep]) -> None:
         blamed = next(place.at("needs") for place in places if place.at("needs") is not place)
         path = " -> ".join(cycle if len(cycle) <= 12 else [*cycle[:6], "…", *cycle[-3:]])
         raise blamed.error(f"these steps need each other in a cycle: {path}; change one of their needs") from None
-    _check_upstream(steps, order)
+    if are_all_known:
+        _check_upstream(steps, order)
 
 
 def check_steps_exist(usage: Usage, steps: Collection[str]) -> None:
     for name, (place, line) in usage.steps.items():
         if name not in steps:
-            raise place.error(f"there is no step {name[:100]!r} to read.{_hint(name, steps)}", text_line=line)
+            report(place.error(f"there is no step {name[:100]!r} to read.{_hint(name, steps)}", text_line=line))
 
 
 def _hint(name: str, steps: Collection[str]) -> str:
@@ -40,7 +44,7 @@ def _hint(name: str, steps: Collection[str]) -> str:
 
 def _check_upstream(steps: dict[str, ReadStep], order: list[str]) -> None:
     """Each step read from afar gets a bit. A step's set of bits is dropped once its dependents have it."""
-    distant = {name: read.usage.steps.keys() - set(read.step.needs) for name, read in steps.items()}
+    distant = {name: (read.usage.steps.keys() & steps.keys()) - set(read.step.needs) for name, read in steps.items()}
     bit = {name: index for index, name in enumerate(set().union(*distant.values()))}
     if not bit:
         return
@@ -56,6 +60,6 @@ def _check_upstream(steps: dict[str, ReadStep], order: list[str]) -> None:
                 place, line = steps[name].usage.steps[other]
                 fix = "a step cannot read itself" if other == name else f"add {other} to its needs"
                 cause = f"step {name!r} reads step {other!r}, which is not upstream of it; {fix}"
-                raise place.error(cause, text_line=line)
+                report(place.error(cause, text_line=line))
         if waiting[name]:
             reached[name] = upstream | 1 << bit[name] if name in bit else upstream

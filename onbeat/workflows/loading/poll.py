@@ -11,6 +11,7 @@ from onbeat.expressions.usage import Usage
 from onbeat.workflows.graph import Poll
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading import fields
+from onbeat.workflows.loading.keys import POLL_KEYS
 
 _EXAMPLE = "{every: 1m, timeout: 2h}"
 _HINTS = dict.fromkeys(["interval", "delay"], " Did you mean 'every'?")
@@ -19,7 +20,7 @@ _HINTS = dict.fromkeys(["interval", "delay"], " Did you mean 'every'?")
 def read_poll(place: Place, kind: Kind, usage: Usage, allowed: tuple[str, ...]) -> Poll:
     if kind.only_asks_engine:
         raise place.error(f"poll repeats a step that executes something, and {kind.name} does not")
-    found = fields.given(fields.settings(place, "poll", _EXAMPLE, ("every", "timeout", "until"), _HINTS))
+    found = fields.given(fields.settings(place, "poll", _EXAMPLE, POLL_KEYS, _HINTS))
     if "timeout" not in found:
         raise place.error(f"poll needs a timeout, such as {_EXAMPLE} or {{timeout: '06:00'}}")
     poll = Poll(found["timeout"].check(parse_due, fields.fixed(found["timeout"], "timeout")))

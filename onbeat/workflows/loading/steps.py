@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from onbeat.core.faults import on_its_own, report
 from onbeat.core.limits import MAX_STEPS
 from onbeat.core.places import Place, exact_value
 from onbeat.expressions.expression import VARIABLES
@@ -15,16 +16,14 @@ from onbeat.expressions.usage import WITHOUT_ITEM, Usage
 from onbeat.workflows.graph import Step
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading import fields
-from onbeat.workflows.loading.actions import SHORT_FORMS, read_action, read_config
+from onbeat.workflows.loading.actions import SHORT_FORMS, actions_in, read_action, read_config
 from onbeat.workflows.loading.files import on_no_worker, read_artifacts, with_file_needs
+from onbeat.workflows.loading.keys import MAX_ID, STEP_SETTINGS
 from onbeat.workflows.loading.poll import read_poll
 
-MAX_ID = 100
-STEP_KEYS = (
-    *SHORT_FORMS,
-    *("uses", "with", "id", "name", "needs", "if", "env", "cwd", "python", "timeout", "retries", "poll"),
-    *("continue_on_error", "for_each", "max_parallel", "requires", "artifacts"),
-)
+STEP_KEYS = (*SHORT_FORMS, *STEP_SETTINGS)
+_NEVER_EMPTY = ("if", "for_each", "poll")  # without a value they are a mistake, where others count as left out
+_UNREADABLE = Kind("", {})  # for a faulty action, while the rest of its file is checked
 _OTHER_SPELLINGS = {
     "needs": "depends_on depends-on dependsOn depends dependencies after",
     "if": "when condition",
@@ -48,13 +47,13 @@ class ReadStep(Struct):
     step: Step
     place: Place
     usage: Usage
+    config_place: Place
 
 
 def read_id(text: str, place: Place) -> str:
     if len(text) > MAX_ID or not re.fullmatch(r"\w[\w.-]*", text):
-        raise place.error(
-            f"{text[:MAX_ID]!r} is not a valid step id: use up to {MAX_ID} letters, digits, '_', '.' and '-'"
-        )
+        cause = f"{text[:MAX_ID]!r} is not a valid step id: use up to {MAX_ID} letters, digits, '_', '.' and '-'"
+        report(place.error(cause))
     return text
 
 
@@ -62,62 +61,87 @@ def read_step(
     step_id: str, place: Place, follows: tuple[str, ...], top: dict[str, Place], kinds: Mapping[str, Kind]
 ) -> ReadStep:
     """`follows` is what the step needs unless it says otherwise; `top` has the file's own settings."""
-    written = fields.settings(place, "a step", "run: echo hello", STEP_KEYS, KEY_HINTS)
-    found = fields.given(written)
     usage = Usage()
-    allowed = VARIABLES if "for_each" in written else WITHOUT_ITEM
-    kind, config_place = read_action(place, written, kinds)
-    config, templated = read_config(kind, config_place, usage, allowed)
-    more: dict[str, Any] = {}
+    kind, config_place = _UNREADABLE, place
+    written: dict[str, Place] = {}
+    more: dict[str, Any] = {"needs": follows, "templated": False}
+    with on_its_own:
+        written = fields.settings(place, "a step", "run: echo hello", STEP_KEYS, KEY_HINTS)
+        # An unknown key, which has been reported, is probably the missing action.
+        if len(written) == len(place.content) or actions_in(written):
+            named, config_place = read_action(place, written, kinds)
+            more["config"], more["templated"] = read_config(named, config_place, usage, _variables(written))
+            kind = named
+    found = fields.given(written)
     for key in found.keys() & kind.refused_settings.keys():
-        raise found[key].error(f"{kind.name} cannot have {key}: {kind.refused_settings[key]}")
+        report(found[key].error(f"{kind.name} cannot have {key}: {kind.refused_settings[key]}"))
+    allowed = _variables(written)
 
     env: dict[str, Place] = {}
     for level in (top, found):
         if "env" in level:
-            env |= fields.environment(level["env"])
+            with on_its_own:
+                env |= fields.environment(level["env"])
     if env:
         more["env"] = {name: member.content for name, member in env.items()}
-        templated |= usage.scan(Place(place.file, place.line, env), allowed)
+        with on_its_own:
+            more["templated"] |= usage.scan(Place(place.file, place.line, env), allowed)
     if cwd := found.get("cwd") or top.get("cwd"):
-        more["cwd"] = fields.typed(cwd, "cwd") or None
-        templated |= usage.scan(cwd, allowed)
+        with on_its_own:
+            more["cwd"] = fields.typed(cwd, "cwd") or None
+            more["templated"] |= usage.scan(cwd, allowed)
     if python := found.get("python") or top.get("python"):
-        more["python"] = fields.fixed(python, "python")
+        with on_its_own:
+            more["python"] = fields.fixed(python, "python")
+    more["requires"] = kind.requires
+    # The order decides that of `reads`, and so the id of the stored graph.
+    for key in STEP_SETTINGS:
+        if key in found or (key in written and key in _NEVER_EMPTY):
+            with on_its_own:
+                _read_setting(key, written, kind, usage, more)
+    step = Step(step_id, kind.name, reads=None if usage.any_step else tuple(usage.steps), **more)
+    return ReadStep(with_file_needs(step, kind, usage), place, usage, config_place)
 
-    if "if" in written:
-        condition = parse(written["if"].check(check_condition, fields.typed(written["if"], "if")))
+
+def _variables(written: dict[str, Place]) -> tuple[str, ...]:
+    return VARIABLES if "for_each" in written else WITHOUT_ITEM
+
+
+def _read_setting(key: str, written: dict[str, Place], kind: Kind, usage: Usage, more: dict[str, Any]) -> None:
+    """Adds to `more`, the fields of the `Step`."""
+    place = written[key]
+    if key == "if":
+        condition = parse(place.check(check_condition, fields.typed(place, key)))
         with on_no_worker(usage):
-            usage.note(condition, written["if"], WITHOUT_ITEM)
+            usage.note(condition, place, WITHOUT_ITEM)
         more.update(condition=condition.source, cleanup=bool(condition.functions & {"failure", "always"}))
-    if "for_each" in written:
+    elif key == "for_each":
+        more[key] = []  # if it is faulty, its output is still a list
         with on_no_worker(usage):
-            more["for_each"] = _for_each(written["for_each"], usage)
-    if "artifacts" in found:
-        more["artifacts"], has_expression = read_artifacts(found["artifacts"], kind, usage, allowed)
-        templated |= has_expression
-    if "max_parallel" in found:
+            more[key] = _for_each(place, usage)
+    elif key == "artifacts":
+        more[key], has_expression = read_artifacts(place, kind, usage, _variables(written))
+        more["templated"] |= has_expression
+    elif key == "max_parallel":
         if "for_each" not in written:
-            raise found["max_parallel"].error("max_parallel limits the items of for_each, and this step has none")
-        more["max_parallel"] = fields.whole_number(found["max_parallel"], "max_parallel")
-    if "name" in found:
-        more["name"] = fields.typed(found["name"], "name")
-    if "timeout" in found:
-        more["timeout_ms"] = fields.duration(found["timeout"], "timeout")
-    if "retries" in found:
-        more["retries"] = fields.retries(found["retries"])
-    if "poll" in written:
-        more["poll"] = read_poll(written["poll"], kind, usage, allowed)
-    if "continue_on_error" in found:
-        more["continue_on_error"] = fields.boolean(found["continue_on_error"], "continue_on_error")
-    requires = fields.capability(found["requires"]) if "requires" in found else kind.requires
-    if kind.requires not in (None, requires):
-        raise found["requires"].error(f"{kind.name} runs only on workers that loaded it; remove requires")
-
-    needs = _needs(found["needs"]) if "needs" in found else follows
-    reads = None if usage.any_step else tuple(usage.steps)
-    step = Step(step_id, kind.name, config, needs, requires=requires, templated=templated, reads=reads, **more)
-    return ReadStep(with_file_needs(step, kind, usage), place, usage)
+            raise place.error("max_parallel limits the items of for_each, and this step has none")
+        more[key] = fields.whole_number(place, key)
+    elif key == "name":
+        more[key] = fields.typed(place, key)
+    elif key == "timeout":
+        more["timeout_ms"] = fields.duration(place, key)
+    elif key == "retries":
+        more[key] = fields.retries(place)
+    elif key == "poll":
+        more[key] = read_poll(place, kind, usage, _variables(written))
+    elif key == "continue_on_error":
+        more[key] = fields.boolean(place, key)
+    elif key == "requires":
+        more[key] = fields.capability(place)
+        if kind.requires not in (None, more[key]):
+            raise place.error(f"{kind.name} runs only on workers that loaded it; remove requires")
+    elif key == "needs":
+        more[key] = _needs(place)
 
 
 def _needs(place: Place) -> tuple[str, ...]:
