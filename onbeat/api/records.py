@@ -383,6 +383,21 @@ class Handler(Body):
     updatedAt: str
 
 
+class Var(TypedDict):
+    name: str
+    value: str
+    updatedAt: str
+
+
+class Imported(TypedDict):
+    workflows: int
+    schedules: int
+    handlers: int
+    calendars: int
+    vars: int
+    missingSecrets: list[str]  # those that the exported installation had
+
+
 class Secret(TypedDict):
     name: str
     updatedAt: str
@@ -412,7 +427,7 @@ class NewKey(Key):
 
 
 class Definition(TypedDict):
-    subject: Literal["workflow", "signal", "schedule"]
+    subject: Literal["workflow", "signal", "schedule", "var", "calendar", "handler"]
     name: str
     source: str
 
@@ -424,6 +439,7 @@ class Change(Definition):
 class Applied(TypedDict):
     changes: list[Change]
     leftOver: list[Definition]  # still in force, though its file under the given paths is gone
+    files: list[str]  # those of the request's `folders`
 
 
 class Instance(TypedDict):

@@ -172,6 +172,14 @@ class NamedHandlerRequest(HandlerRequest):
     name: str
 
 
+class VarRequest(Strict):
+    value: str
+
+
+class InstallationRequest(Strict):
+    export: dict[str, Any]  # as `GET /export` gave it
+
+
 class SecretRequest(Strict):
     value: str
 
@@ -213,11 +221,25 @@ class AppliedFile(Strict, total=False):
     body: str
     signals: list[SignalDeclaration]
     broadcasts: list[BroadcastDeclaration]
+    included: dict[str, str]  # the text of each `file:` that its calendars and handlers name
+    localPath: str  # where it lies, if `path` is in one of the request's `folders`
+
+
+class SentFile(Strict):
+    path: str  # inside its folder
+    executable: bool
+    base64: str
+
+
+class SentFolder(Strict):
+    path: str
+    files: list[SentFile]
 
 
 class ApplyRequest(Strict, total=False):
     roots: Required[list[str]]  # the absolute paths given, which bound `prune`
     files: Required[list[AppliedFile]]
+    folders: list[SentFolder]  # each run gets a copy of the one that holds its file
     remote: bool  # the paths are another machine's, so steps get no folder
     dryRun: bool
     prune: bool

@@ -38,7 +38,7 @@ def show(result: T, output: str, for_people: Callable[[T], object]) -> None:
     if output == "json":
         write_verbatim(pretty_json(result))
     elif output == "yaml":
-        from onbeat.cli.yaml_output import to_yaml
+        from onbeat.core.yaml_output import to_yaml
 
         write_verbatim(to_yaml(result))
     else:

@@ -22,17 +22,17 @@ def decode_text(data: bytes, file: str, errors: str = "strict") -> str:
         raise InvalidFile(file, line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
 
 
-def read_text(path: str | os.PathLike[str], errors: str = "strict") -> str:
+def read_text(path: str | os.PathLike[str], errors: str = "strict", largest: int = MAX_BYTES) -> str:
     file = os.fspath(path)
     try:
         with open(file, "rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+            data = stream.read(largest + 1)
     except FileNotFoundError:
         raise InvalidFile(file, None, "no such file; check the path") from None
     except IsADirectoryError:
         raise InvalidFile(file, None, "this is a folder; name a file in it") from None
     except OSError as error:
         raise InvalidFile(file, None, f"cannot be read: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise InvalidFile(file, None, "the file is larger than the limit of 1 MiB")
+    if len(data) > largest:
+        raise InvalidFile(file, None, f"the file is larger than the limit of {largest // MAX_BYTES} MiB")
     return decode_text(data, file, errors)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from onbeat.core.errors import Invalid
 
 OPEN = "${{"
-VARIABLES = ("input", "steps", "secrets", "run", "schedule", "event", "item")
+VARIABLES = ("input", "steps", "secrets", "vars", "run", "schedule", "event", "item")
 OUTPUT = "output"  # of a try, for the `until` of a poll alone
 ZONE = "zone"  # the schedule's. No expression can name it, but these filters default to it:
 TIME_FILTERS = frozenset({"date", "shift"})

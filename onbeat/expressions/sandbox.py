@@ -55,6 +55,8 @@ class Missing(StrictUndefined):
         owner, key, where = self._undefined_obj, self._undefined_name, self._undefined_hint or ""
         if where == "secrets":
             return f"the secret {key} is not set; run `onbeat secret set {key}`"
+        if where == "vars":
+            return f"the var {key} is not set; run `onbeat var set {key} VALUE`"
         missing = f"{spell_path(where, [key])} is undefined"
         if isinstance(owner, Mapping):
             hint = did_you_mean(str(key), map(str, islice(owner, 1000))) if len(str(key)) < 100 else ""

@@ -70,12 +70,16 @@ def delete_calendar(tx: Tx, name: str) -> None:
     if name not in stored_calendars(tx):
         hint = did_you_mean(name[:200], stored_calendars(tx)) or " See `onbeat calendar list`."
         raise NotFound(f"there is no stored calendar {name[:200]!r}.{hint}")
-    if users := [schedule.label for schedule in islice(users_of(tx, name), _USERS_NAMED + 1)]:
+    refuse_if_used(name, users_of(tx, name))
+    tx.write(calendars.delete().where(calendars.c.name == name))
+
+
+def refuse_if_used(name: str, schedules: Iterator[Schedule]) -> None:
+    if users := [schedule.label for schedule in islice(schedules, _USERS_NAMED + 1)]:
         raise Conflict(
             f"calendar {name} is in use by {first_few(users, _USERS_NAMED)}; give them another calendar first",
             code="in_use",
         )
-    tx.write(calendars.delete().where(calendars.c.name == name))
 
 
 def users_of(tx: Tx, name: str) -> Iterator[Schedule]:

@@ -11,14 +11,15 @@ from onbeat.api.records import Definition
 from onbeat.api.requests import AppliedFile, ApplyRequest
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
+from onbeat.core.places import Place, typed
 from onbeat.core.text import read_text
 from onbeat.core.wording import first_few
 from onbeat.core.yaml import load_yaml
 from onbeat.sdk.declarations import describe_file
+from onbeat.sdk.declaring_files import WORKFLOW_KEYS, declaring_root, included_files, is_named_for_onbeat
 
 WORKFLOW_SUFFIXES = (".yaml", ".yml", ".json")
-_WORKFLOW_KEYS = ("steps", "nodes", "schedules")
-_WORKFLOW_KEY = re.compile(r'^(?:{0}):|^[ \t{{]*"(?:{0})"\s*:'.format("|".join(_WORKFLOW_KEYS)), re.MULTILINE)
+_WORKFLOW_KEY = re.compile(r'^(?:{0}):|^[ \t{{]*"(?:{0})"\s*:'.format("|".join(WORKFLOW_KEYS)), re.MULTILINE)
 # Describing a Python file runs it, so one that merely lies in a folder must plainly be part of an app.
 _IMPORTS_APP = re.compile(r"^[ \t]*from onbeat[\w.]* import (?:\([^)]*|[^#\n]*)\bApp\b", re.MULTILINE)
 _ALIAS = re.compile(r"\bonbeat +as +(\w+)")
@@ -53,7 +54,9 @@ def interpreter_path(python: str | Path | None) -> str | None:
     return os.path.abspath(typed) if os.sep in typed else typed or None
 
 
-def left_over_warnings(left_over: list[Definition], paths: Iterable[str], python: str | None) -> list[str]:
+def left_over_warnings(
+    left_over: list[Definition], paths: Iterable[str], python: str | None, *, with_files: bool = False
+) -> list[str]:
     by_file: dict[str, list[str]] = {}
     for each in left_over:
         by_file.setdefault(each["source"], []).append(f"{each['subject']} {each['name']}")
@@ -61,7 +64,8 @@ def left_over_warnings(left_over: list[Definition], paths: Iterable[str], python
         f"{file} is gone or defines nothing, but this is still in force: {first_few(names, 10)}"
         for file, names in by_file.items()
     ]
-    command = shlex.join(["onbeat", "apply", *paths, *(["--python", python] if python else []), "--prune"])
+    flags = (["--python", python] if python else []) + ["--with-files"] * with_files
+    command = shlex.join(["onbeat", "apply", *paths, *flags, "--prune"])
     return [*lines, f"To remove what is left over: {command}"] if lines else []
 
 
@@ -77,10 +81,23 @@ def _makes_app(source: str) -> bool:
 
 def _read(path: str, python: str | None) -> AppliedFile:
     if path.lower().endswith(WORKFLOW_SUFFIXES):
-        return {"path": path, "body": read_text(path)}
+        file: AppliedFile = {"path": path, "body": read_text(path)}
+        if root := declaring_root(path, file["body"]):
+            file["included"] = dict(map(_included, included_files(root)))
+        return file
     if path.lower().endswith(".py"):
         return describe_file(path, python=python)
     raise Invalid(f"{path} is not a workflow file or a Python app; for a script, use `onbeat schedule create FILE`")
+
+
+def _included(place: Place) -> tuple[str, str]:
+    name = typed(place, "file")
+    # Calendar programs break long lines even inside a character, which can only spoil the name of a day.
+    errors = "replace" if name.lower().endswith(".ics") else "strict"
+    try:
+        return name, read_text(os.path.join(os.path.dirname(place.file), name), errors)
+    except InvalidFile as error:
+        raise place.error(f"{name}: {error.cause}") from None
 
 
 def _definitions_in(root: str) -> list[str]:
@@ -90,7 +107,7 @@ def _definitions_in(root: str) -> list[str]:
     apps = [path for path, source in sources.items() if _makes_app(source)]
     sharing = [path for path, source in sources.items() if apps and _USES_APP.search(source)]
     workflows = [path for path in paths if path.lower().endswith(WORKFLOW_SUFFIXES) and _is_workflow(path)]
-    return sorted({*apps, *sharing, *workflows})
+    return sorted({*apps, *sharing, *workflows, *filter(is_named_for_onbeat, paths)})
 
 
 def _files_in(root: str) -> Iterator[str]:
@@ -108,7 +125,7 @@ def _is_workflow(path: str) -> bool:
         content = load_yaml(read_text(path), path)
     except Invalid:
         return bool(_WORKFLOW_KEY.search(_skim(path)))  # a broken workflow must be reported, and other files not
-    return isinstance(content, dict) and not content.keys().isdisjoint(_WORKFLOW_KEYS)
+    return isinstance(content, dict) and not content.keys().isdisjoint(WORKFLOW_KEYS)
 
 
 def _skim(path: str) -> str:

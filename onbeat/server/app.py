@@ -10,7 +10,19 @@ from starlette.routing import Route
 
 from onbeat.core.errors import DataLost, OnbeatError, Unavailable
 from onbeat.server import console
-from onbeat.server.api import artifacts, calendars, handlers, hooks, logs, operations, runs, schedules, workflows
+from onbeat.server.api import (
+    artifacts,
+    calendars,
+    handlers,
+    hooks,
+    logs,
+    moving,
+    operations,
+    runs,
+    schedules,
+    vars,
+    workflows,
+)
 from onbeat.server.api.base import Routes, error_record, reply, system_of
 from onbeat.server.system import System
 
@@ -22,7 +34,19 @@ def make_app(system: System) -> Starlette:
     # Routes are tried in this order, so the busiest come first.
     routes = [
         route
-        for module in (runs, hooks, schedules, workflows, handlers, operations, logs, artifacts, calendars)
+        for module in (
+            runs,
+            hooks,
+            schedules,
+            workflows,
+            handlers,
+            operations,
+            logs,
+            artifacts,
+            calendars,
+            vars,
+            moving,
+        )
         for route in module.routes
     ]
     refusals = dict.fromkeys((OnbeatError, HTTPException, Exception), _refuse)

@@ -86,13 +86,13 @@ class VersionRow(Row, table=True):
 
 
 class AppliedRow(Row, table=True):
-    """What `apply` last took from a file: a workflow or a signal."""
+    """What `apply` last took from a file: a workflow, a signal, a var, a calendar or a handler."""
 
     __tablename__ = "onbeat_applied"
     subject: str = _id(primary=True)
     name: str = _name(primary=True)
     source: str = _text()
-    content: str = _text()  # a workflow's graph id, or a signal's declaration
+    content: str = _text()  # a workflow's graph id, a signal's declaration, or else a hash
     scheduled: bool
 
 
@@ -287,6 +287,23 @@ class CalendarRow(Row, table=True):
     body: str = _text()
     packed: str = _text()  # what was read from the body
     updated_at: int = _number()
+
+
+class VarRow(Row, table=True):
+    __tablename__ = "onbeat_vars"
+    name: str = _name(primary=True)
+    value: str = _text()
+    updated_at: int = _number()
+
+
+class ArchiveRow(Row, table=True):
+    """A part of the files that were applied with some graphs."""
+
+    __tablename__ = "onbeat_archives"
+    id: str = _id(primary=True)
+    position: int = _number(primary=True)
+    stored_at: int = _number()
+    content: bytes = _bytes()
 
 
 class SecretRow(Row, table=True):
@@ -543,6 +560,7 @@ def _table(name: str) -> Table:
 
 admissions = _table("admissions")
 applied = _table("applied")
+archives = _table("archives")
 artifacts = _table("artifacts")
 audit = _table("audit")
 backfill_deadlines = _table("backfill_deadlines")
@@ -573,6 +591,7 @@ stored_events = _table("stored_events")
 tags = _table("tags")
 ticks = _table("ticks")
 upstreams = _table("upstreams")
+var_values = _table("vars")
 versions = _table("versions")
 waiting_events = _table("waiting_events")
 workflows = _table("workflows")
@@ -581,5 +600,5 @@ writer = _table("writer")
 # Definitions, which change rarely and only in a turn. What is read from them may be kept between transactions.
 CACHEABLE = frozenset(
     {applied, backfills, calendars, graphs, handlers, keys, secrets, settings, versions, waiting_events, workflows}
-    | {file_watches, upstreams}
+    | {file_watches, upstreams, var_values}
 )

@@ -43,6 +43,13 @@ class Throttle(Struct, frozen=True):
     key: str | None = None  # may hold expressions over `input`
 
 
+class Files(Struct, frozen=True):
+    """Those that were applied with a graph. Each run works in a copy of them."""
+
+    archive: str
+    folder: str  # the graph's own, inside the archive
+
+
 class Step(Struct, frozen=True, omit_defaults=True):
     """The file's `env`, `cwd` and `python` are already merged into each step."""
 
@@ -91,6 +98,7 @@ class Graph(Struct, frozen=True, omit_defaults=True, dict=True):
     # The variables that expressions, Python source or a shell's environment may use.
     uses: tuple[str, ...] = ()
     output_reads_artifacts: bool = False
+    files: Files | None = None  # instead of `folder`
 
     @cached_property
     def by_id(self) -> dict[str, Step]:

@@ -1,6 +1,7 @@
 """Stored workflows: immutable versions, and a pointer to the published one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -47,6 +48,7 @@ _PUBLISHED = Prepared(
 _ADD, _CHANGE, _ADD_VERSION = Insert(workflows), Update(workflows), Insert(versions)
 _MARK_DELETED = Update(workflows, ["published", "deleted", "updated_at"])
 _DELETE_VERSIONS = Prepared(versions.delete().where(among(versions.c.name, "names")))
+_content = attrgetter("source", "folder", "files", "steps")
 
 
 class Program(Struct, frozen=True):
@@ -134,7 +136,7 @@ class Workflows:
         for name, (graph_id, _, graph) in wanted.items():
             row = before.get(name, _Latest(name, 0, None, None))
             old = newest.get(row.graph_id or "")
-            is_new = old is None or (old.source, old.folder, old.steps) != (graph.source, graph.folder, graph.steps)
+            is_new = old is None or _content(old) != _content(graph)
             number = row.latest + is_new
             stored[name] = number, is_new
             if is_new:

@@ -41,6 +41,8 @@ BODIES = {
     "apply_files": {"roots": ["/app"], "files": [APP_FILE, _SCHEDULED_FILE], "remote": True, "prune": False},
     "set_handler": {**_HANDLER, "schedule": "nightly"},
     "post_handler": {"name": "other", **_HANDLER, "scheduleTag": "etl"},
+    "set_var": {"value": "eu"},
+    "import_definitions": {"export": {"onbeat_export": 1}},
     "set_secret": {"value": "correct horse"},
     "post_secret": {"name": "other", "value": "correct horse"},
     "create_key": {"name": "other", "scope": "read"},

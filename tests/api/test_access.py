@@ -16,6 +16,7 @@ OPEN_ROUTES = {"/healthz", "/sign-in", "/sign-out", "/static"}
 # Written out here, so that a route cannot lower its own scope unnoticed. Any other GET reads, and the rest is admin.
 EXCEPTIONS = {
     "list_keys": "admin",
+    "export_definitions": "admin",
     **dict.fromkeys(["preview_cadence", "preview_schedule", "validate_file"], "read"),
     **dict.fromkeys(["start_run", "start_runs", "cancel_run", "cancel_runs", "retry_run"], "run"),
     **dict.fromkeys(["run_schedule_now", "backfill_schedule", "approve_run", "reject_run"], "run"),

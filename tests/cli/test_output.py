@@ -7,8 +7,8 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from onbeat.cli.yaml_output import to_yaml
 from onbeat.core.yaml import load_yaml
+from onbeat.core.yaml_output import to_yaml
 from tests.support.processes import ONBEAT
 
 TRAPS = ["no", "on", "1e3", "0o17", "089", "18:30", "2026-03-01", "~", "<<", "=", ".inf", "a\x85b", " x\n\n", "😀", ""]

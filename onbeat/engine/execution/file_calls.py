@@ -1,4 +1,4 @@
-"""Executes the steps that have to do with files: it fetches artifacts before them, and saves theirs afterwards."""
+"""Executes the steps that have to do with files: it fetches them first, and saves artifacts afterwards."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable
@@ -12,6 +12,7 @@ from onbeat.core.values import to_json
 from onbeat.engine.execution.artifact_copies import ArtifactCopies
 from onbeat.engine.execution.artifact_files import find_files
 from onbeat.engine.execution.executor import Inbox, Task
+from onbeat.engine.execution.file_copies import copy_files
 from onbeat.engine.execution.local import LocalCall, LocalExecutor, Rendered
 from onbeat.engine.execution.scratch import Scratch
 from onbeat.engine.runs.artifact_store import ArtifactStore
@@ -122,6 +123,8 @@ class FileCall(LocalCall):
 
     async def _get_files(self) -> None:
         task, copies = self._task, self._executor.copies
+        if files := task.run.graph.files:
+            await copy_files(self._executor.database, files, self._executor.scratch.workspace(task.run))
         if task.step.paths or task.step.artifacts:
             assert self.cwd
             folders = [self.cwd, self.run_dir(), copies.folder(self.run_id)]

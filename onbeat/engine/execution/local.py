@@ -54,7 +54,7 @@ class LocalExecutor(ABC):
         ready: list[Call] = []
         for task in tasks:
             call = self.calls[task.attempt] = (
-                self.call_with_files(task) if task.step.uses_files else LocalCall(self, task)
+                self.call_with_files(task) if task.step.uses_files or task.run.graph.files else LocalCall(self, task)
             )
             if task.variables and _is_bulky(task):
                 if not self._bulky:
@@ -190,6 +190,8 @@ class LocalCall:
         cwd = cwd and os.path.expanduser(cwd)
         if folder is None and not (self.is_alone and cwd is None) and not os.path.isabs(cwd or ""):
             folder = self._executor.scratch.workspace(task.run)
+            if (files := task.run.graph.files) and files.folder:
+                folder = os.path.join(folder, files.folder)
             self.cwd_is_temporary = True
         self.cwd = os.path.join(folder or "", cwd) if cwd else folder
         if self.python and os.sep in self.python:

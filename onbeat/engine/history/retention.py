@@ -20,6 +20,7 @@ from onbeat.storage.sql import among
 from onbeat.storage.statements import Delete, Prepared
 from onbeat.storage.tables import admissions, graphs, runs, sessions, versions
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.sent_files import prune_archives
 
 Keeper = Callable[[Tx, Sequence[Any]], set[str]]  # of these old runs, the ids to keep
 
@@ -83,6 +84,7 @@ class Retention:
         if self._graphs_swept_at is None or elapsed - self._graphs_swept_at >= min(DAY, self._keep_ms):
             self._graphs_swept_at = elapsed
             await self._prune_graphs(cutoff)
+            await prune_archives(self._database)
 
     def _begin(self, tx: Tx) -> int:
         """The cutoff. A long stretch that this process did not live through may be a wrong clock, and ages nothing."""

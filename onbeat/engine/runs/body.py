@@ -171,7 +171,7 @@ def _inline(tx: Tx, kind: records.Kind, request: RunRequest, literal: bool, comm
     else:
         with about("target"):
             target = check_label(os.path.basename(request.get("target") or kind), "file name")
-    options = _options(request)
+    options = step_options(request)
     graph_id = _stored_graph(tx, msgspec.json.encode(_Inline(kind, target, text, config, folder, options, literal)))
     keep_graph(tx, graph_id)
     return Body(kind, target, None, graph_id, folder, config, options, literal, **common)
@@ -248,7 +248,7 @@ def _check_signal(tx: Tx, name: str) -> None:
 
 
 @about("timeout")
-def _options(request: RunRequest) -> StepOptions:
+def step_options(request: RunRequest) -> StepOptions:
     timeout = request.get("timeout")
     options = StepOptions(
         env=request.get("env") or None,

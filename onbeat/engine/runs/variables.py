@@ -9,6 +9,7 @@ from onbeat.core.errors import Conflict
 from onbeat.core.values import from_json
 from onbeat.engine.runs.outputs import Outputs, Unread
 from onbeat.engine.runs.state import WHOLE, Run, StepState
+from onbeat.engine.runs.stored_vars import stored_vars
 from onbeat.secrets.vault import Vault, vault_of
 from onbeat.storage.transaction import Part, Tx
 from onbeat.workflows.graph import Step
@@ -94,6 +95,8 @@ class Variables(Part):
             if "schedule" in uses:
                 run.derived.values.setdefault("schedule", _NO_SCHEDULE)
         found = dict(run.derived.values)
+        if "vars" in uses:
+            found["vars"] = stored_vars(self.tx)
         if "run" in uses:
             tags = from_json(run.tags)
             found["run"] = {

@@ -1,7 +1,7 @@
 """When a schedule is due: pure functions of its cadence and the time. Other packages import only these names."""
 
 from onbeat.schedules.cadence.calendars.calendar import StoredCalendars, find_calendar
-from onbeat.schedules.cadence.calendars.files import read_calendar
+from onbeat.schedules.cadence.calendars.files import CALENDAR_KEYS, read_calendar, read_calendar_map
 from onbeat.schedules.cadence.calendars.open_days import ClosedStretch
 from onbeat.schedules.cadence.calendars.public_holidays import holiday_code
 from onbeat.schedules.cadence.cron.dialects import without_random_ranges
@@ -12,6 +12,7 @@ from onbeat.schedules.cadence.previews import describe_calendar, preview
 from onbeat.schedules.cadence.wording import describe_time
 
 __all__ = [
+    "CALENDAR_KEYS",
     "KINDS",
     "Cadence",
     "ClosedStretch",
@@ -28,5 +29,6 @@ __all__ = [
     "preview",
     "read_cadence",
     "read_calendar",
+    "read_calendar_map",
     "without_random_ranges",
 ]

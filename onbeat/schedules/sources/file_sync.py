@@ -110,7 +110,7 @@ class FileSchedules:
                 is_templated = names_events(request) and has_expression(request.get("input"))
                 if schema and not is_templated:
                     check_input(schema, request.get("input") or {})
-            if request.get("onFile") and not self._is_remote:
+            if request.get("onFile") and not (self._is_remote or (file and file.files)):
                 request["onFile"] = os.path.join(glob.escape(os.path.dirname(path) or "/"), request["onFile"])
             own, graph = Body(request["kind"], target, folder=body.get("folder"), **common_fields(request)), None
             if kind != WORKFLOW:

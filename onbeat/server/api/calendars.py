@@ -16,6 +16,7 @@ from onbeat.schedules.cadence import describe_calendar, find_calendar, read_cale
 from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.server.api.base import Routes, reply, system_of, write
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
+from onbeat.server.apply.writing import refuse_if_applied
 from onbeat.storage.tables import calendars
 from onbeat.storage.transaction import Tx
 
@@ -58,6 +59,7 @@ async def set_calendar(request: Request, name: str, fields: requests.CalendarReq
     packed = await aside(read)
 
     def store(tx: Tx) -> bool:
+        refuse_if_applied(tx, "calendar", name, "edit")
         calendar_commands.set_calendar(tx, name, fields["body"], packed)
         return calendar_commands.replan_some(tx)
 
@@ -75,5 +77,9 @@ async def get_calendar(request: Request, name: str) -> Response:
 
 @routes.add("DELETE", "/calendars/{name}", "admin")
 async def delete_calendar(request: Request, name: str) -> Response:
-    await write(request, lambda tx: calendar_commands.delete_calendar(tx, name))
+    def delete(tx: Tx) -> None:
+        refuse_if_applied(tx, "calendar", name, "delete")
+        calendar_commands.delete_calendar(tx, name)
+
+    await write(request, delete)
     return reply()

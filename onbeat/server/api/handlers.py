@@ -1,17 +1,15 @@
 """Routes for handlers."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
-from onbeat.core.errors import Invalid, about
-from onbeat.core.names import check_label
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.event_input import check_event_input
+from onbeat.engine.events.handler_requests import chosen_schedules, make_handler
 from onbeat.engine.events.handlers import (
     Handler,
     all_handlers,
@@ -20,34 +18,21 @@ from onbeat.engine.events.handlers import (
     put_handler,
     start_handler,
 )
-from onbeat.engine.events.payloads import check_event_condition, check_event_fields, sample_event
+from onbeat.engine.events.payloads import sample_event
 from onbeat.engine.history.bodies import body_records
 from onbeat.engine.history.records import run_detail
 from onbeat.engine.runs.body import compile_body
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import Routes, reply, reply_started, system_of, write
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
+from onbeat.server.apply.writing import refuse_if_applied
 from onbeat.storage.transaction import Tx
 
-T = TypeVar("T")
 routes = Routes("handlers")
-_MOST_LISTED = 100
 
 
 def _spelled(stored: Any) -> Any:
     return list(stored) if isinstance(stored, tuple) else stored
-
-
-def _listed(given: T | list[T], field: str) -> list[T]:
-    members = given if isinstance(given, list) else [given]
-    if not 0 < len(members) <= _MOST_LISTED:
-        raise Invalid(f"`{field}` has {len(members):,} members; give from 1 to {_MOST_LISTED}", field=field)
-    return members
-
-
-def _stored(members: Iterable[T]) -> T | tuple[T, ...]:
-    distinct = tuple(dict.fromkeys(members))
-    return distinct if len(distinct) > 1 else distinct[0]
 
 
 def _records(tx: Tx, handlers: list[Handler]) -> list[records.Handler]:
@@ -84,38 +69,14 @@ async def post_handler(request: Request, fields: requests.NamedHandlerRequest) -
 
 
 async def _store(request: Request, name: str, fields: requests.HandlerRequest) -> records.Handler:
-    schedule, tag, everything = (
-        fields.get("schedule"),
-        fields.get("scheduleTag"),
-        fields.get("allSchedules", False),
-    )
-    filters = (schedule is not None) + (tag is not None) + everything
-    if filters > 1:
-        raise Invalid("give only one of --schedule, --schedule-tag and --all-schedules")
-    event_types: list[records.EventType] = _listed(fields["on"], "on")
-    references = [] if schedule is None else _listed(schedule, "schedule")
-    if "schedule.tick" in event_types and not filters:
-        raise Invalid(
-            "a handler on schedule.tick runs instead of the body, so it must say which schedules it takes: "
-            "--schedule REF, --schedule-tag TAG or --all-schedules"
-        )
-    condition = fields.get("condition")
+    references = chosen_schedules(fields)
     read_by_input = await system_of(request).engine.slow_work.call(name, check_event_input, fields.get("input"))
 
     def store(tx: Tx) -> records.Handler:
-        with about("input"):
-            check_event_fields(tx, event_types[0], read_by_input, "the input")
-        handler = Handler(
-            name,
-            _stored(event_types),
-            compile_body(tx, fields, templated_input=True),
-            tx.now,
-            condition=None if condition is None else check_event_condition(tx, event_types[0], condition),
-            schedule_id=_stored(Schedules.of(tx).find(each).id for each in references) if references else None,
-            schedule_tag=None if tag is None else check_label(tag.strip(), "tag"),
-            all_schedules=everything,
-            renders_input=True,
-        )
+        refuse_if_applied(tx, "handler", name, "edit")
+        body = compile_body(tx, fields, templated_input=True)
+        schedule_ids = [Schedules.of(tx).find(each).id for each in references]
+        handler = make_handler(tx, name, fields, body, schedule_ids, read_by_input)
         put_handler(tx, handler)
         return _records(tx, [handler])[0]
 
@@ -145,5 +106,9 @@ async def test_handler(request: Request, name: str) -> Response:
 
 @routes.add("DELETE", "/handlers/{name}", "admin")
 async def remove_handler(request: Request, name: str) -> Response:
-    await write(request, lambda tx: delete_handler(tx, name))
+    def delete(tx: Tx) -> None:
+        refuse_if_applied(tx, "handler", name, "delete")
+        delete_handler(tx, name)
+
+    await write(request, delete)
     return reply()

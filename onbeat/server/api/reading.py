@@ -22,7 +22,7 @@ _MOST_VALUES = 2_000_000
 _MOST_MEMBERS = 100_000
 _MOST_FAULTS = 1_000
 _PARSED_AT_ONCE = MAX_BYTES // 4
-_FREE_FORM = {"input", "config", "inputSchema"}
+_FREE_FORM = {"input", "config", "inputSchema", "export"}
 _READ_ONLY = records.Schedule.__annotations__.keys() - requests.ScheduleRequest.__annotations__.keys()
 _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -30,8 +30,9 @@ _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 async def read_body(request: Request, largest: int) -> Any:
     """`UNSET` if there is none. It is JSON whatever its content type says, as `curl -d` needs."""
     body = (await read_bytes(request, largest)).removeprefix(b"\xef\xbb\xbf").strip()
-    if len(body) > _MOST_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
-        raise TooLarge(f"the request has more than the limit of {_MOST_VALUES:,} commas and opening brackets")
+    most = _MOST_VALUES * max(1, largest // LARGEST_BATCH)
+    if len(body) > most and sum(map(body.count, (b",", b"[", b"{"))) > most:
+        raise TooLarge(f"the request has more than the limit of {most:,} commas and opening brackets")
     if body.startswith(b"["):
         return await _parse_batch(_parse(body, list[msgspec.Raw]))
     return _parse(body) if body else msgspec.UNSET

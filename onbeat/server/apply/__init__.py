@@ -3,6 +3,7 @@
 from onbeat.api.records import Applied
 from onbeat.api.requests import ApplyRequest
 from onbeat.core.aside import aside
+from onbeat.schedules.calendar_commands import replan_some
 from onbeat.schedules.sources.plans import Plan, carry_out, taken_names
 from onbeat.server.apply.planning import Planner, Stored
 from onbeat.storage.database import Storage
@@ -12,8 +13,15 @@ async def apply(storage: Storage, request: ApplyRequest, actor: str) -> Applied:
     async def make_plan() -> Plan[Applied]:
         planner = await aside(Planner, request, await storage.read(Stored))
         await storage.read(planner.look_up)
-        plan = await aside(planner.finish, await taken_names(storage, await aside(planner.plan_schedules)))
+        await aside(planner.choose_names, await taken_names(storage, await aside(planner.plan_schedules)))
+        await storage.read(planner.resolve_declared)
+        plan = await aside(planner.finish)
         await storage.read(planner.resolve_upstreams)
         return plan
 
-    return await carry_out(storage, make_plan, actor, dry_run=request.get("dryRun", False))
+    dry_run = request.get("dryRun", False)
+    applied = await carry_out(storage, make_plan, actor, dry_run=dry_run)
+    has_more = not dry_run and any(change["subject"] == "calendar" for change in applied["changes"])
+    while has_more:
+        has_more = await storage.write(replan_some, actor)
+    return applied

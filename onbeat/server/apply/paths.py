@@ -16,6 +16,7 @@ class AppliedPaths:
 
     def __init__(self, request: ApplyRequest) -> None:
         files = [file["path"] for file in request["files"]]
+        files += (file["localPath"] for file in request["files"] if "localPath" in file)
         for path in (*files, *request["roots"]):
             check_folder(path)
             if len(path) > _LONGEST_PATH:

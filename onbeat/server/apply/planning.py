@@ -34,19 +34,21 @@ from onbeat.schedules.sources.needs import (
 )
 from onbeat.schedules.sources.plans import Plan, in_turns
 from onbeat.schedules.store import Filter
-from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.apply.broadcasts import broadcast_text
+from onbeat.server.apply.declarations import read_declarations
+from onbeat.server.apply.declared import Declared, StoredDeclarations
+from onbeat.server.apply.folders import SentFolders
 from onbeat.server.apply.paths import AppliedPaths
-from onbeat.server.apply.writing import APPLIED_ROWS, AppliedRow, DefinitionEdit, Edit, handled_targets, write_edits
+from onbeat.server.apply.writing import APPLIED_ROWS, AppliedRow, DefinitionEdit, Edit, write_edits
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Graph
+from onbeat.workflows.graph import Files, Graph
 from onbeat.workflows.kinds.registry import runnable_kinds
 from onbeat.workflows.loading.compile import load_workflow
 from onbeat.workflows.stored_graphs import EncodedGraph, encode_graph, load_graphs
 from onbeat.workflows.versions import Workflows
 
-Subject = Literal["workflow", "signal"]
+Subject = Literal["workflow", "signal", "var", "calendar", "handler"]
 
 _SIGNAL_SCHEMA = {
     "$ref": "https://json-schema.org/draft/2020-12/schema",  # jsonschema holds a copy; nothing is fetched
@@ -61,8 +63,7 @@ class Stored:
     def __init__(self, tx: Tx) -> None:
         self.rows: dict[tuple[str, str], AppliedRow] = {(row.subject, row.name): row for row in tx.rows(APPLIED_ROWS)}
         self.schedules = list(Schedules.of(tx).scan(Filter(source="/")))
-        self.calendars = stored_calendars(tx)
-        self.handled = handled_targets(tx)
+        self.declarations = StoredDeclarations(tx)
         self.file_keys = tx.service(Workflows).file_keys
 
 
@@ -75,6 +76,7 @@ class Planner:
         self._before = stored.rows
         self._force = request.get("force", False)
         self._paths = AppliedPaths(request)
+        self._folders = SentFolders(request)
         self._rows = dict(stored.rows)  # as they will be
         self._defined: dict[tuple[str, str], str] = {}
         self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest], dict[str, Any] | None, Graph | None]] = []
@@ -91,10 +93,15 @@ class Planner:
             if row.subject == "signal"
         }
         self._kinds = kinds_with(self._signals)
+        self._declared = Declared(stored.declarations, self._kinds, self._signals, stored.file_keys)
         self._for_each_file(self._define_workflows)
+        for subject in ("handler", "calendar", "var"):
+            for change in self._remove(subject):
+                self._changes.append(change)
+                self._declared.remove(subject, change["name"], change["source"])
         self._pruned = self._remove("workflow")
         self._schedules = FileSchedules(
-            stored.schedules, self._kinds, stored.calendars, is_remote=request.get("remote", False)
+            stored.schedules, self._kinds, self._declared.calendars, is_remote=request.get("remote", False)
         )
         self._vanished = [
             row
@@ -125,9 +132,17 @@ class Planner:
         self._schedules.plan_removals(self._is_covered)
         return self._schedules.wanted_names()
 
-    def finish(self, taken_names: set[str]) -> Plan[Applied]:
+    def choose_names(self, taken_names: set[str]) -> None:
+        self._schedules.choose_names(taken_names)
+
+    def resolve_declared(self, tx: Tx) -> None:
+        self._declared.resolve(tx, self._published, self._schedules.edits)
+
+    def finish(self) -> Plan[Applied]:
         schedules = self._schedules
-        schedules.choose_names(taken_names)
+        for change in self._changes:
+            if change["action"] == "unchanged" and (change["subject"], change["name"]) in self._declared.writes:
+                change["action"] = "updated"
         # A file may change its schema and its schedules' input together, and those were checked with it.
         edited = {edit.before.id for edit in schedules.edits if edit.before}
         users: defaultdict[str | None, list[Schedule]] = defaultdict(list)
@@ -136,6 +151,7 @@ class Planner:
                 users[schedule.target].append(schedule)
         needs = self._needs_afterwards()
         if not self._force:
+            self._declared.refuse_taking_over(self._before)
             schemas = {name: encoded.graph.input_schema for name, encoded in self._published.items()}
             refuse_tightening(needs, self._old_schemas, schemas)
             for name, encoded in self._published.items():
@@ -144,13 +160,18 @@ class Planner:
                 with _in_file(path):
                     self._check_signal_inputs(name, users.get(name, []))
         pruned = {change["name"] for change in self._pruned}
-        in_use = with_what_they_need(pruned & (users.keys() | self._stored.handled), pruned, needs)
+        in_use = with_what_they_need(pruned & (users.keys() | self._declared.handled_targets()), pruned, needs)
         changes = self._changes + schedules.changes + [each for each in self._pruned if each["name"] not in in_use]
         leaving = {edit.before.id for edit in schedules.edits if edit.before and not edit.entry}
+        graphs = [*self._published.values(), *self._declared.new_graphs()]
         turns = [
             partial(write_edits, edits, leaving) for edits in in_turns(self._by_file(in_use), lambda edit: edit.rows)
         ]
-        return Plan({"changes": changes, "leftOver": self._left_over()}, [*turns], self._checked_targets)
+        return Plan(
+            {"changes": changes, "leftOver": self._left_over(), "files": self._folders.paths},
+            [*self._folders.turns(graphs), *turns],
+            self._checked_targets,
+        )
 
     def resolve_upstreams(self, tx: Tx) -> None:
         """An upstream may be one that this apply adds."""
@@ -162,7 +183,8 @@ class Planner:
         edits = self._schedules.edits
         changed = {f"workflow {name}" for name in self._published}
         changed.update(f"schedule {edit.before.label}" for edit in edits if edit.before)
-        needs = [need for need in self._needs if need.user not in changed]
+        changed.update(f"{subject} {name}" for subject, name in self._declared.writes)
+        needs = [*(need for need in self._needs if need.user not in changed), *self._declared.needs()]
         for name, encoded in self._published.items():
             needs += children_of_workflow(name, encoded.graph)
         for edit in edits:
@@ -170,20 +192,25 @@ class Planner:
         return needs
 
     def _by_file(self, in_use: set[str]) -> list[list[Edit]]:
-        """Signals come before the workflows that use them, and definitions are removed after their users."""
+        """Whatever is used is stored before its users, and removed after them."""
         files: defaultdict[str, list[Edit]] = defaultdict(list)
+        first: list[Edit] = []
+        handlers: list[Edit] = []
+        writes = self._declared.writes
         for key, row in sorted(self._rows.items(), key=lambda item: item[1].subject != "signal"):
-            if row != self._before.get(key):
+            if row != self._before.get(key) or key in writes:
                 graph = self._published.get(row.name) if row.subject == "workflow" else None
-                files[row.source].append(DefinitionEdit(row, graph))
+                new = DefinitionEdit(row, graph, write=writes.get(key))
+                (first if new.is_for_schedules else handlers if key[0] == "handler" else files[row.source]).append(new)
         for edit in self._schedules.edits:
             files[edit.path].append(edit)
         removed = [row for key, row in self._before.items() if key not in self._rows]
-        removed.sort(key=lambda row: row.subject == "signal")
+        removed.sort(key=lambda row: (row.subject != "handler", row.subject != "workflow"))
         removals: list[list[Edit]] = [
-            [DefinitionEdit(row, is_removed=True, is_needed=row.name in in_use)] for row in removed
+            [DefinitionEdit(row, None, True, row.name in in_use, writes.get((row.subject, row.name)))]
+            for row in removed
         ]
-        return [*files.values(), *removals]
+        return [first, *files.values(), handlers, *removals]
 
     def _renamed_workflows(self) -> Iterator[tuple[AppliedRow, str, str]]:
         """A workflow that is named after its file is renamed with it: one file vanishes, and its text appears."""
@@ -223,7 +250,8 @@ class Planner:
     def _for_each_file(self, action: Callable[[AppliedFile, str | None], None]) -> None:
         for file in self._request["files"]:
             with _in_file(file["path"]):
-                action(file, None if self._request.get("remote") else os.path.dirname(file["path"]))
+                is_elsewhere = self._request.get("remote") or "localPath" in file
+                action(file, None if is_elsewhere else os.path.dirname(file["path"]))
 
     def _define_signals(self, file: AppliedFile, folder: str | None) -> None:
         for signal in file.get("signals", ()):
@@ -245,16 +273,20 @@ class Planner:
 
     def _define_workflows(self, file: AppliedFile, folder: str | None) -> None:
         path = file["path"]
-        if "body" in file:
-            self._define_workflow(path, file["body"], folder, None)
+        files = self._folders.files_of(file)
+        if (declarations := read_declarations(file, self._kinds)) is not None:
+            for each in declarations:
+                self._define(each.subject, each.name, path, self._declared.add(each, folder, files), False)
+        elif "body" in file:
+            self._define_workflow(path, file["body"], folder, None, files)
         for broadcast in file.get("broadcasts", ()):
-            self._define_workflow(path, broadcast_text(self._signals, broadcast), folder, broadcast)
+            self._define_workflow(path, broadcast_text(self._signals, broadcast), folder, broadcast, None)
 
     def _define_workflow(
-        self, path: str, text: str, folder: str | None, broadcast: BroadcastDeclaration | None
+        self, path: str, text: str, folder: str | None, broadcast: BroadcastDeclaration | None, files: Files | None
     ) -> None:
         filename = os.path.basename(path)
-        graph = load_workflow(text, filename, folder, self._kinds, self._stored.file_keys)
+        graph = replace(load_workflow(text, filename, folder, self._kinds, self._stored.file_keys), files=files)
         name = check_name(workflow_name(graph), "workflow name")
         entries = _entries(broadcast["schedules"], path) if broadcast else graph.extensions.get("schedules", [])
         before, encoded = self._before.get(("workflow", name)), encode_graph(graph)
@@ -293,7 +325,7 @@ class Planner:
         for key, row in self._before.items():
             if row.subject != subject or key in self._defined:
                 continue
-            if self._is_covered(row.source) if subject == "signal" else self._is_pruned(row.source):
+            if self._is_pruned(row.source) if subject == "workflow" else self._is_covered(row.source):
                 del self._rows[key]
                 removed.append({"subject": subject, "name": row.name, "action": "removed", "source": row.source})
             elif row.scheduled and self._is_covered(row.source):

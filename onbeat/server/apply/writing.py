@@ -1,10 +1,12 @@
 """One turn's share of an apply."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from msgspec import Struct
 from sqlalchemy import select
 
+from onbeat.core.errors import Conflict
+from onbeat.core.names import check_name
 from onbeat.engine.events.handlers import all_handlers
 from onbeat.schedules.sources.file_sync import ScheduleEdit, write_schedules
 from onbeat.schedules.sources.plans import rows_for
@@ -31,14 +33,29 @@ APPLIED_ROWS = Prepared(select(*columns_of(AppliedRow, applied)), AppliedRow)
 _INSERT, _DELETE = Insert(applied), Delete(applied)
 
 
+class Write(Struct):
+    """Stores or deletes a var, a calendar or a handler."""
+
+    work: Callable[[Tx], None]
+    rows: int
+
+
 class DefinitionEdit(Struct):
     row: AppliedRow
     graph: EncodedGraph | None = None  # to publish
     is_removed: bool = False
     is_needed: bool = False  # it then stays, as a workflow that no file defines
+    write: Write | None = None
+
+    @property
+    def is_for_schedules(self) -> bool:
+        """Whether schedules may need it, and so it is written before them."""
+        return self.row.subject in ("var", "calendar") and not self.is_removed
 
     @property
     def rows(self) -> int:
+        if self.write:
+            return self.write.rows
         if self.is_removed and self.row.subject == "workflow":
             return _ROWS_PER_DELETED_WORKFLOW
         return 2 * rows_for(self.graph.document if self.graph else self.row.content)
@@ -52,6 +69,14 @@ def forget_workflow(tx: Tx, name: str) -> None:
     tx.write_many(_DELETE, [("workflow", name)])
 
 
+def refuse_if_applied(tx: Tx, subject: str, name: str, verb: str) -> None:
+    is_it = applied.c.subject == subject, applied.c.name == check_name(name, f"{subject} name")
+    if source := tx.scalar(select(applied.c.source).where(*is_it)):
+        raise Conflict(
+            f"{subject} {name} is defined in {source}; {verb} it there and run `onbeat apply`", code="file_defined"
+        )
+
+
 def write_edits(edits: list[Edit], leaving: Collection[str], tx: Tx) -> None:
     workflows = tx.service(Workflows)
     definitions = [edit for edit in edits if isinstance(edit, DefinitionEdit)]
@@ -59,7 +84,11 @@ def write_edits(edits: list[Edit], leaving: Collection[str], tx: Tx) -> None:
     workflows.store_many(tx, graphs, publish=True)
     tx.save(_DELETE, [edit.row for edit in definitions])
     tx.save(_INSERT, [edit.row for edit in definitions if not edit.is_removed])
+    for write in (edit.write for edit in definitions if edit.write and edit.is_for_schedules):
+        write.work(tx)
     write_schedules(tx, [edit for edit in edits if isinstance(edit, ScheduleEdit)], leaving)
+    for write in (edit.write for edit in definitions if edit.write and not edit.is_for_schedules):
+        write.work(tx)
     unneeded = (edit.row for edit in definitions if edit.is_removed and not edit.is_needed)
     removed = [row.name for row in unneeded if row.subject == "workflow"]
     workflows.delete_many(tx, [name for name in workflows.existing(tx, removed) if not _is_in_use(tx, name)])
@@ -67,8 +96,5 @@ def write_edits(edits: list[Edit], leaving: Collection[str], tx: Tx) -> None:
 
 def _is_in_use(tx: Tx, workflow: str) -> bool:
     """It may have come into use since the plan was made."""
-    return workflow in handled_targets(tx) or bool(Schedules.of(tx).page(Filter(target=workflow), None, 1))
-
-
-def handled_targets(tx: Tx) -> set[str]:
-    return {handler.body.target for handler in all_handlers(tx)}
+    is_handled = any(handler.body.target == workflow for handler in all_handlers(tx))
+    return is_handled or bool(Schedules.of(tx).page(Filter(target=workflow), None, 1))

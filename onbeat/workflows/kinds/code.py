@@ -51,9 +51,9 @@ class CodeKind(BuiltinKind):
 
 def _rewritten(parts: list[str | Expression]) -> str:
     path = next((part.paths[0] for part in parts if isinstance(part, Expression) and part.paths), ("input", "name"))
-    if path[0] == "secrets":
+    if path[0] in ("secrets", "vars"):
         name = path[-1] if len(path) > 1 else "NAME"
-        fix = f'add `env: {{{name}: "{OPEN} secrets.{name} }}}}"}}` and read os.environ["{name}"]'
+        fix = f'add `env: {{{name}: "{OPEN} {path[0]}.{name} }}}}"}}` and read os.environ["{name}"]'
     else:
         fix = f"use the variable itself: {path[0]}" + "".join(f"[{to_json(key)}]" for key in path[1:])
     return f"an expression inside Python source would run data as code; {fix}"

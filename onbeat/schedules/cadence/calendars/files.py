@@ -22,7 +22,7 @@ from onbeat.schedules.cadence.day_times import day_number
 from onbeat.schedules.cadence.wording import WEEKDAY_NAMES
 from onbeat.workflows.loading import fields
 
-_KEYS = ("holidays", "weekend", "closed", "open")
+CALENDAR_KEYS = ("holidays", "weekend", "closed", "open")
 _MOST_CODES = 20
 _DATE = re.compile(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})")
 _WEEKDAYS = {name.lower()[:end]: day for day, name in enumerate(WEEKDAY_NAMES) for end in (3, None)}
@@ -37,18 +37,18 @@ def read_calendar(text: str, file: str) -> str:
         return read_ics(text.lstrip(), file).pack()
     if file.lower().endswith(".ics"):
         raise InvalidFile(file, 1, "an .ics file starts with BEGIN:VCALENDAR; export it again")
-    return _read_yaml(read_places(checked_text(text, file), file)).pack()
+    return read_calendar_map(read_places(checked_text(text, file), file))
 
 
-def _read_yaml(root: Place) -> Definition:
-    given = fields.given(fields.settings(root, "a calendar", "closed: [2030-12-24]", _KEYS))
+def read_calendar_map(root: Place) -> str:
+    given = fields.given(fields.settings(root, "a calendar", "closed: [2030-12-24]", CALENDAR_KEYS))
     if not given:
-        raise root.error(f"the calendar is empty; give it any of {', '.join(_KEYS)}")
+        raise root.error(f"the calendar is empty; give it any of {', '.join(CALENDAR_KEYS)}")
     codes = tuple(dict.fromkeys(map(_code, _members(given.get("holidays")))))
     if len(codes) > _MOST_CODES:
         raise given["holidays"].error(f"holidays has {len(codes)} codes; the limit is {_MOST_CODES}")
     weekend = tuple(sorted(set(map(_weekday, _members(given["weekend"]))))) if "weekend" in given else None
-    return Definition(codes, weekend, _days(given.get("closed")), _days(given.get("open")))
+    return Definition(codes, weekend, _days(given.get("closed")), _days(given.get("open"))).pack()
 
 
 def _members(place: Place | None) -> list[Place]:

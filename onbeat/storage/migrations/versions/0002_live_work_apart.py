@@ -58,6 +58,8 @@ def _change_schema() -> None:
     )
     create_index("ended_steps_reused", "ended_steps", "reused_from", **only("reused_from IS NOT NULL"))
     create_table("calendars", "name:name", "body:text packed:text updated_at:number")
+    create_table("vars", "name:name", "value:text updated_at:number")
+    create_table("archives", "id:id position:number", "stored_at:number content:bytes")
     create_table("outputs", "id:id", "run_id:id size:number compressed:bytes")
     create_index("outputs_run", "outputs", "run_id")
     create_table(

@@ -1,0 +1,38 @@
+"""Gives a run its own copy of the files that were applied with its body."""
+
+import asyncio
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from onbeat.core.aside import aside
+from onbeat.storage.database import Database
+from onbeat.workflows.graph import Files
+from onbeat.workflows.sent_files import Archive, load_archive, unpack
+
+_MARK = ".onbeat-files"  # names the archive, once all of it is there
+_copying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+async def copy_files(database: Database, files: Files, workspace: str) -> None:
+    """Once for all of the run's steps here. A retry on a later version gets its files over the earlier ones."""
+    mark = Path(workspace, _MARK)
+    async with _copying.setdefault(workspace, asyncio.Lock()):
+        with suppress(FileNotFoundError):
+            if mark.read_text() == files.archive:
+                return
+        await aside(_unpack_once, await database.read(lambda tx: load_archive(tx, files.archive)), files, mark)
+
+
+def _unpack_once(archive: Archive, files: Files, mark: Path) -> None:
+    """Workers that share a home share the folder too."""
+    with open(mark, "a+") as marked:
+        fcntl.flock(marked, fcntl.LOCK_EX)
+        marked.seek(0)
+        if marked.read() != archive.id:
+            marked.truncate(0)
+            unpack(archive, str(mark.parent))
+            os.makedirs(mark.parent / files.folder, exist_ok=True)
+            marked.write(archive.id)
