@@ -419,6 +419,7 @@ class AuditEntry(TypedDict):
 class Key(TypedDict):
     name: str
     scope: Scope
+    only: list[str] | None
     createdAt: str
 
 

@@ -191,6 +191,7 @@ class NamedSecretRequest(SecretRequest):
 class KeyRequest(Strict):
     name: str
     scope: Scope
+    only: NotRequired[list[str] | None]  # the workflows and signals that it may start and schedule
 
 
 class MaintenanceRequest(Strict):

@@ -23,6 +23,10 @@ class Author(NamedTuple):
     actor: str
     serial: int
 
+    @classmethod
+    def of(cls, tx: Tx) -> "Author":
+        return cls(tx.actor, tx.serial())
+
 
 class _Unwritten(Part):
     def __init__(self, tx: Tx) -> None:
@@ -59,7 +63,7 @@ def record(
     author: Author | None = None,
 ) -> None:
     """The log is searched by `schedule_id` and `workflow`. By default the author is whoever is acting now."""
-    actor, serial = author or (tx.actor, tx.serial())
+    actor, serial = author or Author.of(tx)
     row = serial, tx.now, actor, subject, name, action, schedule_id, workflow, _stored(tx, before), _stored(tx, after)
     _Unwritten.of(tx).rows.add(row)
 

@@ -15,6 +15,7 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.scratch import hand_over, scratch_root
 from onbeat.engine.history.runs import get_run
+from onbeat.engine.runs.auditing import record_on_run
 from onbeat.engine.runs.body import check_run_input, compile_body, launch_of
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.reuse import changed_steps, plan_reuse
@@ -52,7 +53,7 @@ def start_runs(tx: Tx, requests: list[StartRequest]) -> list[Run | OnbeatError]:
             key = canonical_json(request)
             if key not in prepared:
                 body = compile_body(tx, request, one_off=True)
-                prepared[key] = Submission(launch_of(tx, body), "api", tags=body.tags)
+                prepared[key] = Submission(launch_of(tx, body), "api", tags=body.tags, narrow_key=tx.narrow_key)
             if (at := start_time(request, tx.now)) is None:
                 results.append(accepted(*Runs.of(tx).submit([prepared[key]])))
             else:
@@ -65,7 +66,8 @@ def start_runs(tx: Tx, requests: list[StartRequest]) -> list[Run | OnbeatError]:
 
 def start_run(tx: Tx, request: StartRequest, idempotency_key: str | None = None) -> Run:
     if idempotency_key is not None:
-        key, request_hash = digest(idempotency_key, size=16), digest(request, size=16)
+        own_key = [tx.narrow_key, idempotency_key] if tx.narrow_key else idempotency_key
+        key, request_hash = digest(own_key, size=16), digest(request, size=16)
         for earlier_hash, run_id in tx.rows(_EARLIER, key=key):
             if earlier_hash != request_hash:
                 raise Conflict("this Idempotency-Key was already used for a different request", code="key_reused")
@@ -84,8 +86,14 @@ def cancel_run(tx: Tx, run: Run) -> None:
         if run.status == "cancelled":
             return
         raise Conflict(f"{run.id} has already {run.status}, so there is nothing to cancel")
-    Runs.of(tx).stop(run, Stop("cancelled", f"cancelled by {tx.actor}", cleanup_too=run.context.stop is not None))
+    _cancel(tx, run, cleanup_too=run.context.stop is not None)
     Runs.of(tx).settle()
+
+
+def _cancel(tx: Tx, run: Run, *, cleanup_too: bool = False) -> None:
+    status = "queued" if run.status == "delayed" else run.status
+    record_on_run(tx, run, "cancel", {"status": status}, {"status": "cancelled"})
+    Runs.of(tx).stop(run, Stop("cancelled", f"cancelled by {tx.actor}", cleanup_too=cleanup_too))
 
 
 def cancel_runs(tx: Tx, run_ids: Sequence[str]) -> list[str]:
@@ -95,7 +103,7 @@ def cancel_runs(tx: Tx, run_ids: Sequence[str]) -> list[str]:
     live = [run for run in map(known.get, run_ids) if run and run.finished_at is None]
     runs.progress.shut_out_claims(*live)
     for run in live:
-        runs.stop(run, Stop("cancelled", f"cancelled by {tx.actor}"))
+        _cancel(tx, run)
     runs.settle()
     return [run.id for run in live]
 
@@ -147,8 +155,10 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
         scheduled_at=old.scheduled_at,
         tags=tuple(from_json(old.tags)),
         reused_steps=reused,
+        narrow_key=old.narrow_key,
     )
     run = accepted(*Runs.of(tx).submit([submission]))
+    record_on_run(tx, old, "retry", after={"run": run.id, "from": sorted(from_steps), "latest": latest or None})
     old.context = replace(had, retried_by=run.id, scratch_handed_to=run.id if scratch else had.scratch_handed_to)
     Runs.of(tx).settle()
     return run

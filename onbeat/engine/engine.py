@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from onbeat.audit.recording import record
 from onbeat.engine.events.handlers import handlers_on, raise_event
 from onbeat.engine.events.payloads import expect_events, make_event, waiting_event
 from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
@@ -32,6 +33,7 @@ class Engine:
         self.hooks = Hooks()
         self.workflows = Workflows()
         self.secrets = secrets
+        secrets.on_change.append(lambda tx, name, action: record(tx, "secret", name, action))
         self.waker = Waker(database.watcher)
         self.slow_work = database.services[SlowWork] = SlowWork(database)
         self.hooks.on_ended += (_raise_run_events, _raise_handler_failures, self._forget_slow_work)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from onbeat.audit.recording import record_change
 from onbeat.core.errors import Conflict, Invalid, NotFound, about
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.wording import first_few
@@ -34,7 +35,13 @@ def set_calendar(tx: Tx, name: str, body: str, packed: str) -> None:
     """Its schedules follow in `replan_some`."""
     if stored_calendars(tx).get(name) != packed:
         set_setting(tx, _TO_REPLAN, {**(get_setting(tx, _TO_REPLAN) or {}), name: None})
+    record_change(tx, "calendar", name, _audited(tx, name), {"body": body})
     tx.put(calendars, name=name, body=body, packed=packed, updated_at=tx.now)
+
+
+def _audited(tx: Tx, name: str) -> dict[str, str] | None:
+    row = tx.first(calendars.select().where(calendars.c.name == name))
+    return {"body": row.body} if row else None
 
 
 def replan_some(tx: Tx) -> bool:
@@ -71,6 +78,7 @@ def delete_calendar(tx: Tx, name: str) -> None:
         hint = did_you_mean(name[:200], stored_calendars(tx)) or " See `onbeat calendar list`."
         raise NotFound(f"there is no stored calendar {name[:200]!r}.{hint}")
     refuse_if_used(name, users_of(tx, name))
+    record_change(tx, "calendar", name, _audited(tx, name), None)
     tx.write(calendars.delete().where(calendars.c.name == name))
 
 

@@ -37,7 +37,7 @@ class Settings(Policies, frozen=True):
         return f"{self.cadence.describe()}, {events}" if self.cadence.has_deadlines else events[0].upper() + events[1:]
 
 
-_decode = lru_cache(maxsize=1024)(msgspec.json.Decoder(Settings).decode)
+decode_settings = lru_cache(maxsize=1024)(msgspec.json.Decoder(Settings).decode)
 
 
 class Schedule(msgspec.Struct, dict=True):
@@ -63,19 +63,20 @@ class Schedule(msgspec.Struct, dict=True):
     due_at: int | None  # when the ticker next has work with it: that deadline, or the end of its pause
     decided_through: int
     planned_at: int
+    narrow_key: str | None = None  # the one that made it
 
     def __setattr__(self, field: str, value: Any) -> None:
-        force_setattr(self, field, value)
         if on_change := self.__dict__.get("on_change"):
             on_change(self, field)
+        force_setattr(self, field, value)
 
     def watch(self, on_change: Callable[["Schedule", str], None]) -> None:
-        """This is not a field, so stores and copies know nothing of it."""
+        """It is called before each change. It is not a field, so stores and copies know nothing of it."""
         self.__dict__["on_change"] = on_change
 
     @property
     def settings(self) -> Settings:
-        return _decode(self.settings_json)
+        return decode_settings(self.settings_json)
 
     @property
     def next_revision(self) -> int:
@@ -113,4 +114,5 @@ class Schedule(msgspec.Struct, dict=True):
             self.due_at = None if deadline is None else deadline + offset_ms
 
     def for_event(self) -> dict[str, Any]:
-        return {"id": self.id, "name": self.name, "tags": list(self.settings.body.tags)}
+        shown = {"id": self.id, "name": self.name, "tags": list(self.settings.body.tags)}
+        return {**shown, "narrowKey": self.narrow_key} if self.narrow_key else shown

@@ -21,6 +21,7 @@ class Filter(Struct, frozen=True):
     source: str | None = None  # a prefix
     planned_after: int | None = None
     named: bool | None = None
+    narrow_key: str | None = None
 
     def matches(self, schedule: Schedule, now: int) -> bool:
         return (
@@ -33,6 +34,7 @@ class Filter(Struct, frozen=True):
             and (self.source is None or (schedule.source is not None and schedule.source.startswith(self.source)))
             and (self.planned_after is None or schedule.planned_at > self.planned_after)
             and self.named in (None, schedule.name is not None)
+            and self.narrow_key in (None, schedule.narrow_key)
         )
 
 

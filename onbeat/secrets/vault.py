@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets as random
 from base64 import urlsafe_b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 
+from onbeat.api.records import AuditAction
 from onbeat.core.allowance import check_allowance
 from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError, TooLarge
@@ -113,6 +114,7 @@ class Secrets:
         self._key_file = home / KEY_FILE
         self._key = key
         self._latest: tuple[Any, Vault] = (None, Vault())
+        self.on_change: list[Callable[[Tx, str, AuditAction], None]] = []  # they join the transaction
 
     def open(self, tx: Tx) -> Vault:
         if get_setting(tx, _FINGERPRINT) is None:
@@ -140,6 +142,7 @@ class Secrets:
             if fingerprint != get_setting(tx, _FINGERPRINT):
                 set_setting(tx, _FINGERPRINT, fingerprint)
                 tx.write(secrets.delete())  # the new key cannot read the deleted ones
+        self._tell(tx, name, "update" if name in vault_of(tx).values else "create")
         self._replace(tx, name, value)
 
     def delete(self, tx: Tx, name: str, *, unmask: bool = False) -> None:
@@ -147,12 +150,17 @@ class Secrets:
         named = secrets.c.name == check_name(name, "secret name")
         if not tx.first((_ALL if unmask else EXISTING).where(named)):
             raise NotFound(f"there is no secret {name!r}; see `onbeat secret list`")
+        self._tell(tx, name, "delete")
         if unmask or vault_of(tx).problem:
             tx.write(secrets.delete().where(named))
             return
         if forgotten := tx.scalars(_DELETED_NAMES.offset(_MOST_DELETED - 1)):
             tx.write(secrets.delete().where(secrets.c.name.in_(forgotten)))
         self._replace(tx, name, None)
+
+    def _tell(self, tx: Tx, name: str, action: AuditAction) -> None:
+        for hook in self.on_change:
+            hook(tx, name, action)
 
     def _replace(self, tx: Tx, name: str, value: str | None) -> None:
         encrypt, vault = _cipher(self._derived_key(tx)).encrypt, vault_of(tx)

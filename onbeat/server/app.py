@@ -12,6 +12,7 @@ from onbeat.core.errors import DataLost, OnbeatError, Unavailable
 from onbeat.server import console
 from onbeat.server.api import (
     artifacts,
+    audit,
     calendars,
     handlers,
     hooks,
@@ -43,6 +44,7 @@ def make_app(system: System) -> Starlette:
             operations,
             logs,
             artifacts,
+            audit,
             calendars,
             vars,
             moving,

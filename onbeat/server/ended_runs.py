@@ -24,19 +24,22 @@ class EndedRuns:
     def __init__(self, engine: Engine) -> None:
         self._database = engine.database
         self._recent: OrderedDict[str, Run | None] = OrderedDict()  # None for one too large to keep
-        self._just_started: OrderedDict[str, None] = OrderedDict()
+        self._just_started: OrderedDict[str, str | None] = OrderedDict()  # with its narrow key
         self._waiting: dict[str, list[asyncio.Event]] = {}
         self._event_loop: asyncio.AbstractEventLoop | None = None
         engine.hooks.on_ended.append(lambda tx, ended: tx.after_commit.append(partial(self._note_ended, ended)))
         engine.database.on_foreign_change.append(self._look_again)
 
-    def note_started(self, run_id: str) -> None:
+    def note_started(self, run_id: str, narrow_key: str | None) -> None:
         self._event_loop = asyncio.get_running_loop()
-        self._just_started[run_id] = None
+        self._just_started[run_id] = narrow_key
         if len(self._just_started) > _REMEMBERED:
             self._just_started.popitem(last=False)
 
-    def knows(self, run_id: str) -> bool:
+    def knows(self, run_id: str, narrow_key: str | None) -> bool:
+        if narrow_key:
+            ended = self._recent.get(run_id)
+            return narrow_key == (ended.narrow_key if ended else self._just_started.get(run_id))
         return run_id in self._just_started or run_id in self._recent
 
     async def wait(self, run_id: str, seconds: float) -> Run | None:

@@ -192,9 +192,10 @@ def _store(rows: list[_Row], tx: Tx) -> None:
         if found := [{"stored_at": tx.now, **row.cells} for row in rows if row.table is table]:
             tx.write_many(Delete(table), [tuple(each[key.name] for key in table.primary_key) for each in found])
             tx.write_many(Insert(table), [tuple(each.get(column.name) for column in table.c) for each in found])
+    subject: AuditSubject | None
     for row in rows:
-        if row.table in _AUDITED_AS:
-            subject, name = _AUDITED_AS[row.table], row.cells["name"]
+        if subject := "signal" if row.cells.get("subject") == "signal" else _AUDITED_AS.get(row.table):
+            name = row.cells["name"]
             values = {key: value for key, value in _readable(row.cells).items() if key not in ("name", "packed")}
             record_change(tx, subject, name, None, values, workflow=name if subject == "workflow" else None)
     entries = [row.cells for row in rows if row.table is None]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from onbeat.audit.reading import prune_audit
 from onbeat.core.clock import HOUR, MINUTE, SECOND, Clock, SystemClock
 from onbeat.core.errors import DataLost, Invalid, Unavailable
 from onbeat.core.temporary import TemporaryFolder
@@ -60,7 +61,7 @@ class System:
         self.artifacts = ArtifactStore(self.database, config.home, config.artifacts)
         self._searches = SearchProcesses()
         self.database.services.update({ArtifactStore: self.artifacts, SearchProcesses: self._searches})
-        self.retention.sweeps.append(self.artifacts.prune)
+        self.retention.sweeps += (self.artifacts.prune, partial(prune_audit, self.database, config.retention_ms))
         join_engine(self.engine, self.store, self.retention)
         self.tick_observers: TickObservers = self.database.services[TickObservers]
         self.webhooks = Webhooks(self, self.database)

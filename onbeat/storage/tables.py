@@ -380,6 +380,7 @@ class ScheduleRow(Row, table=True):
         # SQLite then filters a list inside the index. Elsewhere such long text cannot be indexed.
         Index("onbeat_schedules_serial", "serial", "enabled", "kind", "tags", "search").ddl_if(dialect="sqlite"),
         Index("onbeat_schedules_serial", "serial").ddl_if(dialect=("postgresql", "mysql")),  # type: ignore[arg-type]
+        sparse_index("onbeat_schedules_narrow_key", "narrow_key", "serial"),
         Index("onbeat_schedules_target", "target", "serial"),
         CLUSTERED,
     )
@@ -403,6 +404,7 @@ class ScheduleRow(Row, table=True):
     due_at: int | None = _number()  # the deadline plus jitter; null while paused
     decided_through: int = _number()  # the greatest deadline ever decided
     planned_at: int = _number()  # when `deadline` was worked out
+    narrow_key: str | None = _name()  # the one that made it
 
 
 class ScheduleStateRow(Row, table=True):

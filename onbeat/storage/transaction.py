@@ -54,6 +54,8 @@ class Tx:
         """Without `memory`, it reads a snapshot."""
         self.now = now
         self.actor = ONBEAT
+        self.narrow_key: str | None = None  # if one is acting, it finds only the runs and schedules that it made
+        self.request_number = 0
         self.writable = memory is not None
         self.memory = memory or Memory()
         self.dry_run = False  # set it to roll back instead of committing
@@ -143,7 +145,8 @@ class Tx:
 
     def begin_request(self, actor: str) -> None:
         """Several requests may share a transaction, one after another."""
-        self.actor, self._request_wrote = actor, False
+        self.actor, self.narrow_key, self._request_wrote = actor, None, False
+        self.request_number += 1
         for _, changes, _ in self._tracked:
             for each in changes:
                 if each.current:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from sqlalchemy import bindparam, false, select
 
+from onbeat.audit.recording import record_change
 from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.storage.memory import cached
@@ -86,6 +87,10 @@ def _resolved(tx: Tx, name: str, number: int | None) -> tuple[str, int]:
     return row.graph_id, row.version
 
 
+def _audited(latest: int, published: int | None, graph: Graph) -> dict[str, Any]:
+    return {"latest": latest, "published": published, "folder": graph.folder, "body": graph.source}
+
+
 class Workflows:
     def __init__(self) -> None:
         # Plugins join the transaction, and may refuse it by raising.
@@ -143,6 +148,8 @@ class Workflows:
                 description = graph.description and graph.description.replace("\0", "")
                 new_versions.append((name, number, graph_id, description, graph.folder, tx.now, tx.actor))
             cells = (number, number if publish else row.published, False, tx.now)
+            was = _audited(row.latest, row.published, old) if old else None
+            record_change(tx, "workflow", name, was, _audited(number, cells[1], graph), workflow=name)
             if name not in before:
                 added.append((name, *cells))
             elif is_new or publish:
@@ -159,6 +166,8 @@ class Workflows:
         program = self.resolve(tx, name, number)
         for hook in self.on_publish:
             hook(tx, program, force)
+        was = {"published": self.get(tx, name).published}
+        record_change(tx, "workflow", name, was, {"published": number}, workflow=name)
         tx.put(workflows, name=name, published=number, updated_at=tx.now)
 
     def delete(self, tx: Tx, name: str) -> None:
@@ -167,6 +176,9 @@ class Workflows:
 
     def delete_many(self, tx: Tx, names: list[str]) -> None:
         """They must exist."""
+        for row in tx.rows(_LATEST, names=names) if names else ():
+            was = _audited(row.latest, row.published, load_graph(tx, row.graph_id))
+            record_change(tx, "workflow", row.name, was, None, workflow=row.name)
         tx.write_many(_MARK_DELETED, [(None, True, tx.now, name) for name in names])
         if names:
             tx.later(_DELETE_VERSIONS, names=names)

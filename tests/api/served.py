@@ -77,6 +77,15 @@ def stock(rig):
     }
 
 
+def documented_routes(api, values):
+    """By name, every operation in the OpenAPI document: its method, its path with `values`, and its description."""
+    return {
+        described["operationId"]: (method.upper(), path.format(**values), described)
+        for path, methods in api.http.get("/openapi.json").json()["paths"].items()
+        for method, described in methods.items()
+    }
+
+
 def refusal(response):
     """The status and code of an error, which must have those two fields, and may name a field or runs."""
     answer = response.json()

@@ -12,10 +12,11 @@ from tests.api.examples import BODIES
 from tests.api.served import HELLO, SHELL, bearer, refusal, stock
 
 SCOPES = ["read", "run", "admin"]
-OPEN_ROUTES = {"/healthz", "/sign-in", "/sign-out", "/static"}
+OPEN_ROUTES = {"/healthz", "/hooks/{schedule:path}", "/sign-in", "/sign-out", "/static"}
 # Written out here, so that a route cannot lower its own scope unnoticed. Any other GET reads, and the rest is admin.
 EXCEPTIONS = {
     "list_keys": "admin",
+    "list_audit": "admin",
     "export_definitions": "admin",
     **dict.fromkeys(["preview_cadence", "preview_schedule", "validate_file"], "read"),
     **dict.fromkeys(["start_run", "start_runs", "cancel_run", "cancel_runs", "retry_run"], "run"),
@@ -191,4 +192,6 @@ def test_keys_and_sessions_are_stored_only_as_hashes(api):
     assert b"key tester" in on_disk, "the schedule's author is there, so these are the right files"
     assert api.key.removeprefix("obk_").encode() not in on_disk
     assert token.encode() not in on_disk
-    assert api.client.keys.list() == [{"name": "tester", "scope": "admin", "createdAt": "2027-01-04T00:00:00Z"}]
+    assert api.client.keys.list() == [
+        {"name": "tester", "scope": "admin", "only": None, "createdAt": "2027-01-04T00:00:00Z"}
+    ]

@@ -9,6 +9,7 @@ from onbeat.core.errors import Conflict, Forbidden, Invalid, NotFound
 from onbeat.core.values import checked_json, from_json, to_json
 from onbeat.core.wording import first_few
 from onbeat.engine.admission.lifecycle import Runs
+from onbeat.engine.runs.auditing import record_on_run
 from onbeat.engine.runs.body import check_run_input
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.slow_work import protected
@@ -42,6 +43,8 @@ def answer(tx: Tx, named: Run, request: AnswerRequest, key: str | None, *, appro
     runs, by = Runs.of(tx), key or tx.actor
     output = {"by": by, "at": to_iso(tx.now), "comment": comment, "input": from_json(document)}
     stored = protected(tx, runs.vault, run.job, checked_json(output, "the answer"))
+    said = {"step": state.step, "comment": comment, "input": output["input"]}
+    record_on_run(tx, run, "approve" if approves else "reject", after=said)
     if approves:
         runs.guarded(run, runs.progress.succeed, run, state, stored)
     else:

@@ -124,6 +124,8 @@ class Runs(Part):
             graph=graph,
         )
         self.store.add(run, submission.tags[submission.indexed_from :])
+        if submission.narrow_key:
+            run.narrow_key = submission.narrow_key
         if context.lineage:
             run.parent_id = context.lineage[-1]
         for reused, output in submission.reused_steps:
@@ -288,7 +290,7 @@ class Runs(Part):
             quiet=parent.context.quiet,
             hops=parent.context.hops,
         )
-        child = self._submit(Submission(launch, "child", context=context))
+        child = self._submit(Submission(launch, "child", context=context, narrow_key=parent.narrow_key))
         if isinstance(child, Refusal):
             raise OnbeatError(f"workflow {name} was turned away: {child.reason}")
         return child

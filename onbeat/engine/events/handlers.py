@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from onbeat.api.records import EventType
+from onbeat.audit.recording import record_change
 from onbeat.core.errors import Invalid, NotFound, OnbeatError
 from onbeat.core.names import check_name
 from onbeat.core.values import to_json
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.event_input import launch_for_event
+from onbeat.engine.history.bodies import body_records
 from onbeat.engine.runs.body import Body, launch_of
 from onbeat.engine.runs.slow_work import Pending, Results, SlowWork, protected
 from onbeat.engine.runs.state import EMPTY_GRAPH, Context, Handling, Run, Stop
@@ -61,7 +63,7 @@ class Handler(msgspec.Struct, frozen=True, omit_defaults=True):
             return not (self.schedule_id or self.schedule_tag or self.all_schedules)
         if self.schedule_id:
             return schedule["id"] in self.schedule_ids
-        return self.schedule_tag is None or self.schedule_tag in schedule["tags"]
+        return self.schedule_tag is None or (self.schedule_tag in schedule["tags"] and "narrowKey" not in schedule)
 
     def wants(self, tx: Tx, event: Event) -> bool:
         """Raises `Pending`."""
@@ -98,19 +100,38 @@ async def graphs_of_handlers(database: Database) -> set[str | None]:
     return {handler.body.graph_id for handler in await database.read(all_handlers)}
 
 
-def get_handler(tx: Tx, name: str) -> Handler:
+def _stored_handler(tx: Tx, name: str) -> Handler | None:
     row = tx.first(handlers.select().where(handlers.c.name == check_name(name, "handler name")))
-    if row is None:
+    return None if row is None else msgspec.json.decode(row.document, type=Handler)
+
+
+def get_handler(tx: Tx, name: str) -> Handler:
+    if (handler := _stored_handler(tx, name)) is None:
         raise NotFound(f"there is no handler {name!r}; see `onbeat handler list`")
-    return msgspec.json.decode(row.document, type=Handler)
+    return handler
 
 
 def put_handler(tx: Tx, handler: Handler) -> None:
-    tx.put(handlers, name=check_name(handler.name, "handler name"), document=to_json(handler))
+    old = _stored_handler(tx, handler.name)
+    tx.put(handlers, name=handler.name, document=to_json(handler))
+    record_change(tx, "handler", handler.name, _audited(tx, old) if old else None, _audited(tx, handler))
 
 
 def delete_handler(tx: Tx, name: str) -> None:
-    tx.write(handlers.delete().where(handlers.c.name == get_handler(tx, name).name))
+    record_change(tx, "handler", name, _audited(tx, get_handler(tx, name)), None)
+    tx.write(handlers.delete().where(handlers.c.name == name))
+
+
+def _audited(tx: Tx, handler: Handler) -> dict[str, Any]:
+    return {
+        "on": handler.on,
+        "condition": handler.condition,
+        "scheduleId": handler.schedule_id,
+        "scheduleTag": handler.schedule_tag,
+        "allSchedules": handler.all_schedules or None,
+        **body_records(tx, [handler.body], check_files=False)[0],
+        "fileChanged": None,
+    }
 
 
 def raise_event(tx: Tx, event: Event) -> None:

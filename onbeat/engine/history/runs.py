@@ -33,7 +33,11 @@ LIVE = ("queued", "running")
 STORED_LIVE = (*LIVE, "delayed")
 _FEW_DELAYED = 5_000
 _MANY_DELAYED = select(runs.c.id).where(runs.c.status == "delayed").offset(_FEW_DELAYED).limit(1)
-_STATUSES = Prepared(select(runs.c.id, runs.c.status).where(among(runs.c.id, "ids")))
+_STATUSES = Prepared(select(runs.c.id, runs.c.status, runs.c.narrow_key).where(among(runs.c.id, "ids")))
+
+
+def _visible(tx: Tx) -> list[Any]:
+    return [runs.c.narrow_key == tx.narrow_key] if tx.narrow_key else []
 
 
 def find_run_id(tx: Tx, reference: str) -> str:
@@ -42,7 +46,7 @@ def find_run_id(tx: Tx, reference: str) -> str:
     found: Sequence[str] = ()
     if reference and prefix.isascii() and prefix.isprintable():
         found = tx.scalars(
-            select(runs.c.id).where(runs.c.id.between(prefix, prefix + "~")).order_by(runs.c.id).limit(2)
+            select(runs.c.id).where(runs.c.id.between(prefix, prefix + "~"), *_visible(tx)).order_by(runs.c.id).limit(2)
         )
     if not found:
         raise NotFound(f"there is no run {reference[:60]!r}; see `onbeat runs list`")
@@ -53,7 +57,8 @@ def find_run_id(tx: Tx, reference: str) -> str:
 
 def get_run(tx: Tx, reference: str) -> Run:
     store = RunRepository.of(tx)
-    if len(reference) == _ID_LENGTH and reference.isprintable() and (run := store.get(reference)):
+    run = store.get(reference) if len(reference) == _ID_LENGTH and reference.isprintable() else None
+    if run and tx.narrow_key in (None, run.narrow_key):
         return run
     run_id = find_run_id(tx, reference)
     return store.load([run_id])[run_id]
@@ -61,9 +66,13 @@ def get_run(tx: Tx, reference: str) -> Run:
 
 def live_among(tx: Tx, references: Sequence[str]) -> list[str]:
     """The ids of those that have not ended. Each must exist."""
-    status_of: dict[str, str] = dict(tx.rows(_STATUSES, ids=[each for each in references if each.isprintable()]))
+
+    def statuses(ids: list[str]) -> dict[str, str]:
+        return {run_id: status for run_id, status, key in tx.rows(_STATUSES, ids=ids) if tx.narrow_key in (None, key)}
+
+    status_of = statuses([each for each in references if each.isprintable()])
     by_prefix = [find_run_id(tx, each) for each in references if each not in status_of]
-    status_of.update(tx.rows(_STATUSES, ids=by_prefix))
+    status_of.update(statuses(by_prefix))
     return [run_id for run_id, status in status_of.items() if status in STORED_LIVE]
 
 
@@ -96,6 +105,7 @@ def find_runs(
 ) -> list[Any]:
     """Newest first."""
     filters: list[Any] = [*conditions, runs.c.id < before] if before else [*conditions]
+    filters += _visible(tx)
     if waiting:
         status = status or "running"
         filters.append(exists().where(live_steps.c.run_id == runs.c.id, live_steps.c.waiting_for == "approval"))

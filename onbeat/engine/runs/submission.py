@@ -36,6 +36,7 @@ class Submission(Struct):
     context: Context | None = None  # instead of the launch's
     indexed_from: int = 0  # the submitter keeps its own index of the tags before this position
     reused_steps: tuple[tuple[StepState, str | None], ...] = ()  # each with its output
+    narrow_key: str | None = None
 
 
 def make_launch(

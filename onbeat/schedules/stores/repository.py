@@ -12,6 +12,7 @@ from onbeat.core.names import did_you_mean
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import NextDue, earlier
 from onbeat.schedules.store import Filter, ScheduleStore
+from onbeat.schedules.stores.auditing import ScheduleAudit
 from onbeat.storage.changes import Changes
 from onbeat.storage.tables import schedules
 from onbeat.storage.transaction import Part, Tx
@@ -59,14 +60,17 @@ class Schedules(Part):
         return self.by_id(schedule_id)
 
     def find(self, reference: str) -> Schedule:
-        """By id, by name, or by a unique prefix of the id."""
+        """By id, by name, or by a unique prefix of the id. A narrow key must give the whole id."""
         ids: list[str] = []
+        key = self.tx.narrow_key
         if reference.isprintable() and len(reference) < 300:
             if named := self.named(reference):
                 ids = [named]
+            elif key:
+                ids = [reference]
             elif reference.startswith("sch-") or len(reference) >= _SHORTEST_BARE_PREFIX:
                 ids = self._current().ids_by_prefix(self.tx, "sch-" + reference.removeprefix("sch-"), 2)
-        found = list(self.get(ids).values())
+        found = [schedule for schedule in self.get(ids).values() if key in (None, schedule.narrow_key)]
         if len(found) > 1:
             raise Invalid(f"{reference!r} matches several schedules ({ids[0]}, {ids[1]}, …); type more of the id")
         if not found:
@@ -91,15 +95,16 @@ class Schedules(Part):
 
     def take_name(self, schedule: Schedule, name: str | None) -> None:
         if name is not None and (owner := self.named(name)) not in (None, schedule.id):
-            raise Conflict(
-                f"the name {name!r} is taken by {owner}; choose another, or update that schedule", field="name"
-            )
+            by = "" if self.tx.narrow_key else f" by {owner}"
+            raise Conflict(f"the name {name!r} is taken{by}; choose another, or update that schedule", field="name")
         if schedule.name is not None:
             self._names[schedule.name] = None
         if name is not None:
             self._names[name] = schedule.id
 
     def page(self, wanted: Filter, before: int | None, limit: int) -> list[Schedule]:
+        if self.tx.narrow_key:
+            wanted = replace(wanted, narrow_key=self.tx.narrow_key)
         return self._current().select(self.tx, wanted, before, limit)
 
     def scan(self, wanted: Filter) -> Iterator[Schedule]:
@@ -117,10 +122,13 @@ class Schedules(Part):
         return self._current().next_due_at(self.tx)
 
     def add(self, schedule: Schedule) -> None:
+        schedule.narrow_key = schedule.narrow_key or self.tx.narrow_key
+        ScheduleAudit.of(self.tx).note(schedule, is_new=True)
         self._adopt([schedule])
         self._adding.add(schedule.id)
 
     def delete(self, schedule: Schedule) -> None:
+        ScheduleAudit.of(self.tx).note(schedule, is_deleted=True)
         self.take_name(schedule, None)
         self._deleted.add(schedule.id)
         self._deleting.add(schedule.id)
@@ -139,7 +147,10 @@ class Schedules(Part):
     def _note_change(self, schedule: Schedule, field: str) -> None:
         if field in _MOVED_BY_TICKS:
             self._advancing.add(schedule.id)
+            if not schedule.enabled:  # the end of its pause may move
+                ScheduleAudit.of(self.tx).note(schedule)
         else:
+            ScheduleAudit.of(self.tx).note(schedule)
             self._editing.add(schedule.id)
             force_setattr(schedule, "updated_at", self.tx.now)
 

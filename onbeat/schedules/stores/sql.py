@@ -48,8 +48,8 @@ class SqlScheduleStore:
         # Few schedules are due, so those are found by their own index and sorted, and not met along the serial's.
         order = c.serial + 0 if wanted.due else c.serial
         query = select(c.id).order_by(order.desc()).limit(limit)
-        for column, value in ((c.kind, wanted.kind), (c.enabled, wanted.enabled), (c.target, wanted.target)):
-            if value is not None:
+        for column in (c.kind, c.enabled, c.target, c.narrow_key):
+            if (value := getattr(wanted, column.name)) is not None:
                 query = query.where(column == value)
         if wanted.due is not None:
             query = query.where(c.due_at <= tx.now if wanted.due else ~func.coalesce(c.due_at <= tx.now, false()))

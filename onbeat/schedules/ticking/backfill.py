@@ -20,6 +20,7 @@ from onbeat.engine.runs.slow_work import Pending, Results, SlowWork
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import BACKFILL, MANUAL, Schedule
 from onbeat.schedules.state import ScheduleStates
+from onbeat.schedules.stores.auditing import record_action
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking import backfill_queue
 from onbeat.schedules.ticking.firing import fire, launch_for
@@ -63,6 +64,7 @@ class Plan(NamedTuple):
     total: int
     preview: list[str]
     packed: Rows
+    range: tuple[str, str]  # as it was asked for
     live: set[str]  # the schedule's backfills that it took into account
     joins: str | None  # the one of them that will run all its deadlines anyway
 
@@ -85,6 +87,7 @@ def plan_backfill(tx: Tx, schedule: Schedule, request: BackfillRequest) -> Plan:
         total=len(deadlines),
         preview=[to_iso(deadline) for deadline in deadlines[:MAX_PREVIEW]],
         packed=tx.wait_for(lambda: backfill_queue.pack(deadlines)),
+        range=(request["from"], request["to"]),
         live={row.id for row in live},
         joins=next((each for each in alike if deadlines and backfill_queue.holds_all(tx, each, deadlines)), None),
     )
@@ -117,6 +120,8 @@ def start_backfill(tx: Tx, plan: Plan) -> Backfill | None:
             **counts,
         )
         backfill_queue.add(tx, backfill_id, plan.packed)
+    asked = {"backfill": backfill_id, "total": plan.total, "maxParallel": plan.max_parallel, "rerun": plan.rerun}
+    record_action(tx, schedule, "backfill", {"from": plan.range[0], "to": plan.range[1], **asked})
     if not live or live[0].id == backfill_id:
         _advance(tx, backfill_id, Counter())
     Runs.of(tx).settle()

@@ -61,6 +61,7 @@ def plan_runs(
     if planned:
         return planned
     submission = Submission(launch_for(tx, schedule, seen), origin, schedule.id, deadline, tags, patience)
+    submission.narrow_key = schedule.narrow_key
     if cause and seen:
         variables = {"event": protected(tx, vault_of(tx), "events", seen)}
         submission.context = replace(submission.launch.context, variables=variables, hops=cause.hops)

@@ -1,5 +1,6 @@
 """The schedules' part in each pass of the loop."""
 
+from onbeat.audit.recording import record_change
 from onbeat.core.clock import MINUTE, to_iso
 from onbeat.engine.loop.clock_watch import ClockWatch
 from onbeat.engine.runs.wakeups import NEVER
@@ -28,6 +29,7 @@ def in_maintenance(tx: Tx) -> bool:
 def set_maintenance(tx: Tx, enabled: bool) -> None:
     if enabled != in_maintenance(tx):
         set_setting(tx, "maintenance", enabled or tx.now)  # when off, the time that it ended
+        record_change(tx, "maintenance", "", {"enabled": not enabled}, {"enabled": enabled})
 
 
 def downtime(tx: Tx, clock_watch: ClockWatch | None = None) -> Downtime:

@@ -14,7 +14,7 @@ from onbeat.engine.history.runs import find_step
 from onbeat.engine.runs.artifacts import Artifact, find_artifacts
 from onbeat.engine.runs.state import WHOLE
 from onbeat.server.api.arguments import Query
-from onbeat.server.api.base import Routes, reply, system_of
+from onbeat.server.api.base import Routes, read_own, reply, system_of
 from onbeat.server.api.paging import Item, Label, Limit
 from onbeat.storage.tables import artifacts
 from onbeat.storage.transaction import Tx
@@ -25,7 +25,7 @@ _Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,9}-[0-9]{1,9}-[\w.-]{1,
 _BINARY = "application/octet-stream"
 
 
-@routes.add("GET", "/runs/{run}/artifacts", "read", records.Page[records.Artifact])
+@routes.add("GET", "/runs/{run}/artifacts", "read", records.Page[records.Artifact], narrow=True)
 async def list_artifacts(
     request: Request, run: str, step: Label = None, item: Item = None, limit: Limit = 100, cursor: _Cursor = None
 ) -> Response:
@@ -34,15 +34,17 @@ async def list_artifacts(
     if cursor:
         position, at, step_id = cursor.split("-", 2)
         later.append(tuple_(_c.step, _c.item, _c.position) > (step_id, int(at) + WHOLE, int(position)))
-    found = await system_of(request).read(
-        lambda tx: find_artifacts(tx, find_step(tx, run, step), *later, step=step, item=item, limit=limit + 1)
+    found = await read_own(
+        request, lambda tx: find_artifacts(tx, find_step(tx, run, step), *later, step=step, item=item, limit=limit + 1)
     )
     last = found[limit - 1] if len(found) > limit else None
     following = last and f"{last.position}-{last.item - WHOLE}-{last.step}"
     return reply({"items": list(map(_record, found[:limit])), "next": following})
 
 
-@routes.add("GET", "/runs/{run}/artifacts/{artifact}", "read", bytes, responses={200: {"content": {_BINARY: {}}}})
+@routes.add(
+    "GET", "/runs/{run}/artifacts/{artifact}", "read", bytes, responses={200: {"content": {_BINARY: {}}}}, narrow=True
+)
 async def download_artifact(
     request: Request, run: str, artifact: str, step: Label = None, item: Item = None
 ) -> Response:
@@ -59,7 +61,7 @@ async def download_artifact(
             raise Invalid(f"{run_id} has several artifacts named {artifact!r}; choose the step, or the item")
         return found[0]
 
-    chosen = await system.read(find)
+    chosen = await read_own(request, find)
     parts = system.artifacts.read(chosen)
     first = [await anext(parts, b"")]  # so that one which is out of reach is an error, and not a broken download
 

@@ -50,9 +50,25 @@ async def write(request: Request, work: Callable[[Tx], T]) -> T:
     def as_caller(tx: Tx) -> T:
         if not is_still_valid(tx, principal):
             raise Unauthorized(_NEEDS_KEY)
+        tx.narrow_key = principal.narrow_key
         return work(tx)
 
     return await system_of(request).write(as_caller, principal.name)
+
+
+async def read_own(request: Request, work: Callable[[Tx], T]) -> T:
+    """Run `work` on a snapshot, in which a narrow key finds only its own runs and schedules."""
+
+    def as_caller(tx: Tx) -> T:
+        tx.narrow_key = caller(request).narrow_key
+        return work(tx)
+
+    return await system_of(request).read(as_caller)
+
+
+def refuse_narrow(principal: Principal, what: str) -> None:
+    if principal.only:
+        raise Forbidden(f"{principal.name} is limited to named jobs, so it cannot use {what}")
 
 
 def require(principal: Principal, scope: Scope, what: str = "this") -> None:
@@ -62,10 +78,10 @@ def require(principal: Principal, scope: Scope, what: str = "this") -> None:
 
 async def authenticate(request: Request, recent: RecentKeys | None = None) -> Principal:
     local: Principal | None = request.scope.get(LOCAL_PRINCIPAL)
-    if local:
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    if local and scheme.lower() != "bearer":
         return local
     database, found = system_of(request).database, None
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
     try:
         if scheme.lower() == "bearer":
             found = recent.holder_of(key.strip()) if recent else None
@@ -95,13 +111,16 @@ class Operation:
     scope: Scope
     largest: int
     always_writes: bool  # through `write`, which checks the key at no cost, so that it need not be read first
+    narrow: bool  # open to narrow keys, whatever its scope; it then reads through `read_own`
     description: dict[str, Any]  # what only the OpenAPI document needs
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
         request = Request(scope, receive)
         recent = system_of(request).recent_keys if self.always_writes else None
         principal = request.state.principal = await authenticate(request, recent)
-        require(principal, self.scope)
+        if not (self.narrow and principal.only):
+            refuse_narrow(principal, "this route")
+            require(principal, self.scope)
         body = await read_body(request, self.largest)
         response = await self.endpoint(request, **self._arguments.of(request, body))
         if isinstance(response, StreamingResponse):
@@ -141,6 +160,7 @@ class Routes(list[Route]):
         *,
         largest: int = LARGEST_REQUEST,
         always_writes: bool = False,
+        narrow: bool = False,
         responses: dict[int | str, Any] | None = None,
     ) -> Callable[[Endpoint], Endpoint]:
         description = {
@@ -152,7 +172,7 @@ class Routes(list[Route]):
         }
 
         def register(endpoint: Endpoint) -> Endpoint:
-            operation = Operation(self._prefix + path, endpoint, scope, largest, always_writes, description)
+            operation = Operation(self._prefix + path, endpoint, scope, largest, always_writes, narrow, description)
             self.append(Route(operation.path, operation, methods=[method], name=endpoint.__name__))
             return endpoint
 
@@ -181,7 +201,7 @@ async def reply_started(request: Request, run: RunDetail) -> Response:
     if worker_setup := system_of(request).worker_setup:
         worker_setup.adopt(run["id"])
     if run["finishedAt"] is None:
-        system_of(request).ended_runs.note_started(run["id"])
+        system_of(request).ended_runs.note_started(run["id"], caller(request).narrow_key)
     return await reply_in_pieces(request, run, 201)
 
 

@@ -15,7 +15,7 @@ from onbeat.engine.history.logs import LogReader
 from onbeat.engine.history.runs import find_runs, find_step
 from onbeat.engine.runs.reused import narrowed, rows_of_run
 from onbeat.server.api.arguments import Header, Query
-from onbeat.server.api.base import Routes, authenticate, error_record, reply, system_of
+from onbeat.server.api.base import Routes, authenticate, error_record, read_own, reply, system_of
 from onbeat.server.api.following import event, follow, reply_events
 from onbeat.server.api.paging import Cursor, Item, Label, Limit
 from onbeat.server.api.runs import Tags, with_schedule_ids
@@ -27,7 +27,7 @@ _EVENTS: dict[str, Any] = {"content": {"text/event-stream": {}}}
 _RUNS_AT_ONCE = 1_000
 
 
-@routes.add("GET", "/runs/{run}/logs", "read", records.Page[records.LogChunk], responses={200: _EVENTS})
+@routes.add("GET", "/runs/{run}/logs", "read", records.Page[records.LogChunk], responses={200: _EVENTS}, narrow=True)
 async def get_logs(
     request: Request,
     run: str,
@@ -52,7 +52,7 @@ async def get_logs(
             reader.go_to_last_characters(tx, tail_characters)
         return run_id, reader
 
-    run_id, reader = await system.read(begin)
+    run_id, reader = await read_own(request, begin)
     if follow_run or "text/event-stream" in request.headers.get("accept", ""):
         return reply_events(follow(request, run_id, reader))
     chunks, has_more = await system.read(lambda tx: reader.read(tx, limit))

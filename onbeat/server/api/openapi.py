@@ -23,7 +23,7 @@ def describe(app: Starlette) -> dict[str, Any]:
             route.path,
             _as_fastapi_reads(operation.endpoint),
             operation_id=operation.endpoint.__name__,
-            openapi_extra={"x-scope": operation.scope, "security": [{"key": []}]},
+            openapi_extra={"x-scope": operation.scope, "x-narrow": operation.narrow, "security": [{"key": []}]},
             **operation.description,
         )
         for route in app.routes

@@ -65,7 +65,7 @@ async def list_keys(request: Request, limit: Limit = 100, cursor: NameCursor = N
 async def create_key(request: Request, fields: requests.KeyRequest) -> Response:
     """The key itself is shown this once."""
     return reply(
-        await write(request, lambda tx: keys.create_key(tx, fields["name"], fields["scope"])),
+        await write(request, lambda tx: keys.create_key(tx, fields["name"], fields["scope"], fields.get("only"))),
         201,
     )
 

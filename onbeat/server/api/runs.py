@@ -33,6 +33,7 @@ from onbeat.server.api.arguments import Header, Query
 from onbeat.server.api.base import (
     Routes,
     caller,
+    read_own,
     reply,
     reply_in_pieces,
     reply_started,
@@ -41,6 +42,7 @@ from onbeat.server.api.base import (
     write,
 )
 from onbeat.server.api.batches import each_checked, write_in_turns
+from onbeat.server.api.narrow_keys import RUN_FIELDS, check_fields, check_target
 from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, ValueLimit, page_record
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.keys import Principal
@@ -59,7 +61,9 @@ _CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority", "a
 
 def _check_may_start(principal: Principal, fields: requests.StartRequest) -> None:
     """The scope `run` picks a stored workflow and its input. It has no say in what is executed, or where."""
-    if principal.scope != "admin":
+    if principal.only:
+        check_fields(principal, fields, RUN_FIELDS)
+    elif principal.scope != "admin":
         given = {field for field, value in fields.items() if value not in (None, {})}
         if fields.get("kind") not in (*WORKFLOW_KINDS, None):
             require(principal, "admin", "submitting a body")
@@ -67,7 +71,7 @@ def _check_may_start(principal: Principal, fields: requests.StartRequest) -> Non
             require(principal, "admin", f"setting `{min(beyond)}`")
 
 
-@routes.add("POST", "/runs", "run", records.RunDetail, 201, always_writes=True)
+@routes.add("POST", "/runs", "run", records.RunDetail, 201, always_writes=True, narrow=True)
 async def start_run(
     request: Request, fields: requests.StartRequest, idempotency_key: _IdempotencyKey = None
 ) -> Response:
@@ -80,7 +84,7 @@ async def start_run(
     return await reply_started(request, await write(request, start))
 
 
-@routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH)
+@routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH, narrow=True)
 async def start_runs(
     request: Request, batch: list[SkipValidation[requests.StartRequest]], idempotency_key: _IdempotencyKey = None
 ) -> Response:
@@ -106,7 +110,7 @@ async def start_runs(
     return reply(await write_in_turns(request, checked, _KEYED_WEIGHT if idempotency_key else 1, start))
 
 
-@routes.add("GET", "/runs", "read", records.Page[records.Run])
+@routes.add("GET", "/runs", "read", records.Page[records.Run], narrow=True)
 async def get_runs(
     request: Request,
     tag: Tags,
@@ -135,7 +139,7 @@ async def get_runs(
         cut_off_large(tx, found, ["input", "output"], value_limit)
         return found
 
-    found = await system_of(request).read(read)
+    found = await read_own(request, read)
     return await reply_in_pieces(request, page_record(found, limit, lambda run: run["id"]))
 
 
@@ -151,7 +155,7 @@ def _with_schedule_id(tx: Tx, tag: str) -> str:
     return tag
 
 
-@routes.add("GET", "/runs/{run}", "read", records.RunDetail)
+@routes.add("GET", "/runs/{run}", "read", records.RunDetail, narrow=True)
 async def get_one_run(
     request: Request, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, value_limit: ValueLimit = None
 ) -> Response:
@@ -167,14 +171,14 @@ async def get_one_run(
         return found
 
     if wait:
-        if not system.ended_runs.knows(run):
-            run = await system.read(lambda tx: find_run_id(tx, run))
+        if not system.ended_runs.knows(run, caller(request).narrow_key):
+            run = await read_own(request, lambda tx: find_run_id(tx, run))
         if (ended := await system.ended_runs.wait(run, wait)) and is_all_in_memory(ended):
             return reply(ended_run_detail(ended))
-    return await reply_in_pieces(request, await system.read(read))
+    return await reply_in_pieces(request, await read_own(request, read))
 
 
-@routes.add("POST", "/runs/{run}/cancel", "run", records.RunDetail)
+@routes.add("POST", "/runs/{run}/cancel", "run", records.RunDetail, narrow=True)
 async def cancel_run(request: Request, run: str) -> Response:
     def cancel(tx: Tx) -> records.RunDetail:
         found = get_run(tx, run)
@@ -205,10 +209,10 @@ async def _answer(request: Request, run: str, fields: requests.AnswerRequest, *,
     return await reply_in_pieces(request, await write(request, answer))
 
 
-@routes.add("POST", "/runs/cancel", "run", records.Cancelled)
+@routes.add("POST", "/runs/cancel", "run", records.Cancelled, narrow=True)
 async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Response:
     """Those of the chosen runs that have not ended. The clean-up of one that is already stopping goes on."""
-    system, ids, tags = system_of(request), fields.get("ids"), fields.get("tags") or []
+    ids, tags = fields.get("ids"), fields.get("tags") or []
     status, workflow, is_dry = fields.get("status"), fields.get("workflow"), fields.get("dryRun", False)
     if (ids is None) != bool(tags or status or workflow):
         raise Invalid("say which runs to cancel: either their ids, or filters by tag, status or workflow")
@@ -227,10 +231,10 @@ async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Respo
         )
         return [run.id for run in found]
 
-    chosen = set(await system.read(lambda tx: live_among(tx, ids)) if ids else ())
+    chosen = set(await read_own(request, lambda tx: live_among(tx, ids)) if ids else ())
     for each in () if ids is not None else [status] if status else LIVE:
         before = None
-        while found := await system.read(partial(matching, each, before)):
+        while found := await read_own(request, partial(matching, each, before)):
             chosen.update(found)
             before = found[-1]
     # Newest first, so that a cancel does not let in a run that waits behind it and is about to be cancelled too.
@@ -241,15 +245,17 @@ async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Respo
     return reply({"ids": cancelled, "dryRun": is_dry})
 
 
-@routes.add("POST", "/runs/{run}/retry", "run", records.RunDetail, 201)
+@routes.add("POST", "/runs/{run}/retry", "run", records.RunDetail, 201, narrow=True)
 async def retry_run(request: Request, run: str, fields: requests.RetryRequest | None = None) -> Response:
     def retry(tx: Tx) -> records.RunDetail:
-        return run_detail(tx, commands.retry_run(tx, get_run(tx, run), fields or {}))
+        found = get_run(tx, run)
+        check_target(caller(request), found.title)  # it sees the children of its runs too
+        return run_detail(tx, commands.retry_run(tx, found, fields or {}))
 
     return await reply_started(request, await write(request, retry))
 
 
-@routes.add("GET", "/runs/{run}/steps/{step}/items", "read", records.Page[records.Item])
+@routes.add("GET", "/runs/{run}/steps/{step}/items", "read", records.Page[records.Item], narrow=True)
 async def list_items(
     request: Request,
     run: str,
@@ -266,5 +272,5 @@ async def list_items(
         cut_off_large(tx, found, ["output"], value_limit)
         return found
 
-    found = await system_of(request).read(read)
+    found = await read_own(request, read)
     return await reply_in_pieces(request, page_record(found, limit, lambda item: item["item"]))

@@ -1,17 +1,21 @@
 """One turn's share of an apply."""
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import select
 
+from onbeat.audit.recording import record_change
 from onbeat.core.errors import Conflict
 from onbeat.core.names import check_name
+from onbeat.core.values import from_json
 from onbeat.engine.events.handlers import all_handlers
 from onbeat.schedules.sources.file_sync import ScheduleEdit, write_schedules
 from onbeat.schedules.sources.plans import rows_for
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.storage.sql import among
 from onbeat.storage.statements import Delete, Insert, Prepared, columns_of
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
@@ -30,6 +34,9 @@ class AppliedRow(Struct, frozen=True):
 
 
 APPLIED_ROWS = Prepared(select(*columns_of(AppliedRow, applied)), AppliedRow)
+_SIGNALS = Prepared(
+    APPLIED_ROWS.statement.where(applied.c.subject == "signal", among(applied.c.name, "names")), AppliedRow
+)
 _INSERT, _DELETE = Insert(applied), Delete(applied)
 
 
@@ -82,6 +89,7 @@ def write_edits(edits: list[Edit], leaving: Collection[str], tx: Tx) -> None:
     definitions = [edit for edit in edits if isinstance(edit, DefinitionEdit)]
     graphs = {edit.row.name: edit.graph for edit in definitions if edit.graph}
     workflows.store_many(tx, graphs, publish=True)
+    _record_signals(tx, [edit for edit in definitions if edit.row.subject == "signal"])
     tx.save(_DELETE, [edit.row for edit in definitions])
     tx.save(_INSERT, [edit.row for edit in definitions if not edit.is_removed])
     for write in (edit.write for edit in definitions if edit.write and edit.is_for_schedules):
@@ -92,6 +100,18 @@ def write_edits(edits: list[Edit], leaving: Collection[str], tx: Tx) -> None:
     unneeded = (edit.row for edit in definitions if edit.is_removed and not edit.is_needed)
     removed = [row.name for row in unneeded if row.subject == "workflow"]
     workflows.delete_many(tx, [name for name in workflows.existing(tx, removed) if not _is_in_use(tx, name)])
+
+
+def _record_signals(tx: Tx, edits: list[DefinitionEdit]) -> None:
+    def values(row: AppliedRow) -> dict[str, Any]:
+        return {**from_json(row.content), "source": row.source}
+
+    stored = tx.rows(_SIGNALS, names=[edit.row.name for edit in edits]) if edits else ()
+    before = {row.name: values(row) for row in stored}
+    for edit in edits:
+        record_change(
+            tx, "signal", edit.row.name, before.get(edit.row.name), None if edit.is_removed else values(edit.row)
+        )
 
 
 def _is_in_use(tx: Tx, workflow: str) -> bool:

@@ -17,7 +17,7 @@ from onbeat.core.errors import Invalid, OnbeatError, Unauthorized
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import holds_lease
 from onbeat.schedules.ticking.ticker import in_maintenance
-from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, system_of
+from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, refuse_narrow, system_of
 from onbeat.server.console import wording
 from onbeat.storage.tables import instances
 from onbeat.storage.transaction import Tx
@@ -66,6 +66,7 @@ def page(build: Callable[[Request], Awaitable[View]]) -> Callable[[Request], Awa
         viewer = standstill = None
         try:
             viewer = request.state.principal = await authenticate(request)
+            refuse_narrow(viewer, "the console")
             standstill = await system_of(request).read(_standstill)
             _refuse_repeats(request)
             view, status = await build(request), 200

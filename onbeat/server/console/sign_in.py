@@ -7,7 +7,7 @@ from starlette.responses import RedirectResponse, Response
 
 from onbeat.core.clock import SECOND
 from onbeat.core.errors import Forbidden, Unauthorized
-from onbeat.server.api.base import CONSOLE_HEADER, SESSION_COOKIE, authenticate, reply, system_of
+from onbeat.server.api.base import CONSOLE_HEADER, SESSION_COOKIE, authenticate, refuse_narrow, reply, system_of
 from onbeat.server.console.pages import HEADERS, View, render
 from onbeat.server.keys import SESSION_MS, begin_session, end_session, key_holder
 
@@ -34,8 +34,9 @@ async def with_key(request: Request) -> Response:
     """The key comes as for the API, in `Authorization`."""
     _refuse_other_sites(request)
     key = request.headers.get("authorization", "").removeprefix("Bearer").strip()
-    if await system_of(request).database.read(lambda tx: key_holder(tx, key)) is None:
+    if (holder := await system_of(request).database.read(lambda tx: key_holder(tx, key))) is None:
         raise Unauthorized("this key is unknown or was revoked; `onbeat key create` makes a new one")
+    refuse_narrow(holder, "the console")
     return await _with_session(request, reply(), key)
 
 

@@ -114,6 +114,8 @@ def _add_tables_for_events() -> None:
 def _add_narrow_keys_and_audit() -> None:
     add_column("keys", "targets:text?")
     add_column("runs", "narrow_key:name?")
+    add_column("schedules", "narrow_key:name?")
+    create_index("schedules_narrow_key", "schedules", "narrow_key serial", **only("narrow_key IS NOT NULL"))
     create_index("runs_narrow_key", "runs", "narrow_key id", **only("narrow_key IS NOT NULL"))
     create_table(
         "audit",

@@ -1,0 +1,12 @@
+"""Puts what people do to a run in the audit log."""
+
+from onbeat.api.records import AuditAction
+from onbeat.audit.recording import Values, record
+from onbeat.engine.runs.state import Run
+from onbeat.storage.transaction import Tx
+
+
+def record_on_run(
+    tx: Tx, run: Run, action: AuditAction, before: Values | None = None, after: Values | None = None
+) -> None:
+    record(tx, "run", run.id, action, before, after, schedule_id=run.schedule_id, workflow=run.workflow)

@@ -1,0 +1,53 @@
+"""What a narrow key may send. Which routes it may call is said at each, and what it sees is up to `Tx.narrow_key`."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from onbeat.api.requests import ScheduleRequest
+from onbeat.api.setting_types import CadenceFields
+from onbeat.core.errors import Forbidden
+from onbeat.core.wording import first_few
+from onbeat.engine.runs.body import WORKFLOW_KINDS
+from onbeat.schedules.model import Schedule
+from onbeat.server.keys import Principal
+
+_KINDS = ("signal", *WORKFLOW_KINDS)
+_JOB_FIELDS = {"kind", "target", "input", "tags"}
+RUN_FIELDS = {*_JOB_FIELDS, "at", "timezone", "delay"}
+_POLICY_FIELDS = {"overlapPolicy", "overlapScope", "misfirePolicy", "misfireGraceMs"}
+_SCHEDULE_FIELDS = {*_JOB_FIELDS, *_POLICY_FIELDS, *CadenceFields.__annotations__, "name", "enabled"}
+_TARGETS_NAMED = 10
+
+
+def check_target(principal: Principal, target: str | None) -> None:
+    if principal.only is not None and target not in principal.only:
+        allowed = first_few(list(principal.only), _TARGETS_NAMED)
+        raise Forbidden(f"{principal.name} may start only {allowed}, and not {target!r:.200}", field="target")
+
+
+def check_fields(principal: Principal, fields: Mapping[str, Any], allowed: Collection[str]) -> None:
+    if fields.get("kind") not in (*_KINDS, None):
+        raise Forbidden(f"{principal.name} may start only stored workflows and signals", field="kind")
+    for field, value in fields.items():
+        if field not in allowed and value not in (None, {}):
+            raise Forbidden(f"{principal.name} is limited to named jobs, so it cannot set `{field}`", field=field)
+    if fields.get("target") is not None:
+        check_target(principal, fields["target"])
+
+
+def checked_schedule(principal: Principal, fields: ScheduleRequest) -> ScheduleRequest:
+    """With the overlap scope `schedule`, so that its ticks neither wait for nor cancel anyone else's runs."""
+    if principal.only is None:
+        return fields
+    check_fields(principal, fields, _SCHEDULE_FIELDS)
+    if fields.get("overlapScope") not in (None, "schedule"):
+        raise Forbidden(f"the overlap scope of {principal.name}'s schedules is `schedule`", field="overlapScope")
+    return {**fields, "overlapScope": "schedule"}
+
+
+def check_still_allowed(principal: Principal, schedule: Schedule) -> None:
+    """An admin may have changed the key's schedule since, or replaced the key by one with other jobs."""
+    if principal.only is not None:
+        check_fields(principal, {"kind": schedule.kind, "target": schedule.target}, _JOB_FIELDS)
+        if schedule.settings.triggers:  # its input would be worked out, and not literal
+            raise Forbidden(f"schedule {schedule.label} now fires on events, so only an admin can change or run it")
