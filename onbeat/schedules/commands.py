@@ -53,10 +53,25 @@ _RUNS_NAMED = 10
 
 
 def create(tx: Tx, request: ScheduleRequest) -> Schedule:
-    name, cadence = read_name(request.get("name")), read_cadence(request, tx.now, None, partial(stored_calendars, tx))
-    settings = read_settings(request, compile_body(tx, request, templated_input=names_events(request)), cadence)
-    settings = checked_triggers(tx, Planned(None, name, settings), None)
+    name = read_name(request.get("name"))
+    settings = _read_whole(tx, name, request, None)
     return add(tx, name, settings, enabled=request.get("enabled") is not False)
+
+
+def _read_whole(tx: Tx, name: str | None, request: ScheduleRequest, replaced: Schedule | None) -> Settings:
+    old = replaced.settings if replaced else None
+    cadence = read_cadence(request, tx.now, old.cadence if old else None, partial(stored_calendars, tx))
+    settings = read_settings(request, compile_body(tx, request, templated_input=names_events(request)), cadence)
+    return checked_triggers(tx, Planned(replaced.id if replaced else None, name, settings), old)
+
+
+def replace_settings(tx: Tx, schedule: Schedule, request: ScheduleRequest) -> None:
+    """What `request` does not mention goes back to its default, apart from the pause."""
+    refuse_if_file_defined(schedule, "edit")
+    reconfigure(tx, schedule, schedule.name, _read_whole(tx, schedule.name, request, schedule))
+    set_setting(tx, LAST_INPUT_EDIT, tx.serial())
+    if request.get("enabled") is not None:
+        update(tx, schedule, {"enabled": request["enabled"]})
 
 
 def add(tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True) -> Schedule:

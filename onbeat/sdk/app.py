@@ -7,71 +7,66 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from onbeat.api.settings import ENTRY_KEYS, EVENT_SOURCES, TIMINGS
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_name, did_you_mean
+from onbeat.sdk.signature import Signature
 
 if TYPE_CHECKING:
-    from inspect import Parameter
+    from typing import Protocol, TypeVar
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+    from onbeat.api.records import Priority
+    from onbeat.sdk.async_client import AsyncClient
+    from onbeat.sdk.client import Client
+    from onbeat.sdk.jobs import Enqueuer, P, SignalFunction
 
+    R = TypeVar("R")
+
+    class _Decorator(Protocol):
+        @overload
+        def __call__(
+            self, function: Callable[P, Coroutine[Any, Any, R]], /
+        ) -> SignalFunction[P, Coroutine[Any, Any, R], R]: ...
+        @overload
+        def __call__(self, function: Callable[P, R], /) -> SignalFunction[P, R, R]: ...
+
+
+_SETTINGS = ("retries", "timeout", "env", "concurrency", "throttle", "priority")
 _RENAMED = "onbeat_file_"
 _loading: dict[str, dict[Any, Any]] = {}  # by path, what a file that is being loaded has declared
 
 
 class Signal:
     def __init__(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        retries: int | None,
-        timeout: str | None,
-        schedules: list[dict[str, Any]],
+        self, name: str, function: Callable[..., Any], settings: dict[str, Any], schedules: list[dict[str, Any]]
     ) -> None:
         self.name = name
         self.function = function
-        self.retries = retries
-        self.timeout = timeout
+        self.signature = Signature(name, function)
+        self.settings = settings
         self.schedules = schedules
 
     @cached_property
-    def _all_parameters(self) -> list[Parameter]:
-        from inspect import signature
+    def _enqueuer(self) -> Enqueuer[..., Any]:
+        from onbeat.sdk.jobs import Enqueuer  # the client needs libraries that a job's interpreter may lack
 
-        return list(signature(self.function).parameters.values())
+        return Enqueuer(self.signature, {})
 
-    @cached_property
-    def parameters(self) -> dict[str, Parameter]:
-        """The ones that have a name."""
-        return {p.name: p for p in self._all_parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._enqueuer.enqueue(*args, **kwargs)
 
-    @cached_property
-    def takes_any_key(self) -> bool:
-        return any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._all_parameters)
+    async def enqueue_async(self, /, *args: Any, **kwargs: Any) -> Any:
+        return await self._enqueuer.enqueue_async(*args, **kwargs)
 
-    def bind(self, config: dict[str, Any], run_input: dict[str, Any] | None) -> Callable[[], Any]:
-        """The function with its arguments: `config`, over those keys of the input that it takes."""
-        offered = (run_input or {}).items()
-        arguments = {key: value for key, value in offered if self.takes_any_key or key in self.parameters}
-        arguments.update(config)
-        for key in () if self.takes_any_key else config:
-            if key not in self.parameters:
-                raise Invalid(f"{self.name} has no parameter {key!r}.{did_you_mean(key, self.parameters)}")
-        by_position = []
-        for key, parameter in self.parameters.items():
-            if key not in arguments and parameter.default is parameter.empty:
-                raise Invalid(f"{self.name} needs a value for {key!r}; give it in the input")
-            if parameter.kind == parameter.POSITIONAL_ONLY:
-                by_position.append(arguments.pop(key, parameter.default))
-        return partial(self.function, *by_position, **arguments)
+    def options(self, **options: Any) -> Any:
+        return self._enqueuer.options(**options)
 
 
 class Broadcast:
@@ -92,8 +87,25 @@ class App:
         self.signals: dict[str, Signal] = {}
         self.broadcasts: dict[str, Broadcast] = {}
 
+    @property
+    def client(self) -> Client:
+        """The one that `enqueue` uses."""
+        from onbeat.sdk.jobs import shared_client
+
+        return shared_client()
+
+    @property
+    def async_client(self) -> AsyncClient:
+        from onbeat.sdk.jobs import shared_async_client
+
+        return shared_async_client()
+
     @overload
-    def signal(self, function: Function, /) -> Function: ...
+    def signal(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> SignalFunction[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def signal(self, function: Callable[P, R], /) -> SignalFunction[P, R, R]: ...
     @overload
     def signal(
         self,
@@ -101,36 +113,38 @@ class App:
         /,
         *,
         name: str | None = None,
-        retries: int | None = None,
+        retries: int | Mapping[str, Any] | None = None,
         timeout: str | None = None,
+        env: Mapping[str, str] | None = None,
+        concurrency: Mapping[str, Any] | None = None,
+        throttle: Mapping[str, Any] | None = None,
+        priority: Priority | None = None,
         **schedule: Any,
-    ) -> Callable[[Function], Function]: ...
-    def signal(
-        self,
-        function: Any = None,
-        /,
-        *,
-        name: str | None = None,
-        retries: int | None = None,
-        timeout: str | None = None,
-        **schedule: Any,
-    ) -> Any:
-        """Make a function, sync or async, a node kind. It stays an ordinary function too."""
-        schedules = _schedules(schedule, other_keys=("retries", "timeout", "schedules"))
-        if retries is not None and (type(retries) is not int or retries < 0):
-            raise Invalid(f"retries must be a whole number, such as 3, not {retries!r}")
+    ) -> _Decorator: ...
+    def signal(self, function: Any = None, /, *, name: str | None = None, **schedule: Any) -> Any:
+        """Make a function, sync or async, a node kind. It stays an ordinary function, and gains `enqueue`."""
+        settings = {key: value for key in _SETTINGS if (value := schedule.pop(key, None)) is not None}
+        if schedule.keys() & {source.key for source in (*TIMINGS, *EVENT_SOURCES)}:
+            schedule["priority"] = settings.get("priority")
+        schedules = _schedules(schedule, other_keys=(*_SETTINGS, "schedules"))
+        retries, timeout = settings.setdefault("retries", None), settings.setdefault("timeout", None)
+        if retries is not None and not isinstance(retries, dict) and (type(retries) is not int or retries < 0):
+            raise Invalid(f'retries must be a whole number, or such as {{"max": 3, "delay": "5s"}}, not {retries!r}')
         # Files are applied under Python 3.11 or later; an older one cannot load the parser.
         if timeout is not None and sys.version_info >= (3, 11):
             from onbeat.core.durations import parse_duration
 
             parse_duration(timeout)
 
-        def declare(function: Function) -> Function:
+        def declare(function: Callable[..., Any]) -> Any:
             if not callable(function):
                 raise Invalid(f"@app.signal goes on a function; to name one, write name={function!r}")
             chosen = check_name(name or getattr(function, "__name__", ""), "signal name")
-            signal = Signal(chosen, function, retries, timeout and str(timeout), schedules)
+            signal = Signal(chosen, function, settings, schedules)
             _declare(self.signals, signal, "signal")
+            with suppress(AttributeError):  # a builtin or a bound method takes no attributes
+                for method in (signal.enqueue, signal.enqueue_async, signal.options):
+                    setattr(function, method.__name__, method)
             return function
 
         return declare if function is None else declare(function)

@@ -38,6 +38,10 @@ class Schedules(Resource):
     def create(self, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
         return self._call("POST", "/schedules", fields)
 
+    def set(self, name: str, /, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
+        """Create it, or replace all its settings. Its id and its pause stay."""
+        return self._call("PUT", f"/schedules/{segment(name)}", fields)
+
     def create_many(self, batch: Sequence[requests.ScheduleRequest]) -> builtins.list[records.Schedule | records.Error]:
         """In one transaction. Each result is the record, which has an `id`, or why it was refused."""
         return self._call("POST", "/schedules/batch", batch)
@@ -271,11 +275,13 @@ class Keys(Resource):
 class Client:
     """With no arguments: ONBEAT_URL and ONBEAT_KEY if they are set, or else the server in ONBEAT_HOME."""
 
+    transport_type = Transport
+
     def __init__(self, url: str | None = None, key: str | None = None, *, home: str | Path | None = None) -> None:
         if home is None and not url and (url := os.environ.get("ONBEAT_URL")):
             key = key or os.environ.get("ONBEAT_KEY")
         self.is_remote = bool(url)
-        self.transport = Transport(
+        self.transport = self.transport_type(
             url, key, None if url else str(Path(home or default_home()).absolute() / SOCKET_NAME)
         )
         self.schedules = Schedules(self.transport)

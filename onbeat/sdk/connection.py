@@ -2,8 +2,8 @@
 
 import os
 import select
-import socket
 from collections.abc import Iterator
+from typing import Protocol
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -12,6 +12,13 @@ _READ_BYTES = 65_536
 
 class CutShort(ConnectionError):
     pass
+
+
+class Socket(Protocol):
+    def fileno(self) -> int: ...
+    def recv(self, size: int, /) -> bytes: ...
+    def sendall(self, data: bytes, /) -> None: ...
+    def close(self) -> None: ...
 
 
 class _Reply:
@@ -49,7 +56,7 @@ class _Reply:
 class Connection:
     """Every failure is an `OSError`, after which the connection is of no more use."""
 
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: Socket) -> None:
         self._socket = connected
         self._process = os.getpid()
         self._readable = select.poll()

@@ -7,13 +7,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-import typing
-from collections import abc
 from contextlib import suppress
 from datetime import date, timedelta, tzinfo
-from enum import Enum
 from pathlib import Path
-from types import NoneType, SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Any
 
 from onbeat.core.durations import format_duration
@@ -22,15 +18,10 @@ from onbeat.core.limits import MAX_BYTES
 from onbeat.sdk.app import Signal, import_root, load_file, locate, module_name
 
 if TYPE_CHECKING:
-    from onbeat.api.requests import AppliedFile, SignalDeclaration
+    from onbeat.api.requests import AppliedFile
 
 # onbeat's own, which no user code is given.
 CREDENTIALS = ("ONBEAT_KEY", "ONBEAT_SECRET_KEY", "ONBEAT_DB", "ONBEAT_SCHEDULE_STORE", "ONBEAT_BROKER")
-
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
-_LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Iterable, abc.Collection)
-_MAPS = (dict, abc.Mapping, abc.MutableMapping)
-_DEEPEST_TYPE = 6  # types may refer to themselves
 
 # The interpreter may not have onbeat, and must see none of the packages that are installed beside it.
 _TOO_OLD = 111
@@ -95,62 +86,13 @@ def _start(python: str, file: str, answer: int) -> "subprocess.Popen[bytes]":
         raise Invalid(f"cannot run the interpreter {python}: {error.strerror}; check --python") from None
 
 
-def _schema_of(annotation: Any, depth: int = 0) -> dict[str, Any]:
-    """Arguments arrive as plain JSON values, so a type that is not one of those allows anything."""
-    if depth > _DEEPEST_TYPE:
-        return {}
-    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if origin is typing.Literal:
-        return {"enum": list(arguments)}
-    inner = [_schema_of(argument, depth + 1) for argument in arguments]
-    if origin in (typing.Union, UnionType):
-        return {"anyOf": inner} if all(inner) else {}
-    if origin in _LISTS or origin is tuple:
-        items = inner[0] if inner and (len(inner) == 1 or arguments[-1] is ...) else {}
-        return {"type": "array", **({"items": items} if items else {})}
-    if origin in _MAPS:
-        return {"type": "object", **({"additionalProperties": inner[1]} if any(inner[1:]) else {})}
-    if not isinstance(origin, type):
-        return {}
-    if issubclass(origin, Enum):
-        return {"enum": [member.value for member in origin]}
-    if issubclass(origin, dict) and hasattr(origin, "__required_keys__"):
-        fields = {name: _schema_of(hint, depth + 1) for name, hint in typing.get_type_hints(origin).items()}
-        return {"type": "object", "properties": fields, "required": sorted(origin.__required_keys__)}
-    return {"type": _SCALARS[origin]} if origin in _SCALARS else {}
-
-
-def _property(parameter: inspect.Parameter, namespace: dict[str, Any]) -> dict[str, Any]:
-    schema: dict[str, Any] = {}
-    # One at a time, so that a name imported only for type checkers costs only its own parameter's schema.
-    with suppress(NameError, AttributeError, TypeError, SyntaxError):
-        holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
-        schema = _schema_of(typing.get_type_hints(holder, namespace)["it"])
-    default = parameter.default
-    if default is None and schema and {"type": "null"} not in schema.get("anyOf", [schema]):
-        schema = {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]}
-    # The engine fills defaults in, so only one that comes back from JSON unchanged may be stated.
-    with suppress(TypeError, ValueError):
-        if repr(json.loads(json.dumps(default, allow_nan=False))) == repr(default):
-            schema["default"] = default
-    return schema
-
-
-def _describe_signal(declared: Signal) -> "SignalDeclaration":
-    namespace = getattr(inspect.unwrap(declared.function), "__globals__", {})
-    parameters = declared.parameters
+def _describe_signal(declared: Signal) -> dict[str, Any]:
     return {
         "name": declared.name,
         "description": inspect.getdoc(declared.function),
-        "parameters": list(parameters),
-        "inputSchema": {
-            "type": "object",
-            "properties": {name: _property(parameter, namespace) for name, parameter in parameters.items()},
-            "required": [name for name, parameter in parameters.items() if parameter.default is parameter.empty],
-            "additionalProperties": declared.takes_any_key,
-        },
-        "retries": declared.retries,
-        "timeout": declared.timeout,
+        "parameters": list(declared.signature.parameters),
+        "inputSchema": declared.signature.input_schema(),
+        **declared.settings,
         "schedules": declared.schedules,
     }
 

@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
@@ -13,7 +12,7 @@ from urllib.parse import SplitResult, quote, urlencode, urlsplit
 import msgspec
 
 from onbeat.core import errors
-from onbeat.sdk.connection import Connection, CutShort
+from onbeat.sdk.connection import Connection, CutShort, Socket
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -25,7 +24,7 @@ _ERRORS: dict[int, type[errors.OnbeatError]] = {
         *(errors.Unauthorized, errors.Forbidden, errors.Unavailable),
     )
 }
-_TIMEOUT_SECONDS = 300
+TIMEOUT_SECONDS = 300
 # msgspec alone would send NaN as null.
 _JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=msgspec.to_builtins)
 
@@ -38,7 +37,7 @@ def segment(text: str) -> str:
 
 
 class Transport:
-    """Keeps one connection for each thread."""
+    """Keeps its connections open. A call has one to itself, so any number of threads may share a transport."""
 
     def __init__(self, url: str | None, key: str | None, socket_path: str | None) -> None:
         self.address = socket_path or url or ""
@@ -46,7 +45,7 @@ class Transport:
         self._socket_path = socket_path
         self._root = f"{self._url.path.rstrip('/')}/api/v1"
         self._headers = f"Host: {_host(self._url)}\r\nContent-Type: application/json\r\nAccept-Encoding: identity\r\n"
-        self._local = threading.local()
+        self._idle: list[Connection] = []
         if key:
             if not (key.strip().isascii() and key.strip().isprintable()):
                 raise errors.Invalid("the key holds characters that no onbeat key has")
@@ -62,14 +61,15 @@ class Transport:
         **query: Any,
     ) -> Any:
         request = self._request(method, path, body, headers, query)
+        connection = self._take_idle()
         try:
-            connection = getattr(self._local, "connection", None)
-            if connection is None or not connection.is_usable():
-                connection = self._reconnect()
+            connection = connection or self._connect()
             status, data = connection.ask(request), connection.body()
         except BaseException as error:
-            self.close()
+            if connection:
+                connection.close()
             raise self._explained(error) from None
+        self._idle.append(connection)
         if status >= 300:
             raise _refusal(status, connection.reason, data)
         try:
@@ -111,32 +111,40 @@ class Transport:
 
     def is_reachable(self) -> bool:
         try:
-            self._reconnect()
+            self._idle.append(self._connect())
         except OSError:
             return False
         return True
 
     def close(self) -> None:
-        if connection := self._local.__dict__.pop("connection", None):
+        while connection := self._take_idle():
             connection.close()
 
-    def _reconnect(self) -> Connection:
-        self.close()
-        connection = self._local.connection = self._connect()
-        return connection
+    def _take_idle(self) -> Connection | None:
+        with suppress(IndexError):
+            while not (connection := self._idle.pop()).is_usable():
+                connection.close()
+            return connection
+        return None
 
     def _connect(self) -> Connection:
+        return Connection(self._socket())
+
+    def _socket(self) -> Socket:
+        return self._blocking_socket()
+
+    def _blocking_socket(self) -> socket.socket:
         if self._socket_path:
             with socket.socket(socket.AF_UNIX) as local:
-                local.settimeout(_TIMEOUT_SECONDS)
+                local.settimeout(TIMEOUT_SECONDS)
                 # A home too deep for a socket address holds a link to it, which each server makes anew.
                 local.connect(os.path.realpath(self._socket_path))
-                return Connection(local.dup())
+                return local.dup()
         is_secure = self._url.scheme == "https"
         place = self._url.hostname, self._url.port or (443 if is_secure else 80)
-        remote = socket.create_connection(place, _TIMEOUT_SECONDS)
+        remote = socket.create_connection(place, TIMEOUT_SECONDS)
         remote.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return Connection(self._tls.wrap_socket(remote, server_hostname=self._url.hostname) if is_secure else remote)
+        return self._tls.wrap_socket(remote, server_hostname=self._url.hostname) if is_secure else remote
 
     @cached_property
     def _tls(self) -> "SSLContext":

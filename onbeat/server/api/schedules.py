@@ -20,6 +20,7 @@ from onbeat.schedules.cadence import preview, read_cadence
 from onbeat.schedules.history.coming import preview_stored, upcoming_fires
 from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
+from onbeat.schedules.settings import read_name
 from onbeat.schedules.sources.crontab_import import import_crontab
 from onbeat.schedules.sources.plans import ROWS_PER_TURN
 from onbeat.schedules.state import ScheduleStates
@@ -251,6 +252,23 @@ async def backfill_progress(request: Request, backfill: str) -> Response:
 @routes.add("GET", _ONE, "read", records.Schedule)
 async def get_schedule(request: Request, schedule: str) -> Response:
     return reply(await system_of(request).read(lambda tx: _record(tx, Schedules.of(tx).find(schedule))))
+
+
+@routes.add("PUT", _ONE, "admin", records.Schedule)
+async def set_schedule(request: Request, schedule: str, fields: requests.ScheduleRequest) -> Response:
+    """Creates the schedule of this name, or replaces all its settings. Its id and its pause stay."""
+    name = read_name(schedule) or ""
+    if read_name(fields.get("name")) not in (None, name):
+        raise Invalid("`name` is not the name in the path; leave it out, or rename with PATCH", field="name")
+
+    def store(tx: Tx) -> records.Schedule:
+        if not Schedules.of(tx).named(name):
+            return _record(tx, commands.create(tx, {**fields, "name": name}))
+        found = Schedules.of(tx).find(name)
+        commands.replace_settings(tx, found, fields)
+        return _record(tx, found)
+
+    return reply(await _with_files_counted(request, fields, await write(request, store)))
 
 
 @routes.add("PATCH", _ONE, "admin", records.Schedule)

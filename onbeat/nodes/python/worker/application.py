@@ -41,7 +41,7 @@ class Application:
                 self._signals = self._settings.keep_changes(self._load)
         if source_or_name not in self._signals:
             raise OnbeatError(f"{self._file} no longer defines the signal {source_or_name!r}; apply it again")
-        return self._signals[source_or_name].bind(*values)
+        return self._signals[source_or_name].signature.bind(*values)
 
     def complete(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         asyncio = standard_module("asyncio")

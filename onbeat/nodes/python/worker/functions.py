@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import json
 import os
-import sys
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -16,6 +15,7 @@ from onbeat.core.limits import MAX_BYTES, MAX_NESTING
 from onbeat.nodes.python.worker.modules import standard_module
 from onbeat.nodes.python.worker.wire import VARIABLES
 from onbeat.sdk.app import locate
+from onbeat.sdk.plain_values import plain, simplified
 
 STEP_FILE = "<code>"
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
@@ -92,15 +92,7 @@ def _global_names(statements: list[ast.AST]) -> set[str]:
     return names - local
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    if hasattr(type(value), "__dataclass_fields__"):
-        return sys.modules["dataclasses"].asdict(value)
-    raise TypeError(f"it holds a value of type {type(value).__name__}; use dicts, lists, text and numbers")
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=simplified).encode
 
 
 _SCALARS = frozenset({int, float, bool, type(None)})
@@ -120,7 +112,7 @@ def _refuse_if_huge(value: Any) -> None:
             elif isinstance(member, dict):
                 below += member
                 below += member.values()
-            elif isinstance(member, (list, tuple)):
+            elif isinstance(member, (list, tuple, set, frozenset)):
                 below += member
             else:
                 below += [getattr(member, name, None) for name in getattr(kind, "__dataclass_fields__", ())]
@@ -132,7 +124,8 @@ def _refuse_if_huge(value: Any) -> None:
     raise RecursionError
 
 
-def encode_result(value: Any) -> bytes:
+def encode_result(value: Any, *, is_typed: bool) -> bytes:
+    """A typed result, as a signal has, can be converted back, so it may hold more."""
     if value is None:
         return b"null"
     try:
@@ -140,7 +133,12 @@ def encode_result(value: Any) -> bytes:
             return repr(value).encode()
         if type(value) not in _SCALARS:
             _refuse_if_huge(value)
-        encoded = _encode(value).encode()
+        try:
+            encoded = _encode(value).encode()
+        except TypeError:  # the encoder alone is quicker, but knows no sets, and few kinds of key
+            if not is_typed:
+                raise
+            encoded = _encode(plain(value)).encode()
     except RecursionError:
         raise OnbeatError(f"the returned value is nested deeper than the limit of {MAX_NESTING} levels") from None
     except (TypeError, ValueError) as error:

@@ -121,7 +121,7 @@ class Worker:
             value = runner.function(source_or_name, values, place)()
             if isinstance(value, CoroutineType):
                 value = runner.complete(value)
-            flags, payload = 0, functions.encode_result(value)
+            flags, payload = 0, functions.encode_result(value, is_typed=isinstance(runner, Application))
         except BaseException as error:
             code: Any = (error.code or 0) if isinstance(error, SystemExit) else 1
             if os.getpid() != self._pid:
