@@ -5,8 +5,9 @@ import time
 from onbeat.core.clock import HOUR
 from onbeat.engine.execution.leases import take_expired_leases
 from onbeat.storage.tables import instances
+from onbeat.testing import PATIENCE_SECONDS
 from tests.support import backends
-from tests.support.rig import PATIENCE_SECONDS, FakeClock
+from tests.support.rig import FakeClock
 
 _LEASE_MS = HOUR  # leases go by the database's clock, and none may end unless the test says so
 
