@@ -7,6 +7,7 @@
 #   onbeat runs approve RUN
 #
 # Add "healthy": false to the input to see the rollback. In this stand-in, so does a commit message with "break".
+# After a rollback, deploy again with `onbeat runs retry RUN --from roll_out`: a plain retry reuses the undone step.
 description: Build and test a ref, ask for approval, roll it out region by region, and roll back if it is unhealthy
 schedules:
   - name: deploy

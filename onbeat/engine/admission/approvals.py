@@ -57,6 +57,17 @@ def time_out(runs: Runs, run: Run, state: StepState) -> None:
     _refuse(runs, run, state, Stop("cancelled", _unanswered(state), is_unanswered=True), None)
 
 
+def time_out_below(runs: Runs, timed: Run, error: str) -> bool:
+    """A timeout of a run, or of its caller's step, counts as that of an approval that waits in it, if one does."""
+    for run in _with_children(runs.tx, timed):
+        for state in run.steps.values() if not run.context.stop else ():
+            if state.question:
+                reason = f"{error}, before anyone approved step {state.step}"
+                _refuse(runs, run, state, Stop("cancelled", reason, is_unanswered=True), None)
+                return True
+    return False
+
+
 def _unanswered(state: StepState) -> str:
     return f"step {state.step} timed out at {to_iso(state.timeout_at)}, before anyone approved it"
 

@@ -45,4 +45,6 @@ def _why_none(path: str) -> str:
         return f"the artifact {path} is a folder; write {os.path.join(path, '*')}, or pack it into an archive"
     if os.path.isfile(path):
         return f"{path} is onbeat's own file, which may hold secrets and is never saved"
+    if "ONBEAT_RUN_DIR" in path:
+        return f"the artifact {path} is missing; no shell reads this path, so write ${{{{ run.dir }}}}"
     return f"the artifact {path} is {'not a regular file' if os.path.exists(path) else 'missing'}"

@@ -1,7 +1,6 @@
 """Durable timers: retries, sleeps, delayed and throttled runs and timeouts."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -10,7 +9,7 @@ from onbeat.core.clock import Clock
 from onbeat.engine.admission import approvals
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.runs.repository import RunRepository
-from onbeat.engine.runs.state import DELAYED, THROTTLED, Run, Stop
+from onbeat.engine.runs.state import DELAYED, THROTTLED, Run, StepState, Stop
 from onbeat.engine.runs.step_settings import timed_out
 from onbeat.engine.runs.wakeups import NEXT_TIMERS, Wakeups, first_timer
 from onbeat.storage.statements import Prepared
@@ -52,19 +51,35 @@ def fire_timers(tx: Tx, only: Collection[str] | None = None) -> None:
         elif run.all_steps_ended and run.graph.steps:
             batch.guarded(run, batch.progress.conclude, run)
         else:
-            batch.stop(run, Stop("failed", timed_out(run.graph.timeout_ms)))
+            batch.guarded(run, _time_out, batch, run)
     for run_id, step, item in due_steps:
         run = loaded[run_id]
         state = run.state(step, item)
         if state and any(at is not None and at <= tx.now for at in (state.wake_at, state.timeout_at)):
-            wake = partial(approvals.time_out, batch) if state.waiting_for == "approval" else batch.progress.wake
-            batch.guarded(run, wake, run, state)
+            batch.guarded(run, _wake, batch, run, state)
 
     def look_ahead() -> None:
         timers = tx.later(NEXT_TIMERS)
         tx.after_commit.insert(0, lambda: setattr(wakeups, "timer_at", first_timer(timers)))
 
     tx.before_commit.append(look_ahead)
+
+
+def _time_out(batch: Runs, run: Run) -> None:
+    error = timed_out(run.graph.timeout_ms)
+    if not approvals.time_out_below(batch, run, error):
+        batch.stop(run, Stop("failed", error))
+
+
+def _wake(batch: Runs, run: Run, state: StepState) -> None:
+    if state.waiting_for == "approval":
+        approvals.time_out(batch, run, state)
+        return
+    if state.waiting_for == "child" and state.child_id and (child := batch.store.get(state.child_id)):
+        error = f"step {state.step} {batch.progress.timeout_error(run, state)}"
+        if approvals.time_out_below(batch, child, error):
+            return
+    batch.progress.wake(run, state)
 
 
 class RunTimeouts:

@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
+from onbeat.core.errors import Invalid
 from onbeat.nodes.instant import InstantNode
-from onbeat.nodes.protocol import Node, SkipRun
+from onbeat.nodes.protocol import Call, Node, SkipRun
 from onbeat.nodes.registry import Nodes
 from onbeat.workflows.kinds.base import FILLED, BuiltinKind, config_schema
 
@@ -19,4 +20,10 @@ class SkipRunKind(BuiltinKind):
     only_asks_engine = True
 
     def node(self, nodes: Nodes) -> Node:
-        return InstantNode(lambda call: SkipRun(call.config["reason"]))
+        return InstantNode(_skip)
+
+
+def _skip(call: Call) -> SkipRun:
+    if (reason := call.config["reason"]).lower() == "false":
+        raise Invalid("skip_run takes a reason, and always skips; put the condition in `if`")
+    return SkipRun(reason)

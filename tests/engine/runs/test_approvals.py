@@ -197,3 +197,20 @@ def test_an_answer_after_the_timeout_is_late_even_before_the_timer_fires(sqlite_
     sqlite_rig.clock.advance(3_600_000)
     with pytest.raises(Conflict, match="timed out"):
         sqlite_rig.client.runs.approve(run["id"])
+
+
+@pytest.mark.parametrize("limited", ["file", "parent", "calling step"])
+def test_any_timeout_that_ends_an_approval_rolls_nothing_back(sqlite_rig, limited):
+    rig, limit = sqlite_rig, "timeout: 1m"
+    rig.publish("deploy", DEPLOY + limit * (limited == "file"))
+    caller = CALLER % f"deploy, {limit}" if limited == "calling step" else CALLER % "deploy"
+    schedule = rig.client.schedules.create(**rig.pipeline(caller + limit * (limited == "parent")), interval="1d")["id"]
+    rig.advance("1d")
+    (leaf,) = rig.client.runs.list(waiting=True)
+    rig.advance("61s")
+
+    leaf, top = map(rig.client.runs.get, (leaf["id"], leaf["parentId"]))
+    assert statuses(leaf) == REFUSED
+    assert statuses(top) == {"call": "cancelled", "roll_back": "skipped", "unlock": "succeeded"}
+    assert top["error"].endswith("timed out after 1m, before anyone approved step check")
+    assert rig.client.schedules.get(schedule)["failing"]

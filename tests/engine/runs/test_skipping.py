@@ -88,3 +88,8 @@ def test_to_its_schedule_it_is_neither_a_success_nor_a_failure(sqlite_rig):
     schedules.update(schedule, input={"nap": "0s"})
     rig.advance("1m")
     assert runs_of(rig, schedule)[-1]["output"] == at("1m")
+
+
+def test_a_condition_in_place_of_the_reason_does_not_skip_when_it_is_false(sqlite_rig):
+    run = sqlite_rig.run("steps: [{skip_run: '${{ input.rows == 0 }}'}]", input={"rows": 3})
+    assert (run["status"], "put the condition in `if`" in run["error"]) == ("failed", True)
