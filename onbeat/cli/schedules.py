@@ -1,5 +1,6 @@
 """`schedule`."""
 
+import os
 from typing import Any, get_args
 
 import click
@@ -13,9 +14,10 @@ from onbeat.cli.completion import schedule_names
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.crontab import import_crontab
 from onbeat.cli.output import output_option, show, show_list
-from onbeat.cli.parameters import JsonObject, given, together
+from onbeat.cli.parameters import STDIN, JsonObject, given, together
 from onbeat.cli.runs import leave_running
 from onbeat.cli.schedule_flags import check_one_cadence, schedule_argument
+from onbeat.cli.tagged_schedules import change_tagged, tagged_option
 from onbeat.cli.terminal import complain, say, tell, warn, write_verbatim
 from onbeat.cli.upcoming import skip, upcoming
 from onbeat.cli.wording import reference, relative, stored_text, wall_time
@@ -64,11 +66,12 @@ def create(output: str, **flags: Any) -> None:
 
 
 @schedule.command()
-@schedule_argument
+@_optional_schedule
+@tagged_option
 @schedule_flags.schedule_options
 @schedule_flags.clear_option
 @output_option
-def update(which: str, clear: tuple[str, ...], output: str, **flags: Any) -> None:
+def update(which: str | None, tagged: str | None, clear: tuple[str, ...], output: str, **flags: Any) -> None:
     """Change a schedule. What is not mentioned stays.
 
     --tag and --input replace what was there, and --env adds to it. With - as FILE, the new text comes from stdin,
@@ -78,15 +81,30 @@ def update(which: str, clear: tuple[str, ...], output: str, **flags: Any) -> Non
     Examples:
       onbeat schedule update nightly backup.sh
       onbeat schedule update nightly --cron '30 3 * * *' --clear jitter
+      onbeat schedule update --tagged customer --priority low
     """
+    if tagged is not None and flags["file"] is None and which and (which == STDIN or os.path.isfile(which)):
+        which, flags["file"] = None, which
+    _check_one_or_tagged(which, tagged, "--tagged")
     check_one_cadence(flags, required=False)
     if not clear and not given(flags):
         raise click.UsageError("Say what to change, such as a FILE, --every 10m or --clear jitter.")
     client = connect()
+
+    def change(stored: Schedule) -> Schedule:
+        edit = schedule_flags.schedule_edit(flags, clear, stored, is_remote=client.is_remote)
+        with naming(flags["file"]):
+            return client.schedules.update(stored["id"], **edit)
+
+    if which is None:
+        if flags["name"] or (flags["file"] and not os.path.isfile(flags["file"])):
+            raise click.UsageError("--name, and text from a pipe, are for one schedule and not for --tagged.")
+        change_tagged(
+            client, tagged, change, lambda done: show(done, output, lambda _: tell(f"Updated {_named(done)}."))
+        )
+        return
     stored = client.schedules.get(which)
-    edit = schedule_flags.schedule_edit(flags, clear, stored, is_remote=client.is_remote)
-    with naming(flags["file"]):
-        updated = client.schedules.update(stored["id"], **edit)
+    updated = change(stored)
     show(updated, output, lambda _: tell(f"Updated {reference(updated)}."))
     if stored["folder"] and updated["folder"] not in (None, stored["folder"]):
         warn(f"Its folder is now {updated['folder']}, and no longer {stored['folder']}.")
@@ -259,17 +277,27 @@ def resume(which: str | None, tag: str | None, drop_held: bool, output: str) -> 
 
 
 @schedule.command()
-@schedule_argument
-def delete(which: str) -> None:
+@_optional_schedule
+@tagged_option
+def delete(which: str | None, tagged: str | None) -> None:
     """Delete a schedule. Its runs are kept.
 
     \b
-    Example:
+    Examples:
       onbeat schedule delete nightly
+      onbeat schedule delete --tagged trial
     """
+    _check_one_or_tagged(which, tagged, "--tagged")
     client = connect()
-    found = client.schedules.get(which)
-    client.schedules.delete(found["id"])
+
+    def remove(found: Schedule) -> Schedule:
+        client.schedules.delete(found["id"])
+        return found
+
+    if which is None:
+        change_tagged(client, tagged, remove, lambda gone: tell(f"Deleted {_named(gone)}. Runs are kept."))
+        return
+    found = remove(client.schedules.get(which))
     tell(f"Deleted {reference(found)}. Its runs are kept: onbeat runs list --tag schedule:{found['id']}")
 
 
@@ -282,9 +310,9 @@ def _tell_what_comes(client: Client, changed: Schedule, old_glob: str | None = N
     warn_unless_ticking(client, about_schedules=True)
 
 
-def _check_one_or_tagged(which: str | None, tag: str | None) -> None:
+def _check_one_or_tagged(which: str | None, tag: str | None, flag: str = "--tag") -> None:
     if (which is None) == (tag is None):
-        raise click.UsageError("Give either a SCHEDULE or --tag.")
+        raise click.UsageError(f"Give either a SCHEDULE or {flag}.")
 
 
 def _named(schedules: list[Schedule]) -> str:

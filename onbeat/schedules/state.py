@@ -6,10 +6,11 @@ from typing import Literal
 from sqlalchemy import bindparam, exists, select
 
 from onbeat.core.values import from_json, to_json
+from onbeat.engine.history.runs import SCHEDULE_TAG
 from onbeat.storage.changes import Changes, Tracked, new_and_changed
 from onbeat.storage.sql import among, earliest
 from onbeat.storage.statements import Insert, Prepared, Update, columns_of
-from onbeat.storage.tables import late_successes, schedule_states, ticks
+from onbeat.storage.tables import late_successes, schedule_states, tags, ticks
 from onbeat.storage.transaction import Part, Tx
 
 PauseCause = Literal["asked", "ended", "imported", "failures", "unusable"]
@@ -36,6 +37,7 @@ class ScheduleState(Tracked):
     event_tick_at: int | None = None  # the time of its last event's tick
     event_came_at: int | None = None  # and when that event came
     succeeded_at: int | None = None  # when a run last succeeded, other than a backfill's
+    deleted_name: str | None = None  # once it is deleted, the name that its runs keep
 
     @property
     def held(self) -> list[int]:
@@ -77,6 +79,7 @@ _NEXT_WAKE = Prepared(earliest(_c.wake_at))
 _DELETE_UNUSED = schedule_states.delete().where(
     among(_c.schedule_id, "ids"),
     *(~exists().where(history.c.schedule_id == _c.schedule_id) for history in (ticks, late_successes)),
+    ~exists().where(tags.c.tag == SCHEDULE_TAG + _c.schedule_id),  # its manual runs have no tick
 )
 _INSERT = Insert(schedule_states, held="held_json")
 _UPDATE = Update(schedule_states, held="held_json")

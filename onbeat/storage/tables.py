@@ -415,6 +415,7 @@ class ScheduleStateRow(Row, table=True):
         sparse_index("onbeat_schedule_states_wake", "wake_at"),
         sparse_index("onbeat_schedule_states_waiting", "waiting_on"),
         sparse_index("onbeat_schedule_states_failing", "failing_since"),
+        sparse_index("onbeat_schedule_states_deleted", "deleted_name"),
         CLUSTERED,
     )
     schedule_id: str = _id(primary=True)
@@ -437,6 +438,7 @@ class ScheduleStateRow(Row, table=True):
     event_tick_at: int | None = _number()
     event_came_at: int | None = _number()
     succeeded_at: int | None = _number()
+    deleted_name: str | None = _name()
 
 
 class TickRow(Row, table=True):

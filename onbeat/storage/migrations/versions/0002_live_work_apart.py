@@ -29,10 +29,16 @@ def _change_schema() -> None:
         "failing_since:number? failing_reason:text? success_at:number? success_run_id:id? "
         "pruned_through:number? pause_cause:id? last_pause:text? "
         "manual_skip:text? closed_stretch:text? "
-        "held_events:number? event_tick_at:number? event_came_at:number? succeeded_at:number?",
+        "held_events:number? event_tick_at:number? event_came_at:number? succeeded_at:number? "
+        "deleted_name:name?",
         **CLUSTERED,
     )
-    for name, first in (("failing", "failing_since"), ("waiting", "waiting_on"), ("wake", "wake_at")):
+    for name, first in (
+        ("failing", "failing_since"),
+        ("waiting", "waiting_on"),
+        ("wake", "wake_at"),
+        ("deleted", "deleted_name"),
+    ):
         create_index(f"schedule_states_{name}", "schedule_states", first, **only(f"{first} IS NOT NULL"))
     create_table(
         "live_steps",
