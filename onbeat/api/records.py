@@ -365,12 +365,18 @@ class Diff(TypedDict):
     diff: str
 
 
+class Fault(TypedDict):
+    line: int | None
+    message: str
+
+
 class Validation(TypedDict):
     valid: bool
     kind: str | None
     message: str | None
     line: int | None
     steps: list[GraphStep]
+    errors: list[Fault]  # `message` and `line` are those of the first
 
 
 class Handler(Body):
@@ -437,8 +443,15 @@ class Change(Definition):
     action: Literal["added", "updated", "removed", "unchanged"]
 
 
+class Missing(TypedDict):
+    subject: Literal["secret", "var", "workflow"]
+    name: str
+    source: str  # the file that names it
+
+
 class Applied(TypedDict):
     changes: list[Change]
+    missing: list[Missing]
     leftOver: list[Definition]  # still in force, though its file under the given paths is gone
     files: list[str]  # those of the request's `folders`
 

@@ -158,6 +158,9 @@ class PublishRequest(Strict):
 class ValidateRequest(Strict, total=False):
     body: Required[str]
     file: str | None
+    included: dict[str, str]  # as for an applied file
+    signals: list[str]  # these two name what other files define, and is not applied yet
+    calendars: list[str]
 
 
 class HandlerRequest(RunRequest, total=False):

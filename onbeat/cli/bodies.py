@@ -52,7 +52,7 @@ body_options = together(
     click.option("--requires", metavar="CAP", help="Use only workers that provide this."),
     click.option("--priority", type=click.Choice(get_args(Priority)), help="Whose waiting steps start first."),
     click.option(
-        "--env", metavar="K=V", multiple=True, callback=_variables, help="Script or node: a variable. Repeatable."
+        "--env", metavar="K=V", multiple=True, callback=_variables, help="A variable for every step. Repeatable."
     ),
     click.option("--cwd", metavar="DIR", type=PATH, help="Script or node: the folder to run in."),
     click.option("--python", metavar="PATH", type=PATH, help="Script or node: the Python interpreter."),

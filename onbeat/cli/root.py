@@ -29,6 +29,7 @@ _SECTIONS = {
         "handler": ("handlers", "Run something when an event happens, such as a failure."),
         "secret": ("credentials", "Keep encrypted values for steps to use."),
         "validate": ("validate", "Check files without storing or running them."),
+        "schema": ("schema", "Print the JSON Schema of files, for an editor."),
         "apply": ("workflows", "Publish workflow files and Python apps, with their schedules."),
     },
     "Operate": {

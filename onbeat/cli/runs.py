@@ -11,7 +11,7 @@ from onbeat.api.records import Cancelled, Run, RunDetail, RunStatus, StepStatus
 from onbeat.cli.artifacts import artifacts
 from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import run_ids, schedule_names, workflow_names
-from onbeat.cli.connection import connect, warn_unless_ticking
+from onbeat.cli.connection import connect, is_embedded, warn_unless_ticking
 from onbeat.cli.items import show_first_items, show_items
 from onbeat.cli.output import output_option, print_fields, print_table, show, show_list, value_limit_for
 from onbeat.cli.parameters import JsonObject, given, together
@@ -71,11 +71,18 @@ def run(detach: bool, output: str, **flags: Any) -> None:
     detach = detach or flags["at"] is not None or flags["delay"] is not None
     client = connect("none" if detach else "own")
     fields = request_fields(flags, is_remote=client.is_remote)
+
+    def start() -> RunDetail:
+        started = client.runs.start(**fields)
+        if detach or not is_embedded():
+            tell("Its steps run in the server's environment, not this shell's. Pass variables with --env.")
+        return started
+
     with naming(flags["file"]):
         if detach:
-            leave_running(client, client.runs.start(**fields), output, flags["timezone"])
+            leave_running(client, start(), output, flags["timezone"])
         else:
-            run_in_foreground(client, lambda: client.runs.start(**fields), output)
+            run_in_foreground(client, start, output)
 
 
 @click.group()

@@ -3,46 +3,47 @@
 import os
 import re
 import shutil
-import subprocess
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import click
 
+from onbeat.api.records import Fault, Validation
+from onbeat.api.requests import AppliedFile
 from onbeat.cli.bodies import form_option, kind_of
 from onbeat.cli.connection import connect
 from onbeat.cli.output import output_option, show
 from onbeat.cli.parameters import PATH, app_python_option, read_file
 from onbeat.cli.terminal import say, tell
 from onbeat.core.errors import Conflict, Invalid, InvalidFile, NotFound
+from onbeat.core.faults import MOST_FAULTS
 from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
-from onbeat.sdk.collect import is_app
+from onbeat.sdk.collect import collect, definitions_in, is_app
+from onbeat.sdk.declaring_files import declaring_root
 
 _INTERPRETER = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s+)?)?(?:\S*/)?([a-z]*)")
-_SHELL_COMPLAINT = re.compile(r".*?(\d+): (.*)")
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @form_option
 @app_python_option
 @output_option
-def validate(files: tuple[str, ...], form: str | None, python: str | None, output: str) -> None:
+def validate(paths: tuple[str, ...], form: str | None, python: str | None, output: str) -> None:
     """Check pipelines, graphs, scripts and Python apps, and store nothing.
 
-    Each bad file is reported as FILE:LINE: CAUSE, and makes the exit status 1. Scripts are not run: shell and Python
-    ones have their syntax checked. A Python app is imported.
+    A folder stands for the files that `apply` would take. Each error is reported as FILE:LINE: CAUSE, and makes the
+    exit status 1. Scripts are not run: shell and Python ones have their syntax checked. A Python app is imported.
 
     \b
     Example:
-      onbeat validate deploy.yaml backup.sh app.py
+      onbeat validate jobs/ backup.sh
     """
-    checker = _Checker(form, python)
-    # Apps go first, because workflows may use their signals.
-    found = {file: checker.report(file) for file in sorted(set(files), key=lambda file: not file.endswith(".py"))}
-    reports = [found[file] for file in dict.fromkeys(files)]
+    reports = _Checker(form, python).check(paths)
     show(reports, output, _print_reports)
     click.get_current_context().exit(0 if all(report["valid"] for report in reports) else 1)
 
@@ -51,58 +52,130 @@ def _print_reports(reports: list[dict[str, Any]]) -> None:
     for report in reports:
         if report["valid"]:
             say(f"{report['file']}: ok ({report['message']})")
-        else:
-            tell(InvalidFile(report["file"], report["line"], report["message"]).message, "red")
+        for error in report["errors"]:
+            tell(InvalidFile(report["file"], error["line"], error["message"]).message, "red")
+        if len(report["errors"]) == MOST_FAULTS:
+            tell(f"{report['file']}: checking stopped after {MOST_FAULTS} errors")
 
 
 class _Checker:
+    """Checks each file alone. Apps and declarations, which files share, are then tried in a dry run of `apply`."""
+
     def __init__(self, form: str | None, python: str | None) -> None:
         self._form = form
         self._python = python
-        self._apps: list[str] = []
+        self._reports: dict[str, dict[str, Any]] = {}
+        self._applied: dict[str, AppliedFile] = {}
+        self._shared: set[str] = set()  # the apps and declarations among those, and the workflows that use them
+        self._signals: list[str] = []
+        self._calendars: list[str] = []
 
     @cached_property
     def _client(self) -> Client:
         return connect()
 
-    def report(self, file: str) -> dict[str, Any]:
-        try:
-            return {"file": file, "valid": True, "line": None, "message": self._describe(file)}
-        except InvalidFile as error:
-            return {"file": file, "valid": False, "line": error.line, "message": error.cause}
-        except (Invalid, Conflict, NotFound) as error:
-            place = re.match(rf"{re.escape(os.path.abspath(file))}(?::(\d+))?: ", error.message)
-            line = int(place[1]) if place and place[1] else None
-            return {"file": file, "valid": False, "line": line, "message": error.message[place.end() if place else 0 :]}
+    def check(self, paths: tuple[str, ...]) -> list[dict[str, Any]]:
+        for path in paths:
+            for file in self._files_at(path):
+                if file not in self._reports:
+                    self._describe(file, "")
+                    with self._reporting(file):
+                        self._read(file)
+        for file, applied in list(self._applied.items()):
+            if "body" in applied:
+                with self._reporting(file):
+                    self._validate(file, applied)
+        while self._shared & self._applied.keys() and not self._try_together():
+            pass
+        return list(self._reports.values())
 
-    def _describe(self, file: str) -> str:
+    def _files_at(self, path: str) -> list[str]:
+        if not os.path.isdir(path):
+            return [path]
+        with self._reporting(path):
+            if found := definitions_in(path):
+                return [os.path.normpath(file) for file in found]
+            raise Invalid("this folder has no workflow file or Python app; a script is checked only if you name it")
+        return []
+
+    def _read(self, file: str) -> None:
         text = read_file(file)
         if kind_of(file, self._form) == "pipeline":
-            return self._workflow(file, text)
-        if not self._form and file.lower().endswith(".py") and is_app(text):
-            return self._app(file)
-        return _script(file, text)
+            self._applied[file] = {"path": os.path.abspath(file), "body": text}
+            if self._form or (root := declaring_root(file, text)) is None:
+                return
+            if (calendars := root.at("calendars")) is not root and isinstance(calendars.content, dict):
+                self._calendars += calendars.content
+        elif self._form or not (file.lower().endswith(".py") and is_app(text)):
+            self._describe(file, _script(file, text))
+            return
+        (self._applied[file],) = collect([file], python=self._python)["files"]
+        self._signals += (signal["name"] for signal in self._applied[file].get("signals", ()))
+        self._shared.add(file)
 
-    def _workflow(self, file: str, text: str) -> str:
-        checked = self._client.workflows.validate(text, file)
-        if checked["valid"]:
-            return f"{checked['kind']}, {counted(len(checked['steps']), 'step')}"
-        if not self._apps or self._form:
-            raise InvalidFile(file, checked["line"], checked["message"] or "")
-        self._client.apply(*self._apps, file, dry_run=True, force=True, python=self._python)
-        return "workflow, with the signals of the apps given"
+    def _validate(self, file: str, applied: AppliedFile) -> None:
+        beside = {"included": applied.get("included", {}), "signals": self._signals, "calendars": self._calendars}
+        request = {"body": applied["body"], "file": file, **beside}
+        checked: Validation = self._client.transport.call("POST", "/validate", request)
+        if not checked["valid"]:
+            self._refuse(file, checked["errors"])
+            return
+        self._describe(file, f"{checked['kind']}, {counted(len(checked['steps']), 'step')}")
+        uses_signal = any(step["kind"] in self._signals for step in checked["steps"])
+        if uses_signal or any(name in applied["body"] for name in self._calendars):
+            self._shared.add(file)
 
-    def _app(self, file: str) -> str:
-        changes = self._client.apply(*self._apps, file, dry_run=True, force=True, python=self._python)["changes"]
-        self._apps.append(file)
-        path = os.path.abspath(file)
-        subjects = [
-            change["subject"] for change in changes if change["source"] == path and change["action"] != "removed"
-        ]
-        return ", ".join(["Python app", *(counted(subjects.count(each), each) for each in dict.fromkeys(subjects))])
+    def _try_together(self) -> bool:
+        """False if a file was refused, which is then left out."""
+        files = {applied["path"]: file for file, applied in self._applied.items()}
+        request = {"roots": list(files), "files": [self._applied[file] for file in files.values()]}
+        options = {"remote": self._client.is_remote, "dryRun": True, "force": True}
+        try:
+            changes = self._client.transport.call("POST", "/apply", request | options)["changes"]
+        except (Invalid, Conflict, NotFound) as error:
+            named = (file for path, file in files.items() if error.message.startswith(f"{path}:"))
+            blamed = next(named, None) or min(self._shared & self._applied.keys())
+            if blamed in self._shared:
+                self._refuse(blamed, [_fault(blamed, error)])
+            else:  # it is here only for the others' sake, and is sound alone
+                del self._applied[blamed]
+            return False
+        subjects: dict[str, list[str]] = {path: [] for path in files}
+        for change in changes:
+            if change["action"] != "removed" and change["source"] in subjects:
+                subjects[change["source"]].append(change["subject"])
+        for path, found in subjects.items():
+            if "included" in (applied := self._applied[files[path]]) or "body" not in applied:
+                counts = (counted(found.count(each), each) for each in dict.fromkeys(found))
+                self._describe(files[path], ", ".join(["declarations" if "body" in applied else "Python app", *counts]))
+        return True
+
+    @contextmanager
+    def _reporting(self, file: str) -> Iterator[None]:
+        try:
+            yield
+        except (Invalid, Conflict, NotFound) as error:
+            self._refuse(file, [_fault(file, error)])
+
+    def _describe(self, file: str, description: str) -> None:
+        self._reports[file] = {"file": file, "valid": True, "line": None, "message": description, "errors": []}
+
+    def _refuse(self, file: str, errors: list[Fault]) -> None:
+        self._reports[file] = {"file": file, "valid": False, **errors[0], "errors": errors}
+        self._applied.pop(file, None)
+
+
+def _fault(file: str, error: Invalid | Conflict | NotFound) -> Fault:
+    names = "|".join(map(re.escape, (os.path.abspath(file), file)))
+    place = re.match(rf"(?:{names})(?::(\d+))?: ", error.message)
+    return {
+        "line": int(place[1]) if place and place[1] else None,
+        "message": error.message[place.end() if place else 0 :],
+    }
 
 
 def _script(file: str, text: str) -> str:
+    from onbeat.workflows.checking.shell_syntax import shell_fault
     from onbeat.workflows.loading.compile import StepOptions, script_graph
 
     script_graph(text, file, None, StepOptions())
@@ -111,7 +184,8 @@ def _script(file: str, text: str) -> str:
     if interpreter == "python":
         _check_python(file, text)
     elif interpreter in ("sh", "bash") and shutil.which(interpreter):
-        _check_shell(file, text, interpreter)
+        if fault := shell_fault(text, interpreter):
+            raise InvalidFile(file, *fault)
     else:
         return "script; its syntax was not checked"
     return f"{interpreter} script"
@@ -125,13 +199,3 @@ def _check_python(file: str, text: str) -> None:
         raise InvalidFile(file, error.lineno, error.msg) from None
     except (RecursionError, MemoryError):
         raise InvalidFile(file, None, "this is nested too deeply for Python") from None
-
-
-def _check_shell(file: str, text: str, shell: str) -> None:
-    # A script may switch extglob on as it runs, which -n would not see.
-    command = [shell, "-n", *(["-O", "extglob"] if shell == "bash" else [])]
-    checked = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-    if checked.returncode:
-        complaint = checked.stderr.decode(errors="replace").partition("\n")[0]
-        parts = _SHELL_COMPLAINT.match(complaint)
-        raise InvalidFile(file, int(parts[1]) if parts else None, f"{parts[2] if parts else complaint} (says {shell})")

@@ -199,7 +199,7 @@ def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, pytho
     Example:
       onbeat apply workflows/ --prune --dry-run
     """
-    from onbeat.sdk.collect import left_over_warnings
+    from onbeat.sdk.collect import left_over_warnings, missing_warnings
 
     client = connect()
     applied = client.apply(*paths, dry_run=dry_run, prune=prune, force=force, python=python)
@@ -207,7 +207,7 @@ def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, pytho
     counts = Counter(change["action"] for change in applied["changes"])
     summary = joined(f"{count:,} {action}" for action, count in counts.items())
     tell((summary or "No workflow file or Python app was found") + (". This was a dry run." if dry_run else "."))
-    for line in left_over_warnings(applied["leftOver"], paths, python):
+    for line in missing_warnings(applied["missing"]) + left_over_warnings(applied["leftOver"], paths, python):
         warn(line)
     if not dry_run and any(change["subject"] == "schedule" for change in applied["changes"]):
         warn_unless_ticking(client, about_schedules=True)

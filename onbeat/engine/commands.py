@@ -27,6 +27,7 @@ from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import idempotency
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
+from onbeat.workflows.loading.run_env import with_env
 from onbeat.workflows.stored_graphs import load_graph
 from onbeat.workflows.versions import Program, Workflows
 
@@ -134,6 +135,7 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
         variables=had.variables,
         requires=had.requires,
         priority=had.priority,
+        env=had.env,
         quiet=had.quiet,
         handling=had.handling,
         retry_of=old.id,
@@ -147,7 +149,8 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
         if graph.input_schema:
             check_run_input(tx, graph.input_schema, launch.input)
         launch = make_launch(program, launch.input)
-    launch = replace(launch, program=replace(program, graph=graph.with_needs(reuse.added_needs)), context=context)
+    graph = with_env(graph.with_needs(reuse.added_needs), had.env)
+    launch = replace(launch, program=replace(program, graph=graph), context=context)
     submission = Submission(
         launch,
         old.origin,

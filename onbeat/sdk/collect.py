@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from onbeat.api.records import Definition
+from onbeat.api.records import Definition, Missing
 from onbeat.api.requests import AppliedFile, ApplyRequest
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
@@ -34,10 +34,7 @@ def collect(
     found: list[str] = []
     for root in roots:
         if os.path.isdir(root):
-            try:
-                found += _definitions_in(root)
-            except OSError as error:  # passing over it would let --prune remove what it defines
-                raise InvalidFile(error.filename, None, f"cannot be read: {error.strerror}") from None
+            found += definitions_in(root)
         elif os.path.exists(root):
             found.append(root)
         elif not may_be_gone:
@@ -69,6 +66,17 @@ def left_over_warnings(
     return [*lines, f"To remove what is left over: {command}"] if lines else []
 
 
+def missing_warnings(missing: list[Missing]) -> list[str]:
+    files: dict[tuple[str, str], list[str]] = {}
+    for each in missing:
+        files.setdefault((each["subject"], each["name"]), []).append(os.path.basename(each["source"]))
+    return [
+        f"The {subject} {name} does not exist yet, and is used by {first_few(users, 5)}. "
+        f"Add it with `onbeat {subject} set {shlex.quote(name)}`."
+        for (subject, name), users in files.items()
+    ]
+
+
 def is_app(source: str) -> bool:
     """Whether Python source declares signals, as opposed to being a script."""
     return _makes_app(source) or bool(_USES_APP.search(source))
@@ -98,6 +106,13 @@ def _included(place: Place) -> tuple[str, str]:
         return name, read_text(os.path.join(os.path.dirname(place.file), name), errors)
     except InvalidFile as error:
         raise place.error(f"{name}: {error.cause}") from None
+
+
+def definitions_in(folder: str) -> list[str]:
+    try:
+        return _definitions_in(folder)
+    except OSError as error:  # passing over it would let --prune remove what it defines
+        raise InvalidFile(error.filename, None, f"cannot be read: {error.strerror}") from None
 
 
 def _definitions_in(root: str) -> list[str]:

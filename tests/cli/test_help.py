@@ -92,7 +92,7 @@ def test_completion_offers_commands_flags_and_names(cli, name):
     cli.write("flow.yaml", "steps: [{run: echo hi}]")
     cli(f"workflow set {name}-flow flow.yaml")
     cli(f"schedule create job.sh --every 1d --name {name}")
-    assert complete(cli, "sch") == ["schedule"]
+    assert complete(cli, "sched") == ["schedule"]
     assert complete(cli, "schedule create --mis") == ["--misfire", "--misfire-grace"]
     assert complete(cli, f"schedule history {name[:-2]}") == [name]
     assert complete(cli, f"run -w {name}") == [f"{name}-flow"]

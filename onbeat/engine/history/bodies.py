@@ -9,7 +9,7 @@ from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid
 from onbeat.core.text import read_text
 from onbeat.core.values import from_json
-from onbeat.engine.runs.body import FIELDS_OF_KIND, KIND_FIELDS, Body
+from onbeat.engine.runs.body import FIELDS_OF_KIND, KIND_FIELDS, ONE_STEP_KINDS, Body
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
@@ -24,6 +24,8 @@ def edited_request(tx: Tx, body: Body, patch: RunRequest) -> RunRequest:
         is_for_old_target = field in ("version", "config") and patch.get("target", body.target) != body.target
         if field not in FIELDS_OF_KIND[kind] or is_for_old_target:
             record[field] = None
+    if body.kind in ONE_STEP_KINDS and kind not in ONE_STEP_KINDS:
+        record["env"] = None  # it would now override a file's own
     if FIELDS_OF_KIND[kind][0] != FIELDS_OF_KIND[body.kind][0]:
         record["target"] = None
     return {**record, **patch, "kind": kind}  # type: ignore[typeddict-item]

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from onbeat.api import records
 from onbeat.api.requests import RunRequest
@@ -25,17 +26,19 @@ from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
 from onbeat.workflows.inputs import check_fixed_input, check_input, defaults_of
 from onbeat.workflows.loading.compile import ExtensionCheck, StepOptions, load_workflow, node_graph, script_graph
+from onbeat.workflows.loading.run_env import check_env, with_env
 from onbeat.workflows.stored_graphs import keep_graph, load_graph, store_graph
 from onbeat.workflows.versions import Program, Workflows, split_reference
 
 WORKFLOW_KINDS = ("graph", "broadcast-static", "broadcast-dynamic")
+ONE_STEP_KINDS = ("script", "node", "signal")
 STEP_OPTIONS = ("env", "cwd", "python", "timeout", "retries")
 FIELDS_OF_KIND = {
     "script": ("body", "folder", *STEP_OPTIONS),
-    "pipeline": ("body", "folder"),
+    "pipeline": ("body", "folder", "env"),
     "node": ("config", "folder", *STEP_OPTIONS),
     "signal": ("config", "folder", *STEP_OPTIONS),
-    **dict.fromkeys(WORKFLOW_KINDS, ("version",)),
+    **dict.fromkeys(WORKFLOW_KINDS, ("version", "env")),
 }
 KIND_FIELDS = ("body", "config", "version", "folder", *STEP_OPTIONS)
 _NO_OPTIONS = StepOptions()
@@ -75,7 +78,7 @@ def compile_body(
             raise Invalid(f"`{field}` does not apply to a {kind}; {fix}", field=field)
     common = common_fields(request)
     if kind in WORKFLOW_KINDS:
-        body = Body(kind, *_workflow(tx, kind, request), **common)
+        body = Body(kind, *_workflow(tx, kind, request), options=step_options(request), **common)
     else:
         body = _inline(tx, kind, request, literal, common)
     with about("target"):
@@ -86,6 +89,8 @@ def compile_body(
             f"{body.target} is a graph, so store it first: `onbeat workflow set {name} {body.target} --publish`, "
             f"and then use `-w {name}` here"
         )
+    if env := workflow_env(body):
+        Results.of(tx).for_request([env], check_env, env)
     if body.kind == "signal":
         _refuse_hidden_input(body.config or {}, request.get("input") or {})
     if schema := input_schema_of(tx, body, graph):
@@ -108,7 +113,13 @@ def launch_of(tx: Tx, body: Body) -> Launch:
     if body.kind == "signal":
         config = to_json(body.config or {})
         return _launch_of_signal(tx, body.graph_id, body.target, body.input, body.requires, body.priority, config)
-    return _launch(tx, body.graph_id, body.target, body.version, body.input, body.requires, body.priority)
+    env = to_json(workflow_env(body)) if body.options.env else None
+    return _launch(tx, body.graph_id, body.target, body.version, body.input, body.requires, body.priority, env)
+
+
+def workflow_env(body: Body) -> dict[str, str]:
+    """That of a script or a node is part of its graph. A workflow's is laid over its graph for each run."""
+    return {} if body.kind in ONE_STEP_KINDS else body.options.env or {}
 
 
 @cached
@@ -120,8 +131,13 @@ def _launch(
     document: str,
     requires: str | None,
     priority: records.Priority | None,
+    env: str | None,
 ) -> Launch:
-    return make_launch(_program(tx, graph_id, target, version), document, requires, priority)
+    launch = make_launch(_program(tx, graph_id, target, version), document, requires, priority)
+    if not (variables := env and from_json(env)):
+        return launch
+    program = replace(launch.program, graph=with_env(launch.program.graph, variables))
+    return replace(launch, program=program, context=replace(launch.context, env=variables))
 
 
 @cached

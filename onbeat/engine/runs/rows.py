@@ -12,6 +12,7 @@ from onbeat.storage.sql import among
 from onbeat.storage.statements import Prepared, columns_of
 from onbeat.storage.tables import live_steps, runs, steps
 from onbeat.storage.transaction import Tx
+from onbeat.workflows.loading.run_env import with_env
 from onbeat.workflows.stored_graphs import load_graphs
 
 _decode_context = msgspec.json.Decoder(Context).decode
@@ -39,5 +40,5 @@ def with_graphs(tx: Tx, found: Sequence[Run]) -> Sequence[Run]:
     graphs = load_graphs(tx, (run.graph_id for run in found))
     for run in found:
         graph = graphs.get(run.graph_id, EMPTY_GRAPH).with_needs(run.context.added_needs)
-        force_setattr(run, "graph", graph)  # which is no change to its row
+        force_setattr(run, "graph", with_env(graph, run.context.env))  # which is no change to its row
     return found

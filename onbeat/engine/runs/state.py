@@ -76,6 +76,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     variables: dict[str, str] = {}  # `schedule` and `event`, as stored JSON
     requires: str | None = None
     priority: Priority | None = None  # instead of its graph's
+    env: dict[str, str] = {}  # over that of each step
     quiet: bool = False  # it is a handler's run, or below one, and raises no events
     handling: Handling | None = None
     ticket: str | None = None  # for whoever submitted the run; the engine never reads it

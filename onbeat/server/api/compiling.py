@@ -11,8 +11,12 @@ from onbeat.workflows.graph import Graph
 from onbeat.workflows.loading.compile import ExtensionCheck, load_workflow
 
 
+def file_name(file: str | None) -> str:
+    return check_label(os.path.basename(file or "workflow.yaml"), "file name")
+
+
 async def compile_file(system: System, text: str, file: str | None, folder: str | None) -> Graph:
-    name, engine = check_label(os.path.basename(file or "workflow.yaml"), "file name"), system.engine
+    name, engine = file_name(file), system.engine
     signals = await system.read(known_signals)
     arguments = text, name, check_folder(folder), signals, engine.workflows.file_keys
     return await engine.slow_work.call(f"file {hash(text)}", _load, *arguments)

@@ -7,19 +7,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
-from onbeat.core.aside import aside
 from onbeat.core.clock import to_iso
 from onbeat.core.differences import difference
-from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.names import check_name
-from onbeat.schedules.sources.file_sync import check_schedules, stored_from_files, workflow_name
 from onbeat.schedules.sources.needs import needs_of, published_schemas, refuse_deleting, refuse_tightening
-from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.compiling import compile_file
 from onbeat.server.api.paging import Cursor, Limit, NameCursor, page, page_by_name
 from onbeat.server.api.reading import LARGEST_BATCH
+from onbeat.server.api.validating import validate
 from onbeat.server.apply import apply
 from onbeat.storage.tables import versions
 from onbeat.storage.transaction import Tx
@@ -174,16 +171,12 @@ async def delete_workflow(request: Request, name: str, force: bool = False) -> R
 
 @routes.add("POST", "/validate", "read", records.Validation)
 async def validate_file(request: Request, fields: requests.ValidateRequest) -> Response:
-    """Checks a pipeline or graph, and stores nothing."""
-    try:
-        graph = await compile_file(system_of(request), fields["body"], fields.get("file"), None)
-        if graph.extensions.get("schedules"):
-            stored = await system_of(request).read(lambda tx: stored_from_files(tx, workflow_name(graph)))
-            await aside(check_schedules, graph, stored, await system_of(request).read(stored_calendars))
-    except Invalid as error:
-        line, cause = (error.line, error.cause) if isinstance(error, InvalidFile) else (None, error.message)
-        return reply({"valid": False, "kind": None, "message": cause, "line": line, "steps": []})
-    return reply({"valid": True, "kind": graph.form, "message": None, "line": None, "steps": _outline(graph)})
+    """Checks a pipeline, a graph or a file of declarations, and stores nothing."""
+    graph, errors = await validate(system_of(request), fields)
+    if errors:
+        return reply({"valid": False, "kind": None, **errors[0], "steps": [], "errors": errors})
+    kind, steps = (graph.form, _outline(graph)) if graph else ("declarations", [])
+    return reply({"valid": True, "kind": kind, "message": None, "line": None, "steps": steps, "errors": []})
 
 
 @routes.add("POST", "/apply", "admin", records.Applied, largest=LARGEST_BATCH)

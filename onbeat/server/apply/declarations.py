@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 from onbeat.api.records import EventType
 from onbeat.api.requests import AppliedFile, HandlerRequest
+from onbeat.core.faults import on_its_own
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place, exact_value, typed
 from onbeat.core.yaml_output import to_yaml
@@ -56,13 +57,14 @@ def read_declarations(file: AppliedFile, kinds: Mapping[str, Kind]) -> list[Decl
     for key, subject in SUBJECTS.items():
         for name, place in fields.entries(maps[key], key, f"{key}: {{NAME: …}}").items() if key in maps else ():
             value: str | CalendarText | HandlerRequest
-            if subject == "var":
-                value = _var(name, place)
-            elif subject == "calendar":
-                value = _calendar(name, place, included)
-            else:
-                value = _handler(name, place, included, kinds)
-            found.append(Declaration(subject, name, place, value))
+            with on_its_own:
+                if subject == "var":
+                    value = _var(name, place)
+                elif subject == "calendar":
+                    value = _calendar(name, place, included)
+                else:
+                    value = _handler(name, place, included, kinds)
+                found.append(Declaration(subject, name, place, value))
     return found
 
 

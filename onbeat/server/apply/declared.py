@@ -15,7 +15,7 @@ from onbeat.core.values import from_json
 from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.events.handler_requests import chosen_schedules, make_handler, one_or_several
 from onbeat.engine.events.handlers import Handler, all_handlers, delete_handler, put_handler
-from onbeat.engine.runs.body import Body, common_fields, signal_input_schema, step_options
+from onbeat.engine.runs.body import ONE_STEP_KINDS, Body, common_fields, signal_input_schema, step_options
 from onbeat.engine.runs.stored_vars import delete_var, set_var, stored_vars
 from onbeat.schedules.calendar_commands import delete_calendar, refuse_if_used, set_calendar, users_of
 from onbeat.schedules.sources.file_sync import ScheduleEdit
@@ -26,10 +26,11 @@ from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.apply.declarations import CalendarText, Declaration
 from onbeat.server.apply.writing import Write
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Files
+from onbeat.workflows.graph import Files, Graph
 from onbeat.workflows.inputs import check_fixed_input
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading.compile import ExtensionCheck, load_workflow, node_graph, script_graph
+from onbeat.workflows.loading.run_env import check_env
 from onbeat.workflows.stored_graphs import EncodedGraph, encode_graph, store_graphs
 from onbeat.workflows.versions import Workflows, split_reference
 
@@ -140,6 +141,10 @@ class Declared:
     def new_graphs(self) -> list[EncodedGraph]:
         return [each.graph for each in self._handlers if each.graph and ("handler", each.name) in self.writes]
 
+    def graphs(self) -> list[tuple[str, Graph]]:
+        """Those of the handlers, each with the path of its file."""
+        return [(each.place.file, each.graph.graph) for each in self._handlers if each.graph]
+
     def needs(self) -> Iterator[Need]:
         """Of the handlers that change."""
         for name, _, _, body, graph in self._handlers:
@@ -154,9 +159,11 @@ class Declared:
         self, request: HandlerRequest, folder: str | None, files: Files | None
     ) -> tuple[Body, EncodedGraph | None]:
         kind, target, common = request["kind"], request["target"] or "", common_fields(request)
-        if kind == "graph":
-            return Body(kind, *split_reference(target), **common), None
         text, config, options = request.get("body"), request.get("config"), step_options(request)
+        if options.env and kind not in ONE_STEP_KINDS:
+            check_env(options.env)
+        if kind == "graph":
+            return Body(kind, *split_reference(target), options=options, **common), None
         if text is None:
             graph = node_graph(target, config, folder, options, self._kinds)
         elif kind == "script":

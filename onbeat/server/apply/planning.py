@@ -39,6 +39,7 @@ from onbeat.server.apply.broadcasts import broadcast_text
 from onbeat.server.apply.declarations import read_declarations
 from onbeat.server.apply.declared import Declared, StoredDeclarations
 from onbeat.server.apply.folders import SentFolders
+from onbeat.server.apply.missing import find_missing, named_in
 from onbeat.server.apply.paths import AppliedPaths
 from onbeat.server.apply.writing import APPLIED_ROWS, AppliedRow, DefinitionEdit, Edit, write_edits
 from onbeat.storage.transaction import Tx
@@ -111,8 +112,12 @@ class Planner:
         ]
         with_schema = [name for name, encoded in self._published.items() if encoded.graph.input_schema is not None]
         self._checked_targets = set() if self._force else {*with_schema, *self._changed_signals}
+        self._named = [each for path, _, entries, _, graph in self._wanted for each in named_in(path, graph, entries)]
+        self._named += (each for path, graph in self._declared.graphs() for each in named_in(path, graph))
 
     def look_up(self, tx: Tx) -> None:
+        removed = [key for key in self._before if key[0] == "var" and key not in self._rows]
+        self._missing = find_missing(tx, self._named, self._defined, removed)
         self._vanished_graphs = load_graphs(tx, [row.content for row in self._vanished])
         targets = self._checked_targets | {change["name"] for change in self._pruned}
         filters = [Filter()] if len(targets) > _FEW_TARGETS else [Filter(target=target) for target in targets]
@@ -168,7 +173,7 @@ class Planner:
             partial(write_edits, edits, leaving) for edits in in_turns(self._by_file(in_use), lambda edit: edit.rows)
         ]
         return Plan(
-            {"changes": changes, "leftOver": self._left_over(), "files": self._folders.paths},
+            {"changes": changes, "leftOver": self._left_over(), "files": self._folders.paths, "missing": self._missing},
             [*self._folders.turns(graphs), *turns],
             self._checked_targets,
         )

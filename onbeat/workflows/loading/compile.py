@@ -38,6 +38,9 @@ _TOP_HINTS = {
     **{key: KEY_HINTS[key] for key in ("environment", "variables", "dir", "workdir", "working_dir")},
     **dict.fromkeys(["jobs", "tasks", "stages"], " Did you mean 'steps' (a list) or 'nodes' (a map)?"),
     **dict.fromkeys(["input", "inputs", "params", "parameters"], " Did you mean 'input_schema'?"),
+    **dict.fromkeys(
+        ["vars", "handlers", "calendars"], " It belongs in a file without steps, named onbeat.yaml or NAME.onbeat.yaml."
+    ),
     **dict.fromkeys(["on", "cron", "every", "triggers"], " Write schedules: [{every: 5m}]."),
 }
 
