@@ -15,7 +15,7 @@ from onbeat.core.durations import format_duration
 from onbeat.core.times import END_OF_TIME
 from onbeat.core.zones import load_zone, utc_offset
 from onbeat.schedules.cadence.calendars.calendar import CalendarCopy, calendar_in
-from onbeat.schedules.cadence.calendars.moves import MovedDeadlines, MovedTimes, Moves
+from onbeat.schedules.cadence.calendars.moves import MovedDeadlines, MovedTimes, Moves, WithStranded
 from onbeat.schedules.cadence.calendars.open_days import ClosedStretch, OpenDays
 from onbeat.schedules.cadence.cron.kind import Cron
 from onbeat.schedules.cadence.interval import Interval
@@ -52,8 +52,12 @@ def _moved_times(kind: Kind, calendar: CalendarCopy | None, on_closed: OnClosed,
 
 
 @lru_cache(maxsize=4096)
-def _moved(kind: Kind, calendar: CalendarCopy | None, on_closed: OnClosed, moves: Moves) -> Deadlines:
-    return MovedDeadlines(_moved_times(kind, calendar, on_closed, moves), moves)
+def _moved(
+    kind: Kind, calendar: CalendarCopy | None, on_closed: OnClosed, moves: Moves, start: int, until: int
+) -> Deadlines:
+    times = _moved_times(kind, calendar, on_closed, moves)
+    allowed = moves.on_wall_clock(start, until)
+    return MovedDeadlines(times if on_closed == "skip" else WithStranded(times, allowed), moves)
 
 
 @lru_cache(maxsize=4096)
@@ -73,7 +77,7 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
     """Methods take and return nominal deadlines, in epoch milliseconds. One is due `offset_ms` later.
 
     They return None when there are no more deadlines. A deadline that the calendar moves is known by its new time. One
-    that it skips is still a deadline, to be recorded; `open_only` leaves those out.
+    that it skips, or cannot move, is still a deadline, to be recorded; `open_only` leaves those out.
 
     The attributes are the stored form: other packages use only `timezone`, `offset_ms` and the calendar's name.
     """
@@ -118,7 +122,7 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def skips_closed_days(self) -> bool:
-        return self.calendar is not None and self.on_closed == "skip"
+        return self.calendar is not None
 
     def open_only(self) -> "Cadence":
         """With only the deadlines that the calendar lets fire."""
@@ -135,9 +139,10 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def closed_stretches(self, first: int, end: int) -> Iterator[ClosedStretch]:
         """Those that the calendar skips, among the deadlines from `first` to `end`, both included."""
-        if self.calendar and self.skips_closed_days:
+        if self.calendar:
             end = min(end, _LAST if self.until is None else self.until)
-            yield from self._open_days.closed_stretches(first, end, self.calendar.name)
+            for stretch in self._open_days.closed_stretches(first, end, self.calendar.name):
+                yield stretch._replace(could_not_move=self.on_closed != "skip")
 
     def with_calendar_from(self, stored: Mapping[str, str]) -> "Cadence":
         """With a new copy of its stored calendar."""
@@ -192,9 +197,9 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
         return self == replace(other, start=self.start, until=self.until, timezone=zone, **calendar)
 
     def plain(self) -> "Cadence":
-        """Without a start, an end, a delay or the deadlines that the calendar skips."""
+        """Without a start, an end or a delay."""
         moves = self.moves and replace(self.moves, first=self.moves.first % (self.interval_ms or 1))
-        return replace(self.open_only(), start=None, until=None, offset_ms=0, moves=moves)
+        return replace(self, start=None, until=None, offset_ms=0, moves=moves)
 
     def span(self, deadline: int, now: int, keep: int) -> Span:
         """The deadlines from `deadline` on that are due by `now`, of which the last `keep` are listed."""
@@ -244,7 +249,11 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def _with_closed_days(self) -> Deadlines:
         kind = _kind_with(_rules_of(self))
-        return kind if self.moves is None else _moved(kind, self.calendar, self.on_closed, self.moves)
+        return kind if self.moves is None else _moved(kind, self.calendar, self.on_closed, self.moves, *self._bounds)
+
+    @property
+    def _bounds(self) -> tuple[int, int]:
+        return self.start or 0, self.until or _LAST
 
     @property
     def _open_days(self) -> OpenDays:
@@ -258,7 +267,9 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
         old = before.moves or Moves(self.timezone or "UTC", deadline if self.kind.is_elapsed_time else 0)
         new = Moves(self.timezone or old.zone, old.first)
         placements = _moved_times(self.kind, self.calendar, self.on_closed, new).placements_after(
-            _moved_times(self.kind, before.calendar, before.on_closed, old), now - before.offset_ms - new.first % SECOND
+            _moved_times(self.kind, before.calendar, before.on_closed, old),
+            now - before.offset_ms - new.first % SECOND,
+            new.on_wall_clock(*self._bounds),
         )
         return replace(self, moves=replace(new, placements=placements))
 

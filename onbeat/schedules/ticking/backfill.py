@@ -212,7 +212,7 @@ def _advance(tx: Tx, backfill_id: str, changes: Counter[str]) -> None:
 
 
 def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) -> list[int]:
-    cadence = schedule.settings.cadence.plain()
+    cadence = schedule.settings.cadence.plain().open_only()
     if not cadence.has_deadlines:
         raise Invalid(f"only events fire schedule {schedule.label}, so it has no deadlines to backfill")
     start, end = (parse_time(request[key], cadence.timezone, now=tx.now, is_end=key == "to") for key in ("from", "to"))

@@ -73,6 +73,19 @@ def test_by_default_a_deadline_gives_up_when_the_next_look_back_begins_and_runs_
     assert outcomes(rig, "half") == ["unmet", "held"]
 
 
+def test_an_open_day_does_not_take_the_success_of_the_closed_day_before_it(sqlite_rig):
+    rig = sqlite_rig
+    rig.publish("a", NAP)
+    rig.client.calendars.set("office", "closed: [2027-01-02..2027-01-04]")
+    create(rig, name="report", cron="0 2 * * *", calendar="office", afterRun="a", **echoing(rig))
+    rig.advance("2h")
+    succeed(rig, "a")
+    rig.advance("1d")
+    assert outcomes(rig, "report") == ["calendar", "held"]
+    todays = succeed(rig, "a")
+    assert [run["output"]["upstream"]["a"]["run_id"] for run in runs_of(rig, "report")] == [todays]
+
+
 def test_an_input_that_is_made_from_the_event_must_allow_for_a_backfill_having_none(sqlite_rig):
     rig, schedules = sqlite_rig, sqlite_rig.client.schedules
     create(rig, name="it", onFile="*.csv", input={"nap": None, "files": "${{ event.files }}"})

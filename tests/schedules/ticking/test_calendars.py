@@ -98,6 +98,37 @@ def test_an_edit_neither_repeats_nor_loses_a_moved_deadline(sqlite_rig, on_close
     assert story(rig, schedule) == [(fires_on, "triggered", 1)]
 
 
+@pytest.mark.parametrize(
+    ("closed", "fields", "outcome"),
+    [
+        ("2027-01-07", {"onClosed": "next", "until": "2027-01-08 11:59:59"}, (7, "calendar", 1)),
+        ("2027-01-07", {"onClosed": "next", "until": "2027-01-08 12:00"}, (8, "triggered", 1)),
+        ("2027-01-07", {"onClosed": "previous", "from": "2027-01-06 12:00:01"}, (7, "calendar", 1)),
+        ("2027-01-07", {"onClosed": "previous", "from": "2027-01-06 12:00"}, (6, "triggered", 1)),
+        ("2027-01-07..2028-06-01", {"onClosed": "next"}, (7, "calendar", 1)),
+    ],
+)
+def test_a_deadline_that_has_nowhere_to_move_is_skipped_on_record(sqlite_rig, closed, fields, outcome):
+    rig = sqlite_rig
+    rig.client.calendars.set("office", "closed: []")
+    schedule = create(rig, cron="0 12 7 * *", timezone="Europe/Berlin", calendar="office", **fields)
+    rig.client.calendars.set("office", f"closed: [{closed}]")
+    assert "2027-01-07T11:00:00Z" not in rig.client.schedules.preview(schedule)["fires"]
+    rig.advance("5d")
+    assert story(rig, schedule) == [outcome]
+    assert ("no open day to move to" in (rig.ticks(schedule)[0]["reason"] or "")) == ("calendar" in outcome)
+
+
+def test_so_is_one_that_an_edit_moves_too_far_after_its_own_day(sqlite_rig):
+    rig = sqlite_rig
+    rig.client.calendars.set("office", "closed: [2027-01-04]")
+    schedule = create(rig, cron="0 9,12 4 * *", calendar="office", onClosed="next", until="2027-01-06 10:00")
+    rig.advance("1d")
+    rig.client.calendars.set("office", "closed: [2027-01-04..2027-01-05]")
+    rig.advance("3d")
+    assert story(rig, schedule) == [(5, "calendar", 1), (6, "triggered", 1)]
+
+
 def test_an_interval_keeps_its_phase_through_calendars(sqlite_rig):
     rig, schedules = sqlite_rig, sqlite_rig.client.schedules
     schedule = create(rig, interval="2d")

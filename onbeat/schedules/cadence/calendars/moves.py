@@ -34,6 +34,11 @@ class Moves(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     first: int = 0  # an interval's first deadline, since a moved one does not tell its phase
     placements: tuple[Placement, ...] = ()
 
+    def on_wall_clock(self, start: int, until: int) -> range:
+        """The seconds of the deadlines between these instants, both included."""
+        seconds = ((at - self.first % SECOND) // SECOND for at in (start - 1, until))
+        return range(*(second + stretch_at(self.zone, second).offset + 1 for second in seconds))
+
 
 class MovedTimes(DayTimes):
     def __init__(self, times: DayTimes, calendar: Calendar | None, step: int, moves: Moves) -> None:
@@ -70,11 +75,26 @@ class MovedTimes(DayTimes):
             natural = self._calendar.first_open(range(source, opens - 1, -1))
         return min(found if natural is None else [*found, natural], default=None)
 
-    def placements_after(self, before: "MovedTimes", decided_through: int) -> tuple[Placement, ...]:
+    def stranded_on(self, day: int, allowed: range) -> int:
+        """The times of a closed day that have nowhere to go within `allowed`, which is on the wall clock."""
+        if not (self._is_closed(day) and (times := self._times.on(day))):
+            return 0
+        for _, start, end, target in self._placements_of(day):
+            first = max(start, allowed.start - target * DAY_SECONDS)
+            stop = min(end, allowed.stop - target * DAY_SECONDS)
+            if first < stop:
+                times &= ~bits_between(first, stop)
+        return times
+
+    def next_unmoved_day(self, day: int) -> int | None:
+        return self._times.next_day(day)
+
+    def placements_after(self, before: "MovedTimes", decided_through: int, allowed: range) -> tuple[Placement, ...]:
         """Those by which this takes over from `before`, repeating no deadline and losing none.
 
         One that has been decided stays where it was. One that would move into the past goes to the first open day
-        on which its time is still ahead.
+        on which its time is still ahead. One that would leave `allowed`, and whose own day has passed, waits where it
+        was to be skipped there.
         """
         today, cut = self._first_undecided(decided_through)
         days = {*before._placed_from, *before._around(today), *self._around(today)}
@@ -84,9 +104,11 @@ class MovedTimes(DayTimes):
             for _, first, last, old in before._placements_of(day):
                 for start, end, ahead in ((first, min(last, cut), today + 1), (max(first, cut), last, today)):
                     target = old if old < ahead else natural if natural >= ahead else self._first_open(ahead)
-                    matters = target != natural and max(target, natural) >= today - _FURTHEST_DAYS
-                    if start < end and matters and times & bits_between(start, end):
-                        placements.append(Placement(day, start, end, target))
+                    limit = min(end, max(start, allowed.stop - target * DAY_SECONDS)) if day < ahead else end
+                    for each in (Placement(day, start, limit, target), Placement(day, max(start, limit), end, old)):
+                        matters = each.target != natural and max(each.target, natural) >= today - _FURTHEST_DAYS
+                        if each.start < each.end and matters and times & bits_between(each.start, each.end):
+                            placements.append(each)
         return _merged(placements)
 
     def _first_undecided(self, decided_through: int) -> tuple[int, int]:
@@ -138,6 +160,23 @@ class MovedTimes(DayTimes):
 _cached_arrivals = lru_cache(maxsize=512)(MovedTimes.arrivals)
 
 
+class WithStranded(DayTimes):
+    """Deadlines that cannot move stay on their closed days, so that they are skipped on record."""
+
+    def __init__(self, moved: MovedTimes, allowed: range) -> None:
+        self._moved, self._allowed = moved, allowed
+
+    def on(self, day: int) -> int:
+        return self._moved.on(day) | self._moved.stranded_on(day, self._allowed)
+
+    def again_on(self, day: int) -> int:
+        return self._moved.again_on(day)
+
+    def next_day(self, day: int) -> int | None:
+        found = self._moved.next_day(day), self._moved.next_unmoved_day(day)
+        return min((each for each in found if each is not None), default=None)
+
+
 def _merged(placements: list[Placement]) -> tuple[Placement, ...]:
     merged: list[Placement] = []
     for each in placements:
@@ -150,7 +189,7 @@ def _merged(placements: list[Placement]) -> tuple[Placement, ...]:
 class MovedDeadlines(Deadlines):
     """A wall clock has whole seconds, and an interval keeps the fraction that it began with."""
 
-    def __init__(self, times: MovedTimes, moves: Moves) -> None:
+    def __init__(self, times: DayTimes, moves: Moves) -> None:
         self._clock, self._fraction = WallClock(times, moves.zone), moves.first % SECOND
 
     def after(self, instant: int, known: int) -> int:

@@ -24,10 +24,12 @@ class ClosedStretch(NamedTuple):
     following: int  # the deadline after them
     calendar: str
     why: list[str]  # the first few names of its days, each once
+    could_not_move: bool = False
 
     @property
     def reason(self) -> str:
-        return f"closed in {self.calendar}: {first_few(self.why, _MOST_NAMES)}"
+        closed = f"closed in {self.calendar}: {first_few(self.why, _MOST_NAMES)}"
+        return closed + "; no open day to move to within --from, --until and a year" * self.could_not_move
 
     def extended_by(self, later: "ClosedStretch") -> "ClosedStretch":
         why = list(dict.fromkeys(self.why + later.why))[: _MOST_NAMES + 1]
