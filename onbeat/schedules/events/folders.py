@@ -36,6 +36,8 @@ def list_files(pattern: str) -> dict[str, File]:
     fixed = next((at for at, part in enumerate(parts[:-1]) if _WILDCARD.search(_ESCAPED.sub("", part))), len(parts) - 1)
     folder, rest = _ESCAPED.sub(r"\1", "/".join(parts[:fixed])) or "/", parts[fixed:]
     wants_hidden = any(part.startswith(".") for part in rest)
+    if not _WILDCARD.search(pattern) and os.path.isdir(pattern):
+        raise Unreadable(f"{pattern} is a folder; for its files, write {pattern.rstrip('/')}/*")
     found: dict[str, File] = {}
     try:
         os.scandir(folder).close()  # globbing takes a folder that it cannot read for an empty one

@@ -1,5 +1,6 @@
 """Receives deliveries. A signature is checked before any turn is asked for, so a bad one never takes the lock."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -44,10 +45,11 @@ _REPEATS_KNOWN_MS = 7 * DAY
 _MOST_REMEMBERED = 10_000
 _QUICK_TO_PARSE = 16_384  # bytes
 _MOST_FORM_FIELDS = 10_000
-_CREDENTIALS = frozenset(
-    {"authorization", "proxy-authorization", "cookie", "x-api-key"}
-    | {"x-hub-signature", "x-hub-signature-256", "stripe-signature", "webhook-signature", "svix-signature"}
+# By how a name ends, because gateways add their own, such as `cf-access-client-secret`.
+_CREDENTIAL_HEADER = re.compile(
+    r"(authorization|cookie|token|secret|password|api-?key|jwt(-assertion)?|signature(-256)?)$"
 )
+_CREDENTIAL_PARAMETER = re.compile(r"(access[-_]?)?token|api[-_]?key|(client[-_]?)?secret|password", re.IGNORECASE)
 _EARLIER = Prepared(select(deliveries.c.id, deliveries.c.tick_at).where(among(deliveries.c.id, "ids")))
 _INSERT, _DELETE = Insert(deliveries), Delete(deliveries)
 
@@ -213,9 +215,9 @@ def _event_document(delivery: Delivery) -> str:
     headers = {
         name: value
         for name, value in delivery.headers.items()
-        if name not in _CREDENTIALS and not (token and "token=" in value)
+        if not _CREDENTIAL_HEADER.search(name) and not (token and "token=" in value)
     }
-    query = {name: value for name, value in delivery.query.items() if name != "token"}
+    query = {name: value for name, value in delivery.query.items() if not _CREDENTIAL_PARAMETER.fullmatch(name)}
     return to_json({"body": _parsed_body(delivery), "headers": headers, "query": query})
 
 

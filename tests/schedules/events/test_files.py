@@ -85,6 +85,12 @@ def test_a_folder_that_cannot_be_read_makes_the_schedule_failing_until_it_can(sq
     assert (names(rig), len(recovered()), rig.client.schedules.get("files")["failing"]) == (["a.csv"], 1, None)
 
 
+def test_a_folder_in_place_of_a_pattern_is_not_watched_in_silence(sqlite_rig):
+    watch(sqlite_rig, "in")
+    notice_files(sqlite_rig)
+    assert sqlite_rig.client.schedules.get("files")["failing"].endswith(f"write {sqlite_rig.folder}/in/*")
+
+
 def test_files_wait_while_too_many_ticks_are_held(sqlite_rig, monkeypatch):
     monkeypatch.setattr(accepting, "MOST_EVENTS", 3)
     monkeypatch.setattr(file_watcher, "_FILES_PER_TURN", 2)

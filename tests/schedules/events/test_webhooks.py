@@ -100,16 +100,19 @@ def test_the_body_sees_what_was_sent_as_data_and_no_credential(sqlite_rig, sende
         ("text/plain; charset=nonsense", b"a\xff\0", "a\ufffd\0"),
         ("text/plain", f"is {SECRET}".encode(), "is ********"),
     ]
+    of_gateways = ["cf-access-client-secret", "x-forwarded-access-token", "x-goog-iap-jwt-assertion"]
     for media_type, content, _ in cases:
         headers = {"content-type": media_type, "cookie": "a=b", "x-original-uri": f"/?token={SECRET}", "X-Kind": "push"}
-        assert http.post(f"/hooks/a%2Fb%20c?token={SECRET}&env=eu", content=content, headers=headers).status_code == 202
+        headers |= dict.fromkeys(of_gateways, "theirs")
+        url = f"/hooks/a%2Fb%20c?token={SECRET}&env=eu&apiKey=theirs"
+        assert http.post(url, content=content, headers=headers).status_code == 202
     too_large = http.post(f"/hooks/a%2Fb%20c?token={SECRET}", content=bytes(2**20 + 1))
     rig.settle()
 
     seen = column(runs_of(rig, "a/b c"), "output")
     assert column(seen, "body") == [expected for *_, expected in cases]
     assert (seen[0]["query"], seen[0]["headers"]["x-kind"]) == ({"env": "eu"}, "push")
-    assert not {"cookie", "x-original-uri"} & seen[0]["headers"].keys()
+    assert not {"cookie", "x-original-uri", *of_gateways} & seen[0]["headers"].keys()
     assert too_large.status_code == 413
 
 
