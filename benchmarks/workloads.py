@@ -57,6 +57,8 @@ WORKLOADS = {
     "webhooks": Workload(one_at_a_time.webhooks, [Row("runs/s", "≥", 0.8, "singles"), _LAG]),
     "trip": Workload(one_at_a_time.trip, [Row("p50 ms", "≤", 1 / 2, "huey"), _LAG], ("huey",)),
     # The peers run bodies in the submitter's process, so they are measured beside one of these three.
+    "singles-enqueue": Workload(one_at_a_time.enqueued_singles, [Row("runs/s", "≥", 0.9, "singles"), _LAG]),
+    "trip-enqueue": Workload(one_at_a_time.enqueued_trip, [Row("p50 ms", "≤", 1.1, "trip"), _LAG]),
     "singles-1ms-1": Workload(
         partial(one_at_a_time.singles, away=1, workers=1), [Row("runs/s"), _LAG], (), ("dbos", "pgqueuer")
     ),

@@ -3,13 +3,14 @@
 import hmac
 import itertools
 import math
+import os
 import socket
 import threading
 import time
 from contextlib import contextmanager
 from functools import partial
 
-from benchmarks.harness import callers
+from benchmarks.harness import callers, jobs
 from benchmarks.harness.checks import require, wait_for
 from benchmarks.harness.server import code, epoch
 from benchmarks.harness.window import Window, worst_lag
@@ -31,6 +32,28 @@ def singles(bench, system, away=None, workers=0):
     with _beside_a_schedule(bench, away, workers) as (server, submit, figures):
         figures["runs/s"] = callers.singles(submit, partial(_await_results, server.client.runs), _SECONDS)
     return figures
+
+
+def enqueued_singles(bench, _system):
+    with _beside_a_schedule(bench, None, 0, _enqueueing) as (server, submit, figures):
+        figures["runs/s"] = callers.singles(submit, partial(_await_results, server.client.runs), _SECONDS)
+    return figures
+
+
+def enqueued_trip(bench, _system):
+    with _beside_a_schedule(bench, None, 0, _enqueueing) as (server, submit, figures):
+        figures["p50 ms"] = callers.trip(lambda: server.client.runs.wait(submit(), timeout=120), _SECONDS)
+    return figures
+
+
+def _enqueueing(server):
+    """Each call has another argument, so that no check of an earlier one serves."""
+    numbers = itertools.count()
+    server.client.apply(jobs.__file__)
+    for name in ("ONBEAT_URL", "ONBEAT_KEY"):
+        os.environ.pop(name, None)
+    os.environ["ONBEAT_HOME"] = str(server.site.home)
+    return lambda: jobs.now.enqueue(next(numbers)).id
 
 
 def webhooks(bench, _system):

@@ -206,8 +206,12 @@ class SignalDeclaration(Strict):
     description: str | None
     parameters: list[str]
     inputSchema: dict[str, Any]
-    retries: int | None
+    retries: int | dict[str, Any] | None
     timeout: str | None
+    env: NotRequired[dict[str, Any]]  # these four are as in a workflow file
+    concurrency: NotRequired[dict[str, Any]]
+    throttle: NotRequired[dict[str, Any]]
+    priority: NotRequired[str]
     schedules: list[dict[str, Any]]  # entries as under a file's `schedules:`
     python: NotRequired[str]  # its default interpreter; if left out, the remembered one stays
 

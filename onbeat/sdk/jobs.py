@@ -120,12 +120,12 @@ def _field(name: str, value: Any) -> Any:
 
 
 def _destination() -> tuple[str | None, ...]:
-    return tuple(map(os.environ.get, ("ONBEAT_URL", "ONBEAT_KEY", "ONBEAT_HOME")))
+    return tuple(map(os.environ.get, ("ONBEAT_KEY", "ONBEAT_URL", "ONBEAT_HOME")))
 
 
 @lru_cache(maxsize=2)
-def _client_for(kind: type, _destination: object) -> Any:
-    return kind()
+def _client_for(kind: type, destination: tuple[str | None, ...]) -> Any:
+    return kind(key=destination[0])  # an application that was given a key is held to it on the socket too
 
 
 def shared_client() -> Client:

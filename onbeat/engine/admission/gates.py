@@ -161,7 +161,7 @@ class Gates:
             graph = launch.program.graph
             file = f"{graph.folder or ''}/{graph.filename}"[-300:] if graph.filename else launch.program.graph_id
             return launch.program.workflow or submission.schedule_id or file
-        given, masker = (template, launch.input, what), self._vault.masker
+        given, masker = (template, launch.arguments or launch.input, what), self._vault.masker
         return Results.of(self._tx).shared(launch.program.job, [given, self._vault.revision], _key, *given, masker)
 
 

@@ -15,6 +15,7 @@ from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid, NotFound, about
 from onbeat.core.names import check_label, check_name, did_you_mean
 from onbeat.core.values import checked_json, from_json, to_json
+from onbeat.engine.runs.signal_settings import graph_with_settings
 from onbeat.engine.runs.signals import Signal, kinds_with, known_signals
 from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
@@ -112,7 +113,13 @@ def launch_of(tx: Tx, body: Body) -> Launch:
     """What the body runs at this moment."""
     if body.kind == "signal":
         config = to_json(body.config or {})
-        return _launch_of_signal(tx, body.graph_id, body.target, body.input, body.requires, body.priority, config)
+        _check_signal(tx, body.target)
+        graph_id = body.graph_id
+        if graph_id and tx.writable:  # a reader starts nothing
+            graph_id = graph_with_settings(tx, graph_id, body.target)
+            if graph_id != body.graph_id:
+                keep_graph(tx, graph_id)
+        return _launch_of_signal(tx, graph_id, body.target, body.input, body.requires, body.priority, config)
     env = to_json(workflow_env(body)) if body.options.env else None
     return _launch(tx, body.graph_id, body.target, body.version, body.input, body.requires, body.priority, env)
 
@@ -150,7 +157,6 @@ def _launch_of_signal(
     priority: records.Priority | None,
     config: str,
 ) -> Launch:
-    _check_signal(tx, name)
     defaults = defaults_of(known_signals(tx)[name].declaration["inputSchema"])
     arguments = defaults | from_json(document) | from_json(config)
     return make_launch(_program(tx, graph_id, name, None), document, requires, priority, (name, arguments))

@@ -30,6 +30,6 @@ def known_kinds(tx: Tx) -> dict[str, Kind]:
 
 def kinds_with(signals: dict[str, Signal]) -> dict[str, Kind]:
     return installed_kinds() | {
-        name: Kind(name, signal.declaration["inputSchema"], CAPABILITY_PREFIX + name)
+        name: Kind(name, signal.declaration["inputSchema"], CAPABILITY_PREFIX + name, signal.declaration.get("env"))
         for name, signal in signals.items()
     }

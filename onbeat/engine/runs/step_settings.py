@@ -4,6 +4,7 @@ from onbeat.core.clock import MINUTE
 from onbeat.core.due_times import is_time_of_day, resolve_due
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.values import from_json
+from onbeat.engine.runs.signal_settings import settings_of_signal
 from onbeat.engine.runs.signals import CAPABILITY_PREFIX, known_signals
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY, Run
 from onbeat.expressions.expression import ZONE
@@ -26,8 +27,7 @@ def lane_of(run: Run, step: Step) -> str:
 def retries_of(tx: Tx, step: Step) -> Retries | None:
     if step.retries:
         return step.retries
-    signal = known_signals(tx).get(step.kind)
-    return Retries(count) if signal and (count := signal.declaration["retries"]) else None
+    return settings_of_signal(tx, step.kind).retries if step.kind in known_signals(tx) else None
 
 
 def own_timeout(tx: Tx, step: Step) -> int | None:

@@ -17,6 +17,7 @@ from onbeat.core.names import check_name
 from onbeat.core.places import Place
 from onbeat.core.schemas import check_value
 from onbeat.core.values import checked_json, from_json, to_json
+from onbeat.engine.runs.signal_settings import read_signal_settings
 from onbeat.engine.runs.signals import Signal, kinds_with
 from onbeat.schedules.events.upstreams import upstreams_of
 from onbeat.schedules.model import Schedule
@@ -265,6 +266,7 @@ class Planner:
                 raise Invalid(f"{name!r} is already a kind of node; give the signal another name")
             checked_json(signal["inputSchema"], what := f"the inputSchema of {name!r}")
             check_value(_SIGNAL_SCHEMA, signal["inputSchema"], what)
+            read_signal_settings(signal)
             entries = _entries(signal["schedules"], file["path"])
             declaration = {**signal, "schedules": []}
             before = self._before.get(("signal", name))

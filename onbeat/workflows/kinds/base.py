@@ -41,7 +41,10 @@ class Kind:
     # What to add to a schema's complaint about a key of the config.
     fault_hints: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, name: str, schema: dict[str, Any], requires: str | None = None) -> None:
+    def __init__(
+        self, name: str, schema: dict[str, Any], requires: str | None = None, env: dict[str, Any] | None = None
+    ) -> None:
+        self.env = env  # for its steps in a file, under the file's and their own
         self.name = name
         self.schema = schema  # JSON Schema of its config
         self.requires = requires  # a capability forced on its steps

@@ -77,7 +77,7 @@ def read_step(
         report(found[key].error(f"{kind.name} cannot have {key}: {kind.refused_settings[key]}"))
     allowed = _variables(written)
 
-    env: dict[str, Place] = {}
+    env = fields.environment(Place.of(kind.env, place.file)) if kind.env else {}
     for level in (top, found):
         if "env" in level:
             with on_its_own:
