@@ -61,6 +61,8 @@ def test_every_error_is_reported_once_in_the_order_of_its_lines(sqlite_rig):
     assert all(part in message for (_, message), (_, part) in zip(found, expected, strict=True)), found
     assert sqlite_rig.client.workflows.validate(MANY)["line"] == 1
     assert len(errors(sqlite_rig, pipeline(*["command: x"] * 150))) == 100
+    inherited = "env: {A: '${{ steps.no.output }}', B: '${{ input.no }}'}\n" + pipeline(*["run: x"] * 150) + CLOSED
+    assert [line for line, _ in errors(sqlite_rig, inherited)] == [1, 1]
     declarations = "vars:\n  A: [b]\n  B:\nhandlers:\n  h: {run: x}"
     assert [line for line, _ in errors(sqlite_rig, declarations, "onbeat.yaml")] == [2, 3, 5]
 

@@ -28,10 +28,13 @@ def check_keys_exist(workflow: ReadWorkflow) -> None:
     optional = {
         key for _, usage in parts for expression, _, _ in usage.expressions for key in optional_keys(expression)
     }
+    seen = set()  # an inherited env is read once for each step
     for step, usage in parts:
         for expression, place, line in usage.expressions:
             for path in expression.paths:
-                _check(path, graph, step, optional, place, line)
+                if (where := (path, place.line, line, step and step.kind)) not in seen:
+                    seen.add(where)
+                    _check(path, graph, step, optional, place, line)
     for read in workflow.steps.values():
         if read.step.kind == CodeKind.name:
             paths, mentioned = _python_reads(read.step.config["source"])

@@ -1,7 +1,8 @@
 """Checks how steps depend on each other, without recursion and in one pass over the graph."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 
 from onbeat.core.faults import report
@@ -13,13 +14,14 @@ from onbeat.workflows.loading.steps import ReadStep
 
 def check_order(steps: dict[str, ReadStep]) -> None:
     are_all_known = True
+    hint_for = cache(partial(_hint, steps=steps))  # an inherited env or an alias repeats one fault in many steps
     for read in steps.values():
         for index, need in enumerate(read.step.needs):
             if need not in steps:
-                hint = " Write several as a list: [a, b]." if "," in need or " " in need else _hint(need, steps)
+                hint = " Write several as a list: [a, b]." if "," in need or " " in need else hint_for(need)
                 report(read.place.at("needs", index).error(f"needs names {need[:100]!r}, which is not a step.{hint}"))
                 are_all_known = False
-        check_steps_exist(read.usage, steps)
+        _check_steps_exist(read.usage, steps, hint_for)
     try:
         order = list(TopologicalSorter({name: read.step.needs for name, read in steps.items()}).static_order())
     except CycleError as error:
@@ -33,9 +35,13 @@ def check_order(steps: dict[str, ReadStep]) -> None:
 
 
 def check_steps_exist(usage: Usage, steps: Collection[str]) -> None:
+    _check_steps_exist(usage, steps, partial(_hint, steps=steps))
+
+
+def _check_steps_exist(usage: Usage, steps: Collection[str], hint_for: Callable[[str], str]) -> None:
     for name, (place, line) in usage.steps.items():
         if name not in steps:
-            report(place.error(f"there is no step {name[:100]!r} to read.{_hint(name, steps)}", text_line=line))
+            report(place.error(f"there is no step {name[:100]!r} to read.{hint_for(name)}", text_line=line))
 
 
 def _hint(name: str, steps: Collection[str]) -> str:
