@@ -27,9 +27,9 @@ _NOT_APPLIED = (
 
 async def apply_paths(system: System, paths: Sequence[str], python: str | None, *, dev: bool) -> None:
     request = await asyncio.to_thread(collect, paths, python=python)
-    if dev:  # a save can leave an app empty for a moment, which must not remove its signals
+    if dev:  # a save can leave a file empty for a moment, which must not remove what it defines
         request["files"] = [
-            file for file in request["files"] if "body" in file or file["signals"] or file["broadcasts"]
+            file for file in request["files"] if file.get("body") or file.get("signals") or file.get("broadcasts")
         ]
     applied = await apply(system, request, "apply")
     changes = [change for change in applied["changes"] if change["action"] != "unchanged"]

@@ -62,12 +62,16 @@ def pack(files: Sequence[SentFile]) -> Archive:
     return Archive.of(packed.getvalue())
 
 
-def unpack(archive: Archive, folder: str) -> None:
+def unpack(archive: Archive, folder: str) -> list[str]:
+    """Returns the paths that it wrote."""
     from zipfile import ZipFile
 
+    paths = []
     with ZipFile(io.BytesIO(archive.content)) as opened:
         for member in opened.infolist():
-            os.chmod(opened.extract(member, folder), member.external_attr >> _MODE_SHIFT & 0o755)
+            paths.append(opened.extract(member, folder))
+            os.chmod(paths[-1], member.external_attr >> _MODE_SHIFT & 0o755)
+    return paths
 
 
 def _content(file: SentFile) -> bytes:

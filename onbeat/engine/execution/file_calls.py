@@ -12,9 +12,9 @@ from onbeat.core.values import to_json
 from onbeat.engine.execution.artifact_copies import ArtifactCopies
 from onbeat.engine.execution.artifact_files import find_files
 from onbeat.engine.execution.executor import Inbox, Task
-from onbeat.engine.execution.file_copies import copy_files
+from onbeat.engine.execution.file_copies import copy_files, is_as_copied
 from onbeat.engine.execution.local import LocalCall, LocalExecutor, Rendered
-from onbeat.engine.execution.scratch import Scratch
+from onbeat.engine.execution.scratch import Scratch, is_watched_for_files
 from onbeat.engine.runs.artifact_store import ArtifactStore
 from onbeat.engine.runs.artifacts import SCHEME, Artifact, artifacts_in, with_artifacts
 from onbeat.engine.runs.results import Failure, Result, Success, result_of
@@ -84,7 +84,8 @@ class FileCall(LocalCall):
 
     def finish(self, answer: Answer) -> None:
         was_running, self._is_running = self._is_running, False
-        if was_running and self._wanted and isinstance(answer, Succeeded | Failed) and not self._is_killed:
+        has_more_to_do = self._wanted or self._watches_applied_files()
+        if was_running and has_more_to_do and isinstance(answer, Succeeded | Failed) and not self._is_killed:
             self._end_timeout()
             self._in_background(self._save(), partial(self._finish_saved, answer))
         else:
@@ -143,8 +144,16 @@ class FileCall(LocalCall):
         self._begin_timeout()
         self._executor.start_prepared(self)
 
+    def _watches_applied_files(self) -> bool:
+        return self._task.run.graph.files is not None and is_watched_for_files(self._task.run)
+
     async def _save(self) -> None:
         task, store = self._task, self._executor.store
+        if self._watches_applied_files():
+            workspace = self._executor.scratch.workspace(task.run)
+            self._has_only_applied_files = await asyncio.to_thread(is_as_copied, workspace)
+        if not self._wanted:
+            return
         private = [f"{self.run_dir()}/{name}" for name in self.run_files()]
         files, faults = await asyncio.to_thread(find_files, self._wanted, private, task.vault.masker)
         await store.remove_earlier(task.attempt)

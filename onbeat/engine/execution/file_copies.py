@@ -3,6 +3,8 @@
 import asyncio
 import fcntl
 import os
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -33,6 +35,27 @@ def _unpack_once(archive: Archive, files: Files, mark: Path) -> None:
         marked.seek(0)
         if marked.read() != archive.id:
             marked.truncate(0)
-            unpack(archive, str(mark.parent))
+            paths = unpack(archive, str(mark.parent))
             os.makedirs(mark.parent / files.folder, exist_ok=True)
             marked.write(archive.id)
+            marked.flush()
+            # One time for all, and a past one, so that even a write within the clock's present tick shows.
+            at = time.time() - 2
+            for path in (*paths, str(mark)):
+                os.utime(path, (at, at))
+
+
+def is_as_copied(workspace: str) -> bool:
+    """Whether no step has added, changed or moved a file there."""
+    try:
+        mark = os.stat(f"{workspace}/{_MARK}")
+        found = map(os.lstat, _files_in(workspace))
+        return all(each.st_mtime_ns == mark.st_mtime_ns and each.st_ctime_ns <= mark.st_ctime_ns for each in found)
+    except OSError:
+        return False
+
+
+def _files_in(workspace: str) -> Iterator[str]:
+    for folder, _, names in os.walk(workspace):
+        if os.path.basename(folder) != "__pycache__":
+            yield from (f"{folder}/{name}" for name in names)

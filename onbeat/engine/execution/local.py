@@ -106,6 +106,7 @@ class LocalCall:
     session: int | None = None
     cwd: str | None = None
     cwd_is_temporary = False
+    _has_only_applied_files = False  # in its run's working folder, and any worker can copy those again
     _buffer: LogBuffer | None = None
     _timer: asyncio.TimerHandle | None = None
     _stopped_for: str | None = None
@@ -234,7 +235,8 @@ class LocalCall:
             answer.error = task.vault.masker.mask_error(answer.error)
         # A retry skips these.
         if isinstance(answer, Succeeded) or (isinstance(answer, Failed) and task.step.continue_on_error):
-            answer.files_at = None if task.step.cleanup else executor.scratch.place_of_files(task.run)
+            place = executor.scratch.place_of_files
+            answer.files_at = None if task.step.cleanup else place(task.run, self._has_only_applied_files)
         if task.step.poll and task.step.poll.until:
             self._answer_with_data(result_of_try, answer, task.step.poll.until, task.variables, task.run.graph.uses)
         elif isinstance(answer, RunChild) or isinstance(getattr(answer, "output", None), dict | list):

@@ -118,11 +118,13 @@ class Scratch:
                 f"and this worker does not have them; retry with --from {left.step}, or start a new run"
             )
 
-    def place_of_files(self, run: Run) -> str | None:
+    def place_of_files(self, run: Run, has_only_applied_files: bool) -> str | None:
         """Where this is, if steps have put files in the run's folders here, which a retry would need."""
-        if not self._made or run.context.left_files or not _outlives_failure(run):
+        if not self._made or not is_watched_for_files(run):
             return None
         for name in self._made_for(run):
+            if has_only_applied_files and name.endswith(_WORKSPACE):
+                continue
             with suppress(OSError):
                 if set(os.listdir(f"{self._root}/{name}")).difference(() if name.endswith(_WORKSPACE) else _FILES):
                     return self._place
@@ -193,6 +195,10 @@ def _place(root: Path) -> str:
 
 def _exists(root: str | Path, run: Run) -> bool:
     return any(os.path.isdir(f"{root}/{_name(run)}{suffix}") for suffix in _SUFFIXES)
+
+
+def is_watched_for_files(run: Run) -> bool:
+    return not run.context.left_files and _outlives_failure(run)
 
 
 def _is_kept_for_retry(run: Run) -> bool:
