@@ -36,6 +36,7 @@ workflow_names = _completer(lambda client, _: (workflow["name"] for workflow in 
 handler_names = _completer(lambda client, _: (handler["name"] for handler in client.handlers.list()))
 calendar_names = _completer(lambda client, _: (calendar["name"] for calendar in client.calendars.list()))
 secret_names = _completer(lambda client, _: (secret["name"] for secret in client.secrets.list()))
+var_names = _completer(lambda client, _: (var["name"] for var in client.vars.list()))
 key_names = _completer(lambda client, _: (key["name"] for key in client.keys.list()))
 run_ids = _completer(lambda client, _: (run["id"] for run in client.runs.list(limit=50)))
 

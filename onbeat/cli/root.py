@@ -5,6 +5,7 @@ import os
 import sys
 import textwrap
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any, NoReturn
 
 import click
@@ -28,6 +29,7 @@ _SECTIONS = {
         "workflow": ("workflows", "Store, publish and compare versions of workflows."),
         "handler": ("handlers", "Run something when an event happens, such as a failure."),
         "secret": ("credentials", "Keep encrypted values for steps to use."),
+        "var": ("vars", "Keep settings that are not secret, for steps to use."),
         "validate": ("validate", "Check files without storing or running them."),
         "schema": ("schema", "Print the JSON Schema of files, for an editor."),
         "apply": ("workflows", "Publish workflow files and Python apps, with their schedules."),
@@ -42,6 +44,8 @@ _SECTIONS = {
         "maintenance": ("operations", "Stop or restart all ticking."),
         "backup": ("operations", "Copy the home to one file."),
         "restore": ("operations", "Fill an empty home from a backup."),
+        "export": ("moving", "Write every definition to one file."),
+        "import": ("moving", "Load an export into an empty installation, on any database."),
         "completion": ("completion", "Print the script that completes commands in a shell."),
     },
 }
@@ -54,7 +58,8 @@ class _Root(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"onbeat.cli.{_MODULES[name]}"), name) if name in _MODULES else None
+        attribute = f"{name}_" if iskeyword(name) else name
+        return getattr(import_module(f"onbeat.cli.{_MODULES[name]}"), attribute) if name in _MODULES else None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:

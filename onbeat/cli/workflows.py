@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from functools import partial
 
 import click
 
@@ -188,10 +189,15 @@ def delete(name: str, force: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--prune", is_flag=True, help="Remove what files under these paths once defined, and no longer do.")
 @click.option("--force", is_flag=True, help="Take over names from other files, and publish despite users' input.")
+@click.option("--with-files", is_flag=True, help="Also send the files that git tracks there. Each run gets a copy.")
 @app_python_option
 @output_option
-def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, python: str | None, output: str) -> None:
+def apply(
+    paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, with_files: bool, python: str | None, output: str
+) -> None:
     """Publish the workflow files and Python apps in PATH, and sync the schedules that they define.
+
+    Vars, calendars and handlers come from a file that you name, and in a folder from onbeat.yaml and *.onbeat.yaml.
 
     It is all or nothing, and can be repeated. Ids, deadlines and pauses survive it.
 
@@ -202,20 +208,26 @@ def apply(paths: tuple[str, ...], dry_run: bool, prune: bool, force: bool, pytho
     from onbeat.sdk.collect import left_over_warnings, missing_warnings
 
     client = connect()
-    applied = client.apply(*paths, dry_run=dry_run, prune=prune, force=force, python=python)
-    show(applied, output, _print_changes)
+    applied = client.apply(*paths, dry_run=dry_run, prune=prune, force=force, with_files=with_files, python=python)
+    show(applied, output, partial(_print_changes, lists_files=dry_run))
     counts = Counter(change["action"] for change in applied["changes"])
     summary = joined(f"{count:,} {action}" for action, count in counts.items())
     tell((summary or "No workflow file or Python app was found") + (". This was a dry run." if dry_run else "."))
-    for line in missing_warnings(applied["missing"]) + left_over_warnings(applied["leftOver"], paths, python):
+    if client.is_remote and not with_files and any(each["subject"] == "workflow" for each in applied["changes"]):
+        tell("Scripts and other files beside the workflows were not sent; --with-files sends those that git tracks.")
+    left_over = left_over_warnings(applied["leftOver"], paths, python, with_files=with_files)
+    for line in missing_warnings(applied["missing"]) + left_over:
         warn(line)
     if not dry_run and any(change["subject"] == "schedule" for change in applied["changes"]):
         warn_unless_ticking(client, about_schedules=True)
 
 
-def _print_changes(applied: Applied) -> None:
+def _print_changes(applied: Applied, lists_files: bool) -> None:
+    here = os.getcwd() + os.sep
+    if lists_files and applied["files"]:
+        print_table(applied["files"], {"WOULD BE SENT": lambda path: path.removeprefix(here)})
+        click.echo()
     if changes := [change for change in applied["changes"] if change["action"] != "unchanged"]:
-        here = os.getcwd() + os.sep
         print_table(
             changes,
             {

@@ -13,7 +13,7 @@ from onbeat.sdk.resource import Resource
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_ON_A_THREAD = ("apply", "download")  # they also work on files
+_ON_A_THREAD = ("apply", "download", "export_to", "import_from")  # they also work on files
 _END = object()
 
 

@@ -16,6 +16,7 @@ from onbeat.core.home import SOCKET_NAME, default_home
 from onbeat.sdk.resource import Resource
 from onbeat.sdk.run_contents import RunContents
 from onbeat.sdk.transport import Transport, segment
+from onbeat.sdk.vars import Vars
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -290,6 +291,7 @@ class Client:
         self.handlers = Handlers(self.transport)
         self.calendars = Calendars(self.transport)
         self.secrets = Secrets(self.transport)
+        self.vars = Vars(self.transport)
         self.keys = Keys(self.transport)
 
     def status(self) -> records.Status:
@@ -304,13 +306,31 @@ class Client:
         dry_run: bool = False,
         prune: bool = False,
         force: bool = False,
+        with_files: bool = False,
         python: str | Path | None = None,
     ) -> records.Applied:
         """`python` is the interpreter that loads the apps, and from then on runs their signals."""
         from onbeat.sdk.collect import collect
 
-        options = {"remote": self.is_remote, "dryRun": dry_run, "prune": prune, "force": force}
-        return self.transport.call("POST", "/apply", {**collect(paths, may_be_gone=prune, python=python), **options})
+        request = collect(paths, may_be_gone=prune, python=python)
+        request |= {"remote": self.is_remote, "dryRun": dry_run, "prune": prune, "force": force}
+        if with_files:
+            from onbeat.sdk.checkouts import apply_with_files
+
+            return apply_with_files(self.transport, request)
+        return self.transport.call("POST", "/apply", request)
+
+    def export_to(self, path: str | Path) -> None:
+        """Write every definition to a private file on this machine."""
+        from onbeat.sdk.export_files import write_export
+
+        write_export(path, self.transport.call("GET", "/export"))
+
+    def import_from(self, path: str | Path) -> records.Imported:
+        """Load an export into an empty installation, which is left in maintenance."""
+        from onbeat.sdk.export_files import read_export
+
+        return self.transport.call("POST", "/import", {"export": read_export(path)})
 
     def reload(self) -> records.Reloaded:
         """Replace the server with the installed code."""

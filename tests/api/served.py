@@ -60,6 +60,7 @@ def stock(rig):
         rig.publish(name, HELLO)
     client.secrets.set("thing", "hunter2-hunter2")
     client.calendars.set("thing", "weekend: [Sun]")
+    client.vars.set("thing", "eu")
     client.keys.create("thing", "read")
     client.handlers.set("thing", on="schedule.paused", **SHELL)
     client.schedules.create(name="nightly", interval="1h", tags=["etl"], **SHELL)

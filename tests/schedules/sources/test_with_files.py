@@ -1,0 +1,107 @@
+"""`apply --with-files`."""
+
+import hashlib
+import random
+import shutil
+
+import pytest
+
+from onbeat.core.errors import Invalid, TooLarge
+from onbeat.storage.tables import archives
+from tests.support.checkouts import checkout
+
+BINARY = random.Random(1).randbytes(600_000)
+FILES = {
+    "jobs/daily/sync.yaml": "schedules: [{every: 1h}]\nsteps: [{run: ./helper.sh}, {code: import lib; print(lib.N)}]",
+    "jobs/daily/helper.sh": "#!/bin/sh\nsha256sum <../data.bin; ls ..; echo spoilt >../data.bin",
+    "jobs/daily/lib.py": "N = 1",
+    "jobs/data.bin": BINARY,
+    "jobs/onbeat.yaml": "handlers: {page: {on: run.failed, run: cat daily/lib.py}}",
+    "elsewhere.txt": "not in the applied folder",
+}
+SEEN = f"{hashlib.sha256(BINARY).hexdigest()}  -\ndaily\ndata.bin\nonbeat.yaml\n"
+
+
+def actions(applied):
+    return {change["action"] for change in applied["changes"]}
+
+
+def test_each_run_gets_its_own_copy_of_its_version_s_files_on_any_worker(rig, neighbour, tmp_path):
+    rig.restart(work="none")
+    worker, client, repository = neighbour(rig, ticking=False), rig.client, checkout(tmp_path / "ci", FILES)
+    (repository / "jobs/untracked.env").write_text("TOKEN=1")
+    client.apply(repository / "jobs", with_files=True)
+    client.apply(checkout(repository, {"jobs/daily/lib.py": "N = 22"}) / "jobs", with_files=True)
+    shutil.rmtree(repository)
+    runs = [client.runs.start(kind="graph", target=target) for target in ("sync@1", "sync@1", "sync")]
+    runs.append(client.handlers.test("page"))
+    worker.until(lambda: rig.pump() or all(client.runs.get(run["id"])["finishedAt"] for run in runs))
+    assert [rig.log(run["id"]) for run in runs] == [f"{SEEN}1\n", f"{SEEN}1\n", f"{SEEN}22\n", "N = 22"]
+
+
+def test_where_the_checkout_lies_makes_no_difference(sqlite_rig, tmp_path):
+    client = sqlite_rig.client
+    first = checkout(tmp_path / "a", FILES)
+    second = checkout(tmp_path / "b", FILES, "https://user:token@git.example/team/jobs")
+    client.apply(first / "jobs")
+    assert actions(client.apply(first / "jobs", with_files=True)) == {"updated"}
+    assert actions(client.apply(second / "jobs", with_files=True)) == {"unchanged"}
+    assert client.schedules.get("sync")["source"] == "/git/team/jobs/jobs/daily/sync.yaml"
+
+    other = checkout(tmp_path / "c", {"jobs/own.yaml": "steps: [{run: 'true'}]"}, "git@git.example:team/other.git")
+    assert actions(client.apply(other / "jobs", with_files=True, prune=True)) == {"added"}
+    shutil.rmtree(second / "jobs")
+    assert actions(client.apply(second / "jobs", with_files=True, prune=True)) == {"removed"}
+    assert [workflow["name"] for workflow in client.workflows.list()] == ["own"]
+
+    def stored():
+        return {
+            row.id for row in sqlite_rig.embedded.call(sqlite_rig.system.read(lambda tx: tx.rows(archives.select())))
+        }
+
+    assert len(stored()) == 2
+    sqlite_rig.clock.advance(2 * 86_400_000)
+    sqlite_rig.restart(retention_ms=1_000)
+    sqlite_rig.clock.advance(5_000)
+    sqlite_rig.prune()
+    assert len(stored()) == 1
+    run = sqlite_rig.client.runs.start(kind="graph", target="own")
+    sqlite_rig.settle()
+    assert sqlite_rig.client.runs.get(run["id"])["status"] == "succeeded"
+
+
+def test_only_regular_files_within_the_limit_are_sent(sqlite_rig, tmp_path):
+    client, repository = sqlite_rig.client, checkout(tmp_path / "a", {"a.yaml": "steps: [{run: ls}]", "link": ""})
+    (repository / "link").unlink()
+    (repository / "link").symlink_to("a.yaml")
+    assert client.apply(repository, with_files=True, dry_run=True)["files"] == [f"{repository}/a.yaml"]
+    with pytest.raises(Invalid, match=f"^{repository}/bad.yaml:1: "):
+        client.apply(checkout(repository, {"bad.yaml": "steps: 1"}), with_files=True)
+    with pytest.raises(TooLarge, match=r"16 MiB; the largest .* is big"):
+        client.apply(checkout(repository, {"big": bytes(16 << 20)}), with_files=True)
+    shutil.rmtree(repository / ".git")
+    with pytest.raises(Invalid, match="what git tracks"):
+        client.apply(repository, with_files=True)
+    folder = {"path": "/app", "files": [{"path": "../up", "executable": False, "base64": ""}]}
+    with pytest.raises(Invalid, match="not a path inside"):
+        client.transport.call("POST", "/apply", {"roots": [], "files": [], "folders": [folder]})
+    assert client.workflows.list() == []
+
+
+def test_a_retry_needs_the_first_worker_only_if_a_step_wrote_in_the_copy(make_rig, neighbour, tmp_path):
+    first, failed = make_rig(), {}
+    firsts = {"reads": "code: import lib", "writes": "run: echo >>lib.py"}
+    files = {f"{name}.yaml": f"steps: [{{{step}}}, {{run: ./check.sh}}]" for name, step in firsts.items()}
+    files |= {"lib.py": "", "check.sh": "#!/bin/sh\nexit 1"}
+    first.client.apply(checkout(tmp_path / "a", files), with_files=True)
+    for name in firsts:
+        failed[name] = first.client.runs.start(kind="graph", target=name)["id"]
+    first.settle()
+    first.client.apply(checkout(tmp_path / "a", {"check.sh": "#!/bin/sh\nexit 0"}), with_files=True)
+    first.restart(work="none")
+    other, runs = neighbour(first, ticking=False), first.client.runs
+    retries = [runs.retry(run, latest=True)["id"] for run in failed.values()]
+    other.until(lambda: first.pump() or all(runs.get(run)["finishedAt"] for run in retries))
+    reads, writes = map(runs.get, retries)
+    assert reads["status"] == "succeeded"
+    assert "this worker does not have them" in writes["error"]
