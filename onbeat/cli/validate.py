@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from onbeat.api.records import Fault, Validation
+from onbeat.api.records import Fault
 from onbeat.api.requests import AppliedFile
 from onbeat.cli.bodies import form_option, kind_of
 from onbeat.cli.connection import connect
@@ -115,8 +115,7 @@ class _Checker:
 
     def _validate(self, file: str, applied: AppliedFile) -> None:
         beside = {"included": applied.get("included", {}), "signals": self._signals, "calendars": self._calendars}
-        request = {"body": applied["body"], "file": file, **beside}
-        checked: Validation = self._client.transport.call("POST", "/validate", request)
+        checked = self._client.workflows.validate(applied["body"], file, **beside)
         if not checked["valid"]:
             self._refuse(file, checked["errors"])
             return

@@ -212,8 +212,8 @@ class Workflows(Resource):
     def delete(self, name: str, *, force: bool = False) -> None:
         self._call("DELETE", f"/workflows/{segment(name)}", force=force or None)
 
-    def validate(self, body: str, file: str | None = None) -> records.Validation:
-        return self._call("POST", "/validate", {"body": body, "file": file})
+    def validate(self, body: str, file: str | None = None, **fields: Any) -> records.Validation:
+        return self._call("POST", "/validate", {"body": body, "file": file, **fields})
 
     def list(self) -> builtins.list[records.Workflow]:
         return self._all("/workflows", None)

@@ -10,7 +10,7 @@ from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.core.values import to_json
 from onbeat.engine.runs.state import Run
-from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect, left_over_warnings
+from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect, left_over_warnings, missing_warnings
 from onbeat.secrets.vault import shown
 from onbeat.server.apply import apply
 from onbeat.server.system import System
@@ -37,7 +37,7 @@ async def apply_paths(system: System, paths: Sequence[str], python: str | None, 
         log.info("%s %s %s", change["action"], change["subject"], change["name"])
     if len(changes) > _MOST_LINES:
         log.info("and %d more changes", len(changes) - _MOST_LINES)
-    for line in left_over_warnings(applied["leftOver"], paths, python):
+    for line in missing_warnings(applied["missing"]) + left_over_warnings(applied["leftOver"], paths, python):
         log.warning("%s", line)
 
 
