@@ -1,6 +1,6 @@
 """What people ask of runs: start one, cancel some, retry one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
@@ -17,12 +17,11 @@ from onbeat.engine.execution.scratch import hand_over, scratch_root
 from onbeat.engine.history.runs import get_run
 from onbeat.engine.runs.auditing import record_on_run
 from onbeat.engine.runs.body import check_run_input, compile_body, launch_of
-from onbeat.engine.runs.outputs import Outputs
-from onbeat.engine.runs.reuse import changed_steps, plan_reuse
+from onbeat.engine.runs.reuse import changed_steps, plan_reuse, with_outputs
 from onbeat.engine.runs.start_times import start_time
-from onbeat.engine.runs.state import Context, Run, StepState, Stop
+from onbeat.engine.runs.state import Context, Run, Stop
 from onbeat.engine.runs.submission import Launch, Submission, make_launch
-from onbeat.secrets.vault import holds_secret, vault_of
+from onbeat.secrets.vault import vault_of
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import idempotency
 from onbeat.storage.transaction import Tx
@@ -125,10 +124,7 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
         unchanged = " and none of its steps has changed" if latest else ""
         raise Conflict(f"{old.id} {outcome}{unchanged}, so there is nothing to retry; name a step with --from")
     reuse = plan_reuse(old, graph, asked_for, tx.now, asks_again=bool(latest or from_steps))
-    reused = tuple(zip(reuse.states, Outputs.of(tx).read(reuse.states), strict=True))
-    with_secrets = [stored for stored in _carried_over(old, reused) if stored and holds_secret(stored)]
-    if not all(map(vault_of(tx).still_masks, with_secrets)):
-        raise Conflict(f"{old.id} holds a secret that has since been deleted or replaced; start a new run")
+    reused = with_outputs(tx, old, reuse)
     scratch, left_files = hand_over(old, scratch_root(tx.service(Engine).work_folder), graph, reuse.states, from_steps)
     had = old.context
     context = Context(
@@ -142,6 +138,7 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
         scratch=scratch,
         left_files=left_files,
         added_needs=reuse.added_needs,
+        approved_in=reuse.approved_in,
     )
     target = had.delay.target if had.delay else old.target
     launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), target)
@@ -180,9 +177,3 @@ def _from_steps(graph: Graph, given: str | list[str] | None) -> set[str]:
             f"there is no step {step_id[:100]!r}; choose from {first_few(list(graph.by_id), 20)}", field="from"
         )
     return named
-
-
-def _carried_over(old: Run, reused: Sequence[tuple[StepState, str | None]]) -> Iterator[str | None]:
-    yield from (old.input, *old.context.variables.values())
-    for state, output in reused:
-        yield from (state.item_list, output)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from onbeat.core.errors import Invalid, OnbeatError
+from onbeat.core.errors import Conflict, Invalid, OnbeatError
 from onbeat.core.ids import new_run_id
 from onbeat.core.limits import MAX_CHILD_DEPTH
 from onbeat.core.values import checked_json, from_json, to_json
@@ -21,6 +21,7 @@ from onbeat.engine.runs.outputs import Outputs, output_of
 from onbeat.engine.runs.progress import Progress
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.results import Ask, Failure, Fault, Result, Skip, Sleep, StartChild, Success
+from onbeat.engine.runs.reuse import note_approvals, plan_asking_again, with_outputs
 from onbeat.engine.runs.slow_work import Pending, Results, protected
 from onbeat.engine.runs.state import (
     DELAYED,
@@ -29,18 +30,20 @@ from onbeat.engine.runs.state import (
     WAITING,
     WHOLE,
     Attempt,
+    Context,
     Delay,
     LeftFiles,
     Run,
     StepState,
     Stop,
 )
-from onbeat.engine.runs.submission import Submission, make_launch
+from onbeat.engine.runs.submission import Launch, Submission, make_launch
 from onbeat.engine.runs.wakeups import Wakeups
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Part, Tx, is_database_error
 from onbeat.workflows.inputs import check_input
-from onbeat.workflows.versions import Workflows, split_reference
+from onbeat.workflows.stored_graphs import load_graph
+from onbeat.workflows.versions import Program, Workflows, split_reference
 
 log = logging.getLogger("onbeat")
 
@@ -279,10 +282,14 @@ class Runs(Part):
         lineage = (*parent.context.lineage, parent.id)
         if len(lineage) > MAX_CHILD_DEPTH:
             raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
-        program = self._workflows.resolve(self.tx, *split_reference(name))
-        schema = program.graph.input_schema
-        document = Results.of(self.tx).shared(parent.job, [program.graph_id, given], _child_input, schema, given)
-        launch = make_launch(program, document, parent.context.requires, parent.priority)
+        reused: tuple[tuple[StepState, str | None], ...] = ()
+        if earlier := parent.context.approved_in.get(state.step, {}).get(state.item):
+            launch, reused = self._only_approvals_of(earlier, state.step)
+        else:
+            program = self._workflows.resolve(self.tx, *split_reference(name))
+            schema = program.graph.input_schema
+            document = Results.of(self.tx).shared(parent.job, [program.graph_id, given], _child_input, schema, given)
+            launch = make_launch(program, document, parent.context.requires, parent.priority)
         context = replace(
             launch.context,
             lineage=lineage,
@@ -290,13 +297,34 @@ class Runs(Part):
             quiet=parent.context.quiet,
             hops=parent.context.hops,
         )
-        child = self._submit(Submission(launch, "child", context=context, narrow_key=parent.narrow_key))
+        child = self._submit(
+            Submission(launch, "child", context=context, reused_steps=reused, narrow_key=parent.narrow_key)
+        )
         if isinstance(child, Refusal):
             raise OnbeatError(f"workflow {name} was turned away: {child.reason}")
+        if earlier and (old := self.store.get(earlier)):
+            old.context = replace(old.context, retried_by=child.id)
         return child
+
+    def _only_approvals_of(self, run_id: str, step: str) -> tuple[Launch, tuple[tuple[StepState, str | None], ...]]:
+        if (old := self.store.get(run_id)) is None:
+            raise Conflict(f"{run_id} is pruned, so its approval cannot be asked for again; retry with --from {step}")
+        graph = load_graph(self.tx, old.graph_id)
+        reuse = plan_asking_again(old, graph, self.tx.now)
+        context = Context(
+            requires=old.context.requires,
+            priority=old.context.priority,
+            retry_of=old.id,
+            added_needs=reuse.added_needs,
+            approved_in=reuse.approved_in,
+        )
+        program = Program(old.graph_id, graph.with_needs(reuse.added_needs), old.workflow, old.version)
+        launch = Launch(program, old.title, to_json(self.vault.reveal(old.input)), old.target, context)
+        return launch, with_outputs(self.tx, old, reuse)
 
     def _resume_parent(self, parent: Run, state: StepState, child: Run) -> None:
         if child.status == "succeeded":
+            note_approvals(parent, state, child)
             self.progress.succeed(parent, state, output_of(self.tx, child))
         elif child.status == "skipped":
             state.error = child.error

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from sqlalchemy import select
 
+from onbeat.core.errors import Conflict
 from onbeat.core.values import canonical_json
-from onbeat.engine.runs.state import Run, StepState
+from onbeat.engine.runs.outputs import Outputs
+from onbeat.engine.runs.state import WHOLE, Run, StepState
+from onbeat.secrets.vault import holds_secret, vault_of
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import steps
@@ -20,7 +23,8 @@ _REUSED = Prepared(select(steps.c.reused_from).distinct().where(among(steps.c.re
 
 class Reuse(NamedTuple):
     states: list[StepState]  # copies, of steps and items
-    added_needs: dict[str, tuple[str, ...]]  # see `Context`
+    added_needs: dict[str, tuple[str, ...]]  # this and the next are as in `Context`
+    approved_in: dict[str, dict[int, str]]
 
 
 def changed_steps(old: Graph, new: Graph) -> set[str]:
@@ -41,32 +45,98 @@ def plan_reuse(old: Run, graph: Graph, asked_for: Collection[str], now: int, *, 
         for step in candidates
         if step.for_each is not None
     }
-    partly_done = {step_id for step_id, done in items.items() if done}
+    approved_in = {
+        step_id: children
+        for step_id, children in old.context.approved_in.items()
+        if step_id in graph.by_id and step_id not in again
+    }
+    partly_done = {
+        step_id for step_id, done in items.items() if done or (step_id in approved_in and old.steps[step_id].item_list)
+    }
     kept = with_upstream(succeeded.union(*(graph.needs[step_id] for step_id in partly_done)), graph.needs)
     to_run = [step.id for step in graph.steps if step.id not in kept and (step.id in asked_for or not step.cleanup)]
-    outdated = with_upstream(to_run, graph.needs) if asks_again else set()
+    before_them = (need for step_id in to_run for need in graph.needs[step_id])
+    outdated = with_upstream(before_them, graph.needs) if asks_again else set()
     asked = {
         step_id
         for step_id in kept
-        if kind_of(graph.by_id[step_id].kind).asks_a_person
-        and (step_id in outdated or step_id not in old.steps or old.steps[step_id].status != "succeeded")
+        if (_asks(graph, step_id) or step_id in approved_in)
+        and (step_id in outdated or not all(_succeeded(old, step_id, at) for at in approved_in.get(step_id, [WHOLE])))
     }
-    kept -= asked
+    for step_id in outdated & approved_in.keys() & items.keys():
+        items[step_id] = [each for each in items[step_id] if each.item not in approved_in[step_id]]
+    # A clean-up step that is not kept runs afresh.
+    approved_in = {each: approved_in[each] for each in approved_in if each in kept or not graph.by_id[each].cleanup}
+    begun = {step_id: items[step_id] for step_id in partly_done}
+    return _take_over(old, graph, kept - asked, begun, asked, approved_in, now)
+
+
+def plan_asking_again(old: Run, graph: Graph, now: int) -> Reuse:
+    """All of a child run that succeeded, but for the approvals in it and below it."""
+    approved_in = old.context.approved_in
+    asked = {*_approvals(old), *approved_in}
+    begun = {
+        step_id: [each for each in old.fanout(step_id).states.values() if each.item not in children]
+        for step_id, children in approved_in.items()
+        if WHOLE not in children
+    }
+    return _take_over(old, graph, old.steps.keys() - asked, begun, asked, approved_in, now)
+
+
+def note_approvals(parent: Run, state: StepState, child: Run) -> None:
+    """The child has succeeded."""
+    if child.context.approved_in or _approvals(child):
+        noted = parent.context.approved_in
+        children = {**noted.get(state.step, {}), state.item: child.id}
+        parent.context = replace(parent.context, approved_in={**noted, state.step: children})
+
+
+def with_outputs(tx: Tx, old: Run, reuse: Reuse) -> tuple[tuple[StepState, str | None], ...]:
+    """It is refused if the new run would show a secret."""
+    outputs = Outputs.of(tx).read(reuse.states)
+    carried_over = (old.input, *old.context.variables.values(), *outputs, *(each.item_list for each in reuse.states))
+    if not all(vault_of(tx).still_masks(stored) for stored in carried_over if stored and holds_secret(stored)):
+        raise Conflict(f"{old.id} holds a secret that has since been deleted or replaced; start a new run")
+    return tuple(zip(reuse.states, outputs, strict=True))
+
+
+def _asks(graph: Graph, step_id: str) -> bool:
+    return kind_of(graph.by_id[step_id].kind).asks_a_person
+
+
+def _approvals(run: Run) -> list[str]:
+    return [step_id for step_id in run.steps if _asks(run.graph, step_id) and _succeeded(run, step_id, WHOLE)]
+
+
+def _succeeded(run: Run, step_id: str, item: int) -> bool:
+    return (state := run.state(step_id, item)) is not None and state.ended_as == "succeeded"
+
+
+def _take_over(
+    old: Run,
+    graph: Graph,
+    kept: set[str],
+    begun: dict[str, list[StepState]],
+    asked: set[str],
+    approved_in: dict[str, dict[int, str]],
+    now: int,
+) -> Reuse:
+    """The steps `kept`, and of those `begun` the given items. What runs after them waits for those `asked`."""
     states: list[StepState] = []
     for step_id, whole in old.steps.items():
         if step_id in kept:
             states += (whole, *(old.fanouts[step_id].states.values() if step_id in old.fanouts else ()))
-        elif step_id in partly_done:
-            begun = StepState(
+        elif step_id in begun:
+            rest = StepState(
                 old.id, step_id, waiting_for="items", attempts=1, started_at=now, item_list=whole.item_list
             )
-            states += (begun, *items[step_id])
+            states += (rest, *begun[step_id])
     copies = [replace(state, reused_from=state.reused_from or old.id) if state.ended_as else state for state in states]
     added_needs: dict[str, tuple[str, ...]] = {}
     for approval in sorted(asked):
         for step_id in _first_to_run_after(graph, approval, kept):
             added_needs[step_id] = (*added_needs.get(step_id, ()), approval)
-    return Reuse(copies, added_needs)
+    return Reuse(copies, added_needs, approved_in)
 
 
 def _first_to_run_after(graph: Graph, approval: str, kept: set[str]) -> Iterator[str]:

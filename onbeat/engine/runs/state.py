@@ -89,6 +89,8 @@ class Context(Struct, frozen=True, omit_defaults=True):
     retried_by: str | None = None
     # By step, the approvals that a retry asks for again. The reused steps in between would not wait for them.
     added_needs: dict[str, tuple[str, ...]] = {}
+    # By step and item, the child runs that succeeded with an approval. Such a step only asks for it if it runs again.
+    approved_in: dict[str, dict[int, str]] = {}
     scratch: str | None = None  # the name of the scratch folders that it took over from an earlier run
     scratch_handed_to: str | None = None  # the retry that took its own over
     left_files: LeftFiles | None = None

@@ -132,6 +132,7 @@ def test_what_cannot_be_saved_fails_its_step_and_the_rest_is_kept(sqlite_rig, mo
           twice: {needs: make, run: "true", artifacts: ["[ab]/x"]}
           same: {needs: make, run: "true", artifacts: [kept, "./k*"]}
           folder: {needs: make, run: "true", artifacts: a}
+          shell: {run: "true", artifacts: $ONBEAT_RUN_DIR/x}
           pipe: {needs: make, run: "true", artifacts: pipe}
           huge: {needs: make, run: "true", artifacts: huge}
           many: {needs: make, run: "true", artifacts: "many/**"}
@@ -145,6 +146,7 @@ def test_what_cannot_be_saved_fails_its_step_and_the_rest_is_kept(sqlite_rig, mo
         "missing": "none* is missing",
         "twice": "two artifacts have the name 'x'",
         "folder": "is a folder",
+        "shell": "write ${{ run.dir }}",
         "pipe": "not a regular file",
         "huge": "limit of 10 GiB",
         "many": "limit of 3 artifacts",

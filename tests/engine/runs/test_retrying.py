@@ -102,6 +102,33 @@ def test_with_a_flag_an_approval_is_asked_again_and_what_follows_waits_for_it_pa
     assert (ended(rig, last)["status"], lines(rig, "done")) == ("succeeded", ["b"])
 
 
+@pytest.mark.parametrize("call", ["workflow: guarded", "workflow: guarded, for_each: [1]"])
+def test_an_approval_below_a_reused_step_is_asked_again_and_nothing_else_of_that_child_runs(sqlite_rig, call):
+    rig, runs = sqlite_rig, sqlite_rig.client.runs
+    rig.publish("guarded", "steps: [{approve: Go}, {run: echo deploy | tee -a done}]")
+    rig.publish("middle", f"steps: [{{{call}}}]")
+    first = rig.run(f"""
+        steps:
+          - {{id: call, {call.replace("guarded", "middle")}}}
+          - {{id: between, sleep: 0s}}
+          - {{id: tell, run: echo tell >> done}}
+    """)["id"]
+    runs.approve(first)
+    assert ended(rig, first)["status"] == "succeeded"
+
+    rejected = runs.reject(retried(rig, first, from_step="tell")["id"])
+    last = retried(rig, rejected["id"])
+    assert (rejected["status"], reused(last), lines(rig, "done")) == ("cancelled", {"between"}, ["deploy", "tell"])
+    rig.restart()
+    rig.client.runs.approve(last["id"])
+    assert (ended(rig, last["id"])["status"], lines(rig, "done")) == ("succeeded", ["deploy", "tell", "tell"])
+    assert step(rig, last["id"], "call")["output"] == step(rig, first, "call")["output"]
+
+    afresh = retried(rig, last["id"], from_step="call")["id"]
+    rig.client.runs.approve(afresh)
+    assert (ended(rig, afresh)["status"], lines(rig, "done")[3:]) == ("succeeded", ["deploy", "tell"])
+
+
 def test_without_its_scratch_files_a_retry_is_refused_with_the_steps_that_would_make_them(sqlite_rig):
     rig = sqlite_rig
     run_id = rig.start("""
