@@ -249,6 +249,7 @@ class Run(TypedDict):
     output: Any
     error: str | None
     scheduleId: str | None
+    scheduleName: str | None  # it stays when the schedule is deleted
     scheduledAt: str | None
     parentId: str | None
     createdAt: str

@@ -267,7 +267,11 @@ def retry(run_id: str, output: str, **choices: Any) -> None:
 
 
 def with_schedule(client: Client, tags: tuple[str, ...], schedule: str | None) -> tuple[str, ...]:
-    return tags if schedule is None else (*tags, f"schedule:{client.schedules.get(schedule)['id']}")
+    if schedule is None:
+        return tags
+    if not client.runs.list(tags=[f"schedule:{schedule}"], limit=1, value_limit=100):
+        client.schedules.get(schedule)  # a deleted one is known by its runs, and a mistyped one is refused
+    return (*tags, f"schedule:{schedule}")
 
 
 def _deadlines(client: Client) -> Callable[[Run], str | None]:
@@ -297,7 +301,7 @@ def _print_run(found: RunDetail, deadline: str | None) -> None:
             "Error": found["error"],
             "Runs": versioned(found["workflow"], found["version"]) or found["title"],
             "Priority": None if found["priority"] == "normal" else found["priority"],
-            "Schedule": found["scheduleId"],
+            "Schedule": f"{name} ({found['scheduleId']})" if (name := found["scheduleName"]) else found["scheduleId"],
             "Deadline": deadline and f"{deadline} ({relative(found['scheduledAt'])})",
             "Retry of": found["retryOf"],
             "Retried by": found["retriedBy"],

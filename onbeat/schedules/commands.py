@@ -230,6 +230,7 @@ def remove(tx: Tx, schedule: Schedule) -> list[str]:
     follow_edit(tx, schedule, schedule.settings, None)
     state = ScheduleStates.of(tx).get(schedule.id)
     state.failing_since = state.failing_reason = None
+    state.deleted_name = schedule.name
     Schedules.of(tx).delete(schedule)
     return sources_of_schedule(schedule.id, schedule.name)
 

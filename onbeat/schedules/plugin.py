@@ -14,6 +14,7 @@ from onbeat.schedules.events.seen_files import prune_gone_files
 from onbeat.schedules.events.upstreams import start_followers
 from onbeat.schedules.events.webhooks import BadSignatures, prune_deliveries
 from onbeat.schedules.history.latest import LatestRuns
+from onbeat.schedules.history.names import names_of
 from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
 from onbeat.schedules.history.records import runs_of_ticks
 from onbeat.schedules.model import Schedule
@@ -33,6 +34,7 @@ def join_engine(engine: Engine, store: ScheduleStore, retention: Retention) -> N
     hooks.on_admitted.append(give_schedule_variables)
     hooks.on_ended += (note_ended_runs, start_followers)
     hooks.describe_schedules.append(_describe)
+    hooks.name_schedules.append(names_of)
     hooks.unindexed_runs.append(runs_of_ticks)
     hooks.runs_to_keep.append(runs_to_keep)
     workflows.on_publish.append(_check_floating_inputs)

@@ -1,13 +1,14 @@
 """Runs as the API's records."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from onbeat.api import records
 from onbeat.core.clock import to_iso
 from onbeat.core.values import from_json
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.large_values import LargeInput, shown_later
+from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.instances import Peer, Peers
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.polling import last_try_of
@@ -29,6 +30,7 @@ from onbeat.secrets.vault import shown
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
 
+_Record = TypeVar("_Record", bound=records.Run)
 _ByLane = dict[str, list[Peer]]
 _SHORTAGES = {
     "cpu": "spare CPU on a worker",
@@ -38,7 +40,16 @@ _SHORTAGES = {
 
 
 def run_records(tx: Tx, found: Sequence[Any]) -> list[records.Run]:
-    return list(map(run_record, found, Outputs.of(tx).read(found)))
+    return with_schedule_names(tx, list(map(run_record, found, Outputs.of(tx).read(found))))
+
+
+def with_schedule_names(tx: Tx, found: list[_Record]) -> list[_Record]:
+    if ids := {schedule_id for record in found if (schedule_id := record["scheduleId"])}:
+        for name_schedules in tx.service(Hooks).name_schedules:
+            names = name_schedules(tx, ids)
+            for record in found:
+                record["scheduleName"] = names.get(record["scheduleId"] or "")
+    return found
 
 
 def listed_record(row: Any) -> records.Run:
@@ -63,6 +74,7 @@ def run_record(run: Any, output: str | None) -> records.Run:
         "output": shown(output),
         "error": run.error,
         "scheduleId": run.schedule_id,
+        "scheduleName": None,
         "scheduledAt": to_iso(run.scheduled_at),
         "parentId": run.parent_id,
         "createdAt": to_iso(run.created_at),
@@ -76,12 +88,12 @@ def run_detail(tx: Tx, run: Run) -> records.RunDetail:
     workers = _capable_workers(tx, run)
     missing = {lane for lane, capable in workers.items() if not capable}
     waiting = _gate(tx, run) or (_capability_wait(missing) if missing else _approval_wait(run))
-    return _detail(run, waiting, workers)
+    return with_schedule_names(tx, [_detail(run, waiting, workers)])[0]
 
 
 def is_all_in_memory(run: Run) -> bool:
     """Whether `ended_run_detail` can describe it."""
-    return not (run.fanouts or run.output_id or any(state.output_id for state in run.steps.values()))
+    return not (run.schedule_id or run.fanouts or run.output_id or any(state.output_id for state in run.steps.values()))
 
 
 def ended_run_detail(run: Run) -> records.RunDetail:

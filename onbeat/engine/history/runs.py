@@ -9,7 +9,7 @@ from onbeat.api import records
 from onbeat.core.errors import Invalid, NotFound
 from onbeat.core.ids import new_run_id
 from onbeat.core.limits import BRIEF
-from onbeat.engine.history.records import listed_record
+from onbeat.engine.history.records import listed_record, with_schedule_names
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_key
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.repository import RunRepository
@@ -88,7 +88,7 @@ def find_step(tx: Tx, reference: str, step: str | None) -> str:
 
 def list_runs(tx: Tx, **choice: Any) -> list[records.Run]:
     """As `find_runs` chooses them. Their large inputs and outputs are not read yet: see `RecordJson`."""
-    return list(map(listed_record, find_runs(tx, _WITHOUT_LARGE_INPUT, **choice)))
+    return with_schedule_names(tx, list(map(listed_record, find_runs(tx, _WITHOUT_LARGE_INPUT, **choice))))
 
 
 def find_runs(
@@ -110,13 +110,32 @@ def find_runs(
         status = status or "running"
         filters.append(exists().where(live_steps.c.run_id == runs.c.id, live_steps.c.waiting_for == "approval"))
     statuses = [status, "delayed"] if status == "queued" and with_delayed else [status]
-    queries = [query for each in statuses for query in _queries(tx, with_tags, each, workflow, before)]
+    queries = [
+        query
+        for each in statuses
+        for wanted in _alternatives(with_tags)
+        for query in _queries(tx, wanted, each, workflow, before)
+    ]
     found = {
         row.id: row
         for query in queries
         for row in tx.rows(query.with_only_columns(*columns).where(*filters).limit(limit))
     }
     return [found[run_id] for run_id in sorted(found, reverse=True)[:limit]]
+
+
+def tag_for_schedules(ids: Sequence[str]) -> str:
+    """Finds the runs of any of them."""
+    return SCHEDULE_TAG + " ".join(ids)
+
+
+def _alternatives(with_tags: Sequence[str]) -> list[Sequence[str]]:
+    """A run has one schedule, so it must be one that all the tags allow."""
+    allowed = [set(tag.removeprefix(SCHEDULE_TAG).split(" ")) for tag in with_tags if tag.startswith(SCHEDULE_TAG)]
+    if not allowed:
+        return [with_tags]
+    others = [tag for tag in with_tags if not tag.startswith(SCHEDULE_TAG)]
+    return [[SCHEDULE_TAG + schedule_id, *others] for schedule_id in set.intersection(*allowed)]
 
 
 def _queries(

@@ -22,6 +22,8 @@ class Hooks:
     on_asked: list[Callable[[Tx, list[tuple[Run, StepState]]], None]] = field(default_factory=list)
     # The `schedule` of an event, for each of the `schedule_id` labels given.
     describe_schedules: list[Callable[[Tx, set[str]], dict[str, dict[str, Any]]]] = field(default_factory=list)
+    # Their names, even of those that were deleted.
+    name_schedules: list[Callable[[Tx, set[str]], dict[str, str | None]]] = field(default_factory=list)
     # A query for the runs that carry a tag but are not in the tag index, newest first, below a run id.
     unindexed_runs: list[Callable[[str, str | None], Select[Any] | None]] = field(default_factory=list)
     # Of these old runs, the ids that retention must keep.

@@ -15,9 +15,8 @@ from onbeat.api.records import StepChange
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError, Unavailable
 from onbeat.engine.history.logs import LogReader
-from onbeat.engine.history.records import run_record
+from onbeat.engine.history.records import run_records
 from onbeat.engine.history.runs import LISTED
-from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import WHOLE, status_while
 from onbeat.server.api.base import authenticate, system_of
 from onbeat.storage.tables import live_steps, runs, steps
@@ -51,7 +50,7 @@ async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncItera
         run = tx.first(select(*LISTED).where(runs.c.id == run_id))
         # The reader moves on as it reads, so it comes last: an outage after it would lose what it had read.
         found = [_step_change(*row) for row in sorted(tx.rows(states), key=lambda row: row[5] or row[4] or tx.now)]
-        output = output_of(tx, run) if run and run.finished_at is not None else None
+        endings = run_records(tx, [run]) if run and run.finished_at is not None else []
         chunks, has_more = reader.read(tx, _CHUNKS)
         events = [b"id: %s\n%s" % (chunk["cursor"].encode(), event(chunk)) for chunk in chunks]
         if has_more:
@@ -59,8 +58,7 @@ async def follow(request: Request, run_id: str, reader: LogReader) -> AsyncItera
         for change in (change for change in found if seen.get(change["id"]) != change):
             seen[change["id"]] = change
             events.append(event(change, "step"))
-        if run and run.finished_at is not None:
-            events.append(event(run_record(run, output), "end"))
+        events += (event(record, "end") for record in endings)
         return events, False, run is None or run.finished_at is not None
 
     while True:

@@ -1,0 +1,35 @@
+"""The names by which runs know their schedules, which outlive the schedules."""
+
+from contextlib import suppress
+
+from sqlalchemy import bindparam, select
+
+from onbeat.core.errors import NotFound, Unavailable
+from onbeat.schedules.stores.repository import Schedules
+from onbeat.storage.sql import among
+from onbeat.storage.statements import Prepared
+from onbeat.storage.tables import schedule_states
+from onbeat.storage.transaction import Tx
+
+_c = schedule_states.c
+_LAST_NAMES = Prepared(select(_c.schedule_id, _c.deleted_name).where(among(_c.schedule_id, "ids")))
+_DELETED_AS = Prepared(select(_c.schedule_id).where(_c.deleted_name.is_not(None), _c.deleted_name == bindparam("name")))
+
+
+def names_of(tx: Tx, ids: set[str]) -> dict[str, str | None]:
+    names: dict[str, str | None] = {}
+    with suppress(Unavailable):  # runs can be read while the schedules' store is away
+        names = {found.id: found.name for found in Schedules.of(tx).get(ids).values()}
+    if gone := list(ids - names.keys()):
+        names.update(tx.rows(_LAST_NAMES, ids=gone))
+    return names
+
+
+def ids_ever_called(tx: Tx, reference: str) -> list[str]:
+    """The schedule that has this name or id prefix, and those that were deleted under the name."""
+    schedules = Schedules.of(tx)
+    if reference.isprintable() and (deleted := tx.scalars(_DELETED_AS, name=reference)):
+        return [*deleted, *filter(None, [schedules.named(reference)])]
+    with suppress(NotFound):
+        return [schedules.find(reference).id]
+    return []
