@@ -6,6 +6,7 @@ from typing import Literal
 import click
 
 from onbeat.cli.terminal import warn
+from onbeat.core.errors import Forbidden
 from onbeat.core.home import default_home, server_uses
 from onbeat.sdk.client import Client
 
@@ -40,7 +41,10 @@ def is_embedded() -> bool:
 
 def warn_unless_ticking(client: Client, *, about_schedules: bool = False) -> bool:
     """True if something is ticking. It need not be the server that answers: others may share the database."""
-    status = client.status()
+    try:
+        status = client.status()
+    except Forbidden:  # a narrow key is not told
+        return True
     if about_schedules and status["maintenance"]:
         warn("Maintenance is on, so no schedule fires. End it with `onbeat maintenance off`.")
     if not status["ticking"]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from onbeat.api.requests import ScheduleRequest
+from onbeat.api.requests import ScheduleRequest, StartRequest
 from onbeat.api.setting_types import CadenceFields
 from onbeat.core.errors import Forbidden
 from onbeat.core.wording import first_few
@@ -13,7 +13,7 @@ from onbeat.server.keys import Principal
 
 _KINDS = ("signal", *WORKFLOW_KINDS)
 _JOB_FIELDS = {"kind", "target", "input", "tags"}
-RUN_FIELDS = {*_JOB_FIELDS, "at", "timezone", "delay"}
+_RUN_FIELDS = {*_JOB_FIELDS, "at", "timezone", "delay"}
 _POLICY_FIELDS = {"overlapPolicy", "overlapScope", "misfirePolicy", "misfireGraceMs"}
 _SCHEDULE_FIELDS = {*_JOB_FIELDS, *_POLICY_FIELDS, *CadenceFields.__annotations__, "name", "enabled"}
 _TARGETS_NAMED = 10
@@ -25,7 +25,7 @@ def check_target(principal: Principal, target: str | None) -> None:
         raise Forbidden(f"{principal.name} may start only {allowed}, and not {target!r:.200}", field="target")
 
 
-def check_fields(principal: Principal, fields: Mapping[str, Any], allowed: Collection[str]) -> None:
+def _check_fields(principal: Principal, fields: Mapping[str, Any], allowed: Collection[str]) -> None:
     if fields.get("kind") not in (*_KINDS, None):
         raise Forbidden(f"{principal.name} may start only stored workflows and signals", field="kind")
     for field, value in fields.items():
@@ -35,11 +35,23 @@ def check_fields(principal: Principal, fields: Mapping[str, Any], allowed: Colle
         check_target(principal, fields["target"])
 
 
+def _checked(principal: Principal, fields: Mapping[str, Any], allowed: Collection[str]) -> Any:
+    """The command line calls a signal a node. No other node is allowed."""
+    given = {**fields, "kind": "signal"} if fields.get("kind") == "node" else fields
+    _check_fields(principal, given, allowed)
+    return given
+
+
+def checked_run(principal: Principal, fields: StartRequest) -> StartRequest:
+    checked: StartRequest = _checked(principal, fields, _RUN_FIELDS)
+    return checked
+
+
 def checked_schedule(principal: Principal, fields: ScheduleRequest) -> ScheduleRequest:
     """With the overlap scope `schedule`, so that its ticks neither wait for nor cancel anyone else's runs."""
     if principal.only is None:
         return fields
-    check_fields(principal, fields, _SCHEDULE_FIELDS)
+    fields = _checked(principal, fields, _SCHEDULE_FIELDS)
     if fields.get("overlapScope") not in (None, "schedule"):
         raise Forbidden(f"the overlap scope of {principal.name}'s schedules is `schedule`", field="overlapScope")
     return {**fields, "overlapScope": "schedule"}
@@ -48,6 +60,6 @@ def checked_schedule(principal: Principal, fields: ScheduleRequest) -> ScheduleR
 def check_still_allowed(principal: Principal, schedule: Schedule) -> None:
     """An admin may have changed the key's schedule since, or replaced the key by one with other jobs."""
     if principal.only is not None:
-        check_fields(principal, {"kind": schedule.kind, "target": schedule.target}, _JOB_FIELDS)
+        _check_fields(principal, {"kind": schedule.kind, "target": schedule.target}, _JOB_FIELDS)
         if schedule.settings.triggers:  # its input would be worked out, and not literal
             raise Forbidden(f"schedule {schedule.label} now fires on events, so only an admin can change or run it")

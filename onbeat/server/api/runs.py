@@ -42,7 +42,7 @@ from onbeat.server.api.base import (
     write,
 )
 from onbeat.server.api.batches import each_checked, write_in_turns
-from onbeat.server.api.narrow_keys import RUN_FIELDS, check_fields, check_target
+from onbeat.server.api.narrow_keys import check_target, checked_run
 from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, ValueLimit, page_record
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.keys import Principal
@@ -59,16 +59,17 @@ Tags = Annotated[list[_Tag], Query(default_factory=list, max_length=_MOST_TAGS)]
 _CHOOSING_FIELDS = {"kind", "target", "version", "input", "tags", "priority", "at", "timezone", "delay"}
 
 
-def _check_may_start(principal: Principal, fields: requests.StartRequest) -> None:
+def _allowed(principal: Principal, fields: requests.StartRequest) -> requests.StartRequest:
     """The scope `run` picks a stored workflow and its input. It has no say in what is executed, or where."""
     if principal.only:
-        check_fields(principal, fields, RUN_FIELDS)
-    elif principal.scope != "admin":
+        return checked_run(principal, fields)
+    if principal.scope != "admin":
         given = {field for field, value in fields.items() if value not in (None, {})}
         if fields.get("kind") not in (*WORKFLOW_KINDS, None):
             require(principal, "admin", "submitting a body")
         if beyond := given - _CHOOSING_FIELDS:
             require(principal, "admin", f"setting `{min(beyond)}`")
+    return fields
 
 
 @routes.add("POST", "/runs", "run", records.RunDetail, 201, always_writes=True, narrow=True)
@@ -76,7 +77,7 @@ async def start_run(
     request: Request, fields: requests.StartRequest, idempotency_key: _IdempotencyKey = None
 ) -> Response:
     """A repeat with the same `Idempotency-Key` answers with the first run."""
-    _check_may_start(caller(request), fields)
+    fields = _allowed(caller(request), fields)
 
     def start(tx: Tx) -> records.RunDetail:
         return run_detail(tx, commands.start_run(tx, fields, idempotency_key or None))
@@ -90,9 +91,7 @@ async def start_runs(
 ) -> Response:
     """For each request, its record or its error. A repeat under one key starts none twice."""
     checked, principal = await each_checked(requests.StartRequest, batch), caller(request)
-    valid = [fields for fields in checked if not isinstance(fields, OnbeatError)]
-    for fields in valid:
-        _check_may_start(principal, fields)
+    checked = [each if isinstance(each, OnbeatError) else _allowed(principal, each) for each in checked]
 
     def start_once(tx: Tx, position: int, fields: requests.StartRequest) -> Run | OnbeatError:
         try:
