@@ -108,15 +108,22 @@ def key() -> None:
     type=click.Choice(get_args(Scope)),
     help="read looks; run also starts, cancels and retries stored work; admin does everything.",
 )
+@click.option(
+    "--only",
+    metavar="TARGET",
+    multiple=True,
+    help="With run: start and schedule only this workflow or signal, and see only what this key made. Repeatable.",
+)
 @output_option
-def create(name: str, scope: Scope, output: str) -> None:
+def create(name: str, scope: Scope, only: tuple[str, ...], output: str) -> None:
     """Make a key, and print it this once.
 
     \b
-    Example:
+    Examples:
       onbeat key create ci --scope run
+      onbeat key create shop --scope run --only bill --only remind
     """
-    made = connect().keys.create(name, scope)
+    made = connect().keys.create(name, scope, only=only or None)
     show(made, output, lambda _: say(made["key"]))
     tell("Keep it now: it cannot be shown again. Clients take it as ONBEAT_KEY.")
 
@@ -136,6 +143,7 @@ def list_keys(output: str) -> None:
         {
             "NAME": lambda each: each["name"],
             "SCOPE": lambda each: each["scope"],
+            "ONLY": lambda each: ", ".join(each["only"] or ()),
             "CREATED": lambda each: relative(each["createdAt"]),
         },
         "No keys yet. Make one with `onbeat key create NAME --scope read`.",

@@ -41,6 +41,7 @@ _SECTIONS = {
         "reload": ("serving", "Replace the server with the installed code, interrupting nothing."),
         "status": ("operations", "Show what is running, waiting and failing."),
         "key": ("credentials", "Manage keys for the API and the console."),
+        "audit": ("audit", "Show who changed what, and when."),
         "maintenance": ("operations", "Stop or restart all ticking."),
         "backup": ("operations", "Copy the home to one file."),
         "restore": ("operations", "Fill an empty home from a backup."),

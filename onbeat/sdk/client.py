@@ -263,14 +263,28 @@ class Secrets(Resource):
 
 
 class Keys(Resource):
-    def create(self, name: str, scope: records.Scope) -> records.NewKey:
-        return self._call("POST", "/keys", {"name": name, "scope": scope})
+    def create(self, name: str, scope: records.Scope, *, only: Sequence[str] | None = None) -> records.NewKey:
+        """With `only`, it may start and schedule just those workflows and signals, and sees only what it made."""
+        return self._call("POST", "/keys", {"name": name, "scope": scope, "only": only})
 
     def revoke(self, name: str) -> None:
         self._call("DELETE", f"/keys/{segment(name)}")
 
     def list(self) -> builtins.list[records.Key]:
         return self._all("/keys", None)
+
+
+class Audit(Resource):
+    def list(
+        self,
+        *,
+        schedule: str | None = None,
+        workflow: str | None = None,
+        since: str | None = None,
+        limit: int | None = 100,
+    ) -> builtins.list[records.AuditEntry]:
+        """Newest first. `since` is a duration."""
+        return self._all("/audit", limit, schedule=schedule, workflow=workflow, since=since)
 
 
 class Client:
@@ -293,6 +307,7 @@ class Client:
         self.secrets = Secrets(self.transport)
         self.vars = Vars(self.transport)
         self.keys = Keys(self.transport)
+        self.audit = Audit(self.transport)
 
     def status(self) -> records.Status:
         return self.transport.call("GET", "/status")

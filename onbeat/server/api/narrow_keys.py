@@ -51,10 +51,10 @@ def checked_schedule(principal: Principal, fields: ScheduleRequest) -> ScheduleR
     """With the overlap scope `schedule`, so that its ticks neither wait for nor cancel anyone else's runs."""
     if principal.only is None:
         return fields
-    fields = _checked(principal, fields, _SCHEDULE_FIELDS)
-    if fields.get("overlapScope") not in (None, "schedule"):
+    checked: ScheduleRequest = _checked(principal, fields, _SCHEDULE_FIELDS)
+    if checked.get("overlapScope") not in (None, "schedule"):
         raise Forbidden(f"the overlap scope of {principal.name}'s schedules is `schedule`", field="overlapScope")
-    return {**fields, "overlapScope": "schedule"}
+    return {**checked, "overlapScope": "schedule"}
 
 
 def check_still_allowed(principal: Principal, schedule: Schedule) -> None:

@@ -12,7 +12,7 @@ from onbeat.api import records, requests
 from onbeat.core.aside import aside
 from onbeat.core.clock import from_iso
 from onbeat.core.durations import parse_duration
-from onbeat.core.errors import Conflict, Invalid, NotFound, about
+from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError, about
 from onbeat.core.times import parse_time
 from onbeat.engine.history.records import run_detail
 from onbeat.schedules import commands
@@ -26,12 +26,14 @@ from onbeat.schedules.sources.plans import ROWS_PER_TURN
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stored_calendars import stored_calendars
+from onbeat.schedules.stores.auditing import record_action
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, plan_backfill, start_backfill
 from onbeat.schedules.ticking.skips import drop_held_events, stop_firing
 from onbeat.server.api.arguments import Query
-from onbeat.server.api.base import Routes, caller, reply, reply_in_pieces, require, system_of, write
+from onbeat.server.api.base import Routes, caller, read_own, reply, reply_in_pieces, require, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
+from onbeat.server.api.narrow_keys import check_still_allowed, checked_schedule
 from onbeat.server.api.paging import Cursor, Label, Limit, page
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.storage.transaction import Tx
@@ -53,21 +55,28 @@ async def _with_files_counted(
     if not fields.get("onFile"):
         return record
     await system_of(request).file_watcher.look(only_new=True)
-    return await system_of(request).read(lambda tx: _record(tx, Schedules.of(tx).find(record["id"])))
+    return await read_own(request, lambda tx: _record(tx, Schedules.of(tx).find(record["id"])))
 
 
-@routes.add("POST", "/schedules", "admin", records.Schedule, 201)
+@routes.add("POST", "/schedules", "admin", records.Schedule, 201, narrow=True)
 async def create_schedule(request: Request, fields: requests.ScheduleRequest) -> Response:
+    fields = checked_schedule(caller(request), fields)
+
     def create(tx: Tx) -> records.Schedule:
         return _record(tx, commands.create(tx, fields))
 
     return reply(await _with_files_counted(request, fields, await write(request, create)), 201)
 
 
-@routes.add("POST", "/schedules/batch", "admin", list[records.Schedule | records.Error], largest=LARGEST_BATCH)
+@routes.add(
+    "POST", "/schedules/batch", "admin", list[records.Schedule | records.Error], largest=LARGEST_BATCH, narrow=True
+)
 async def create_schedules(request: Request, batch: list[SkipValidation[requests.ScheduleRequest]]) -> Response:
     """For each request, its record or its error."""
-    checked = await each_checked(requests.ScheduleRequest, batch)
+    checked = [
+        each if isinstance(each, OnbeatError) else checked_schedule(caller(request), each)
+        for each in await each_checked(requests.ScheduleRequest, batch)
+    ]
 
     def create(part: dict[int, requests.ScheduleRequest], tx: Tx) -> list[Any]:
         results = commands.create_many(tx, list(part.values()))
@@ -79,7 +88,7 @@ async def create_schedules(request: Request, batch: list[SkipValidation[requests
     return reply(results)
 
 
-@routes.add("GET", "/schedules", "read", records.Page[records.Schedule])
+@routes.add("GET", "/schedules", "read", records.Page[records.Schedule], narrow=True)
 async def list_schedules(
     request: Request,
     kind: records.Kind | None = None,
@@ -98,7 +107,7 @@ async def list_schedules(
         )
         return page(schedule_records(tx, found), limit, lambda _record: found[limit - 1].serial)
 
-    return await system_of(request).read(read)
+    return await read_own(request, read)
 
 
 async def _change_chosen(
@@ -122,7 +131,7 @@ async def _change_chosen(
 
     if tag is None:
         return reply(await write(request, partial(in_turn, [])))
-    if not (tag and tag.isprintable() and (ids := await system_of(request).read(tagged))):
+    if not (tag and tag.isprintable() and (ids := await read_own(request, tagged))):
         raise NotFound(f"no schedule has the tag {tag!r:.200}")
     changed = []
     for start in range(0, len(ids), ROWS_PER_TURN):
@@ -130,7 +139,7 @@ async def _change_chosen(
     return reply(changed)
 
 
-@routes.add("POST", "/schedules/pause", "admin", list[records.Schedule])
+@routes.add("POST", "/schedules/pause", "admin", list[records.Schedule], narrow=True)
 async def pause_schedules(request: Request, fields: requests.PauseRequest) -> Response:
     def pause(tx: Tx, schedule: Schedule) -> None:
         by_whom = f"paused by {tx.actor}" if schedule.enabled else None
@@ -139,18 +148,20 @@ async def pause_schedules(request: Request, fields: requests.PauseRequest) -> Re
     return await _change_chosen(request, fields, pause)
 
 
-@routes.add("POST", "/schedules/resume", "admin", list[records.Schedule])
+@routes.add("POST", "/schedules/resume", "admin", list[records.Schedule], narrow=True)
 async def resume_schedules(request: Request, fields: requests.ResumeRequest) -> Response:
     """By tag, a schedule that cannot resume stays paused, and its record says why."""
 
     def resume(tx: Tx, schedule: Schedule) -> None:
+        check_still_allowed(caller(request), schedule)
         try:
             commands.resume(tx, schedule)
         except Conflict as error:
             if fields.get("tag") is None:
                 raise
             stop_firing(tx, schedule, "unusable", error.message)
-        if fields.get("dropHeld"):
+        if fields.get("dropHeld") and (held := ScheduleStates.of(tx).get(schedule.id).held_events):
+            record_action(tx, schedule, "update", {"heldEvents": 0}, {"heldEvents": held})
             drop_held_events(tx, schedule, f"{tx.actor} resumed the schedule with --drop-held")
 
     return await _change_chosen(request, fields, resume)
@@ -165,7 +176,7 @@ def _count(fields: requests.PreviewRequest | requests.SkipRequest | None, defaul
     return default if not fields or (n := fields.get("n")) is None else n
 
 
-@routes.add("POST", "/preview", "read", records.Preview)
+@routes.add("POST", "/preview", "read", records.Preview, narrow=True)
 async def preview_cadence(request: Request, fields: requests.CadencePreviewRequest) -> Response:
     system, after = system_of(request), fields.get("after")
     calendars = await system.read(stored_calendars) if fields.get("calendar") else {}
@@ -179,25 +190,25 @@ async def preview_cadence(request: Request, fields: requests.CadencePreviewReque
     return reply(await aside(work_out, system.clock.now()))
 
 
-@routes.add("POST", _ONE + "/preview", "read", records.Preview)
+@routes.add("POST", _ONE + "/preview", "read", records.Preview, narrow=True)
 async def preview_schedule(request: Request, schedule: str, fields: requests.PreviewRequest | None = None) -> Response:
     def read(tx: Tx) -> records.Preview:
         return preview_stored(
             tx, Schedules.of(tx).find(schedule), fields.get("after") if fields else None, _count(fields, 5)
         )
 
-    return reply(await system_of(request).read(read))
+    return reply(await read_own(request, read))
 
 
-@routes.add("GET", "/upcoming", "read", records.Upcoming)
+@routes.add("GET", "/upcoming", "read", records.Upcoming, narrow=True)
 async def list_upcoming(request: Request, within: str = "24h", tag: Label = None, limit: _Fires = 1_000) -> Response:
     """The coming fires of all schedules, in time order."""
     with about("within"):
         within_ms = parse_duration(within)
-    return reply(await system_of(request).read(lambda tx: upcoming_fires(tx, tag, within_ms, limit)))
+    return reply(await read_own(request, lambda tx: upcoming_fires(tx, tag, within_ms, limit)))
 
 
-@routes.add("POST", _ONE + "/skip", "admin", records.Schedule)
+@routes.add("POST", _ONE + "/skip", "admin", records.Schedule, narrow=True)
 async def skip_deadlines(request: Request, schedule: str, fields: requests.SkipRequest | None = None) -> Response:
     def skip(tx: Tx) -> records.Schedule:
         found = Schedules.of(tx).find(schedule)
@@ -207,13 +218,14 @@ async def skip_deadlines(request: Request, schedule: str, fields: requests.SkipR
     return reply(await write(request, skip))
 
 
-@routes.add("POST", _ONE + "/run", "run", records.RunDetail, 201)
+@routes.add("POST", _ONE + "/run", "run", records.RunDetail, 201, narrow=True)
 async def run_schedule_now(request: Request, schedule: str, fields: requests.RunNowRequest | None = None) -> Response:
     if fields and fields.get("event") is not None:
         require(caller(request), "admin", "making up an event")  # it stands in for the sender's signature
 
     def run(tx: Tx) -> list[records.RunDetail]:
         found, given = Schedules.of(tx).find(schedule), fields or requests.RunNowRequest()
+        check_still_allowed(caller(request), found)
         runs = commands.run_now(tx, found, alongside=bool(given.get("alongside")), event=given.get("event"))
         return [run_detail(tx, run) for run in runs]
 
@@ -225,65 +237,69 @@ async def run_schedule_now(request: Request, schedule: str, fields: requests.Run
     return await reply_in_pieces(request, started[0], 201)
 
 
-@routes.add("GET", _ONE + "/ticks", "read", records.Page[records.Tick])
+@routes.add("GET", _ONE + "/ticks", "read", records.Page[records.Tick], narrow=True)
 async def list_ticks(request: Request, schedule: str, limit: Limit = 100, cursor: Cursor = None) -> Response:
     if request.scope["raw_path"].lower().endswith(b"%2fticks"):  # an escaped slash is part of a name
         return await get_schedule(request, f"{schedule}/ticks")
     before = int(cursor) if cursor else None
-    ticks = await system_of(request).read(
-        lambda tx: tick_records(tx, Schedules.of(tx).find(schedule).id, before, limit + 1)
-    )
+    ticks = await read_own(request, lambda tx: tick_records(tx, Schedules.of(tx).find(schedule).id, before, limit + 1))
     return page(ticks, limit, lambda tick: from_iso(tick["scheduledAt"]))
 
 
 @routes.add("POST", _ONE + "/backfill", "run", records.Backfill)
 async def backfill_schedule(request: Request, schedule: str, fields: requests.BackfillRequest) -> Response:
     while True:
-        plan = await system_of(request).read(lambda tx: plan_backfill(tx, Schedules.of(tx).find(schedule), fields))
+        plan = await read_own(request, lambda tx: plan_backfill(tx, Schedules.of(tx).find(schedule), fields))
         if started := await write(request, partial(start_backfill, plan=plan)):
             return reply(started)
 
 
 @routes.add("GET", "/backfills/{backfill}", "read", records.Backfill)
 async def backfill_progress(request: Request, backfill: str) -> Response:
-    return reply(await system_of(request).read(lambda tx: get_backfill(tx, backfill)))
+    return reply(await read_own(request, lambda tx: get_backfill(tx, backfill)))
 
 
-@routes.add("GET", _ONE, "read", records.Schedule)
+@routes.add("GET", _ONE, "read", records.Schedule, narrow=True)
 async def get_schedule(request: Request, schedule: str) -> Response:
-    return reply(await system_of(request).read(lambda tx: _record(tx, Schedules.of(tx).find(schedule))))
+    return reply(await read_own(request, lambda tx: _record(tx, Schedules.of(tx).find(schedule))))
 
 
-@routes.add("PUT", _ONE, "admin", records.Schedule)
+@routes.add("PUT", _ONE, "admin", records.Schedule, narrow=True)
 async def set_schedule(request: Request, schedule: str, fields: requests.ScheduleRequest) -> Response:
     """Creates the schedule of this name, or replaces all its settings. Its id and its pause stay."""
     name = read_name(schedule) or ""
     if read_name(fields.get("name")) not in (None, name):
         raise Invalid("`name` is not the name in the path; leave it out, or rename with PATCH", field="name")
 
+    fields = checked_schedule(caller(request), fields)
+
     def store(tx: Tx) -> records.Schedule:
-        if not Schedules.of(tx).named(name):
+        found = Schedules.of(tx).by_id(taken) if (taken := Schedules.of(tx).named(name)) else None
+        if found is None or tx.narrow_key not in (None, found.narrow_key):
             return _record(tx, commands.create(tx, {**fields, "name": name}))
-        found = Schedules.of(tx).find(name)
+        check_still_allowed(caller(request), found)
         commands.replace_settings(tx, found, fields)
         return _record(tx, found)
 
     return reply(await _with_files_counted(request, fields, await write(request, store)))
 
 
-@routes.add("PATCH", _ONE, "admin", records.Schedule)
+@routes.add("PATCH", _ONE, "admin", records.Schedule, narrow=True)
 async def update_schedule(request: Request, schedule: str, fields: requests.ScheduleRequest) -> Response:
     """What is not mentioned stays, and null restores a default."""
 
+    fields = checked_schedule(caller(request), fields)
+
     def update(tx: Tx) -> records.Schedule:
         found = Schedules.of(tx).find(schedule)
+        check_still_allowed(caller(request), found)
         commands.update(tx, found, fields)
         return _record(tx, found)
 
     return reply(await _with_files_counted(request, fields, await write(request, update)))
 
 
-@routes.add("DELETE", _ONE, "admin")
+@routes.add("DELETE", _ONE, "admin", narrow=True)
 async def delete_schedule(request: Request, schedule: str) -> Response:
     def delete(tx: Tx) -> None:
         found = Schedules.of(tx).find(schedule)
