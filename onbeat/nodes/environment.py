@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from onbeat.core.errors import Invalid
@@ -60,7 +61,7 @@ def command_variables(call: Call, command: str) -> dict[str, str]:
         if named := left_out.keys() & re.findall(r"\w+", command):
             raise _cannot_pass(min(named), left_out[min(named)])
         names = first_few([name[:80] for name in left_out], 5)
-        call.log(f"onbeat: the environment cannot hold {names}; see $ONBEAT_RUN_DIR/input.json\n")
+        call.log(f"onbeat: the environment cannot hold {names}; see {_files_with(left_out)}\n")
     return kept
 
 
@@ -73,8 +74,13 @@ def _why_unfit(entry: bytes) -> str | None:
 def _cannot_pass(name: str, cause: str) -> Invalid:
     return Invalid(
         f"{name[:80]} cannot be an environment variable, as {cause}; pass it through a shell step's `stdin`, "
-        "read $ONBEAT_RUN_DIR/input.json, or use `input` and `steps` in a code step"
+        f"read {_files_with([name])}, or use `input` and `steps` in a code step"
     )
+
+
+def _files_with(names: Iterable[str]) -> str:
+    files = {"event.json" if name == "ONBEAT_EVENT" else "input.json" for name in names}
+    return " and ".join(f"$ONBEAT_RUN_DIR/{file}" for file in sorted(files))
 
 
 def _run_variables(call: Call) -> dict[str, str]:

@@ -18,9 +18,12 @@ def preview(cadence: Cadence, first: int | None, n: int, skipped_by_hand: Mappin
     if not 1 <= n <= MAX_PREVIEW:
         raise Invalid(f"cannot preview {n} fires; ask for 1 to {MAX_PREVIEW:,}")
     deadlines = list(islice((each for each in cadence.open_from(first) if each not in skipped_by_hand), n))
+    last = deadlines[-1] if deadlines else max(skipped_by_hand, default=first or 0)
+    if len(deadlines) < n and cadence.until is not None:  # what is skipped after the final fire matters too
+        last = min(cadence.until, last + 366 * DAY)
     return {
         "fires": [to_iso(deadline + cadence.offset_ms) for deadline in deadlines],
-        "skipped": [] if first is None else _skipped(cadence, first, deadlines, skipped_by_hand),
+        "skipped": [] if first is None else _skipped(cadence, first, last, skipped_by_hand),
         "description": cadence.describe(),
         "timezone": cadence.timezone,
         "notes": cadence.kind.notes(),
@@ -28,8 +31,8 @@ def preview(cadence: Cadence, first: int | None, n: int, skipped_by_hand: Mappin
     }
 
 
-def _skipped(cadence: Cadence, first: int, fires: list[int], by_hand: Mapping[int, str]) -> list[SkippedFires]:
-    last, offset = fires[-1] if fires else max(by_hand, default=first), cadence.offset_ms
+def _skipped(cadence: Cadence, first: int, last: int, by_hand: Mapping[int, str]) -> list[SkippedFires]:
+    offset = cadence.offset_ms
     found: list[SkippedFires] = [
         {"at": to_iso(at + offset), "outcome": "skipped:manual", "reason": reason, "count": 1}
         for at, reason in by_hand.items()

@@ -255,6 +255,10 @@ def test_a_command_that_names_a_variable_which_did_not_fit_does_not_start(rig, n
     assert rig.shell("echo ${#INPUT_KEY0}", variables=variables).output["json"] == 100_000
 
 
+def test_an_event_that_did_not_fit_is_said_to_be_in_its_own_file(rig):
+    assert "/event.json" in rig.shell('echo "$ONBEAT_EVENT"', variables={"event": "x" * 140_000}).error
+
+
 def test_a_closed_pipe_is_explained(rig):
     error = rig.shell("seq 1000000 | head -1").error
     assert all(words in error for words in ("code 141", "closed pipe", "`set +o pipefail`"))

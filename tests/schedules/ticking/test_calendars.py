@@ -74,6 +74,8 @@ def test_the_last_business_day_of_the_month(sqlite_rig):
     shown = sqlite_rig.client.schedules.preview(cron="0 18 L * *", calendar="gb-eng", onClosed="previous")
     assert days(shown["fires"]) == [29, 26, 31, 30, 28]
     assert shown["description"].endswith("moved to the previous open day of GB-ENG")
+    shown = sqlite_rig.client.schedules.preview(cron="0 18 L * *", calendar="GB", onClosed="next", until="2027-02-28")
+    assert (days(shown["fires"]), days(column(shown["skipped"], "at"))) == ([1], [28])
 
 
 @pytest.mark.parametrize(
