@@ -89,8 +89,14 @@ def test_every_operation_answers_its_example_as_described(target):
         response = api.http.request(
             operation.method, api.url + operation.path.format(**stored), json=BODIES.get(name_of(operation))
         )
-        # The stored run has ended, and an embedded server cannot be replaced.
-        may_refuse = name_of(operation) in ("cancel_run", "approve_run", "reject_run", "reload_server")
+        # The stored run has ended, an embedded server cannot be replaced, and only an empty one can import.
+        may_refuse = name_of(operation) in (
+            "cancel_run",
+            "approve_run",
+            "reject_run",
+            "reload_server",
+            "import_definitions",
+        )
         assert response.is_success or may_refuse, (operation.label, response.text)
         parameters = {name: value for name, value in stored.items() if f"{{{name}}}" in operation.path}
         operation.Case(path_parameters=parameters).validate_response(response, checks=CHECKS)

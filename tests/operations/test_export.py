@@ -1,10 +1,13 @@
 """From one installation to another, by `export` and `import`."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from onbeat.core.errors import Conflict, Invalid, Unavailable
 from onbeat.schedules.sources import plans
 from onbeat.server import moving
+from tests.support.backends import throwaway_redis
 from tests.support.checkouts import checkout
 
 APP = """\
@@ -88,15 +91,19 @@ def definitions(client):
     }
 
 
-@pytest.mark.parametrize("backend", ["postgres", "mysql"])
-def test_an_installation_that_uses_every_feature_moves_from_sqlite_and_compares_equal(make_rig, tmp_path, backend):
+@pytest.fixture(params=["postgres", "mysql", "redis"])
+def new(request, make_rig, tmp_path):
+    with throwaway_redis() if request.param == "redis" else nullcontext() as store:
+        yield make_rig("sqlite" if store else request.param, home=tmp_path / "new", schedule_store=store)
+
+
+def test_an_installation_that_uses_every_feature_moves_from_sqlite_and_compares_equal(make_rig, tmp_path, new):
     old = make_rig()
     use_every_feature(old, tmp_path / "repository")
     old.client.export_to(file := tmp_path / "export.yaml")
     assert file.stat().st_mode & 0o777 == 0o600
     assert "# version 3" in file.read_text() and SECRET not in file.read_text()
 
-    new = make_rig(backend, old.clock, home=tmp_path / "new")
     imported = new.client.import_from(file)
     assert imported == {
         "workflows": 3, "schedules": 12, "handlers": 2, "calendars": 2, "vars": 4, "missingSecrets": ["HOOK"],
