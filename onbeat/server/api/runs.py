@@ -1,6 +1,5 @@
 """Routes for runs and their logs."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
-from onbeat.core.errors import Invalid, NotFound, OnbeatError
+from onbeat.core.errors import Invalid, OnbeatError
 from onbeat.engine import commands
 from onbeat.engine.admission import approvals
 from onbeat.engine.history.items import item_records
@@ -24,11 +23,12 @@ from onbeat.engine.history.runs import (
     get_run,
     list_runs,
     live_among,
+    tag_for_schedules,
 )
 from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
-from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.history.names import ids_ever_called
 from onbeat.server.api.arguments import Header, Query
 from onbeat.server.api.base import (
     Routes,
@@ -149,8 +149,7 @@ def with_schedule_ids(tx: Tx, tags: list[str]) -> list[str]:
 def _with_schedule_id(tx: Tx, tag: str) -> str:
     reference = tag.removeprefix(SCHEDULE_TAG)
     if reference != tag and not (reference.startswith("sch-") and len(reference) == 20):
-        with suppress(NotFound):
-            return SCHEDULE_TAG + Schedules.of(tx).find(reference).id
+        return tag_for_schedules(ids_ever_called(tx, reference))
     return tag
 
 
