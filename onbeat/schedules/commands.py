@@ -33,10 +33,11 @@ from onbeat.schedules.model import MANUAL, Schedule, Settings
 from onbeat.schedules.settings import edited_settings, read_name, read_settings
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.stored_calendars import stored_calendars, with_current_calendar
+from onbeat.schedules.stores.auditing import record_action
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.conditions import filtered
 from onbeat.schedules.ticking.firing import plan_runs
-from onbeat.schedules.ticking.planned_skips import ManualSkip, set_manual_skip
+from onbeat.schedules.ticking.planned_skips import ManualSkip, manual_skip, set_manual_skip
 from onbeat.schedules.ticking.resuming import end_pause, not_yet_decided, resume_if_due
 from onbeat.schedules.ticking.skips import drop_held, drop_held_events, stop_firing
 from onbeat.schedules.ticking.stored_events import Event
@@ -209,7 +210,11 @@ def skip_next(tx: Tx, schedule: Schedule, count: int, reason: str | None) -> Non
     why = f"skipped by {tx.actor}" + (f": {_as_reason(reason)}" if reason else "")
     if (state := ScheduleStates.of(tx).get(schedule.id)).manual_skip:
         decide_before_edit(tx, [schedule])
+    earlier = manual_skip(state.manual_skip)
     set_manual_skip(state, ManualSkip(count, why, tx.now))
+    record_action(
+        tx, schedule, "skip", {"skipNext": count, "reason": reason}, {"skipNext": earlier.left if earlier else 0}
+    )
 
 
 def pause_followers(tx: Tx, sources: Collection[str]) -> None:
@@ -250,6 +255,7 @@ def run_now(tx: Tx, schedule: Schedule, *, alongside: bool, event: dict[str, Any
             runs=[run.id for run in live[:_RUNS_NAMED]],
         )
     runs = [accepted(result) for result in Runs.of(tx).submit(submissions)]
+    record_action(tx, schedule, "run", {"runs": [run.id for run in runs], "event": event})
     Runs.of(tx).settle()
     return runs
 
