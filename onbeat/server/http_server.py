@@ -29,7 +29,8 @@ class _Protocol(HttpToolsProtocol):
     _is_between_requests = True
     _head_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         if self._is_between_requests:
             end = data.find(b"\r\n\r\n")
             if offer := _UPGRADE_HEADER.search(data, 0, len(data) if end < 0 else end + 2):
