@@ -220,12 +220,19 @@ class Approval(TypedDict):
     timeoutAt: str | None
 
 
+class Stopping(TypedDict):
+    status: Literal["cancelled", "failed"]  # what it will end as
+    reason: str
+    sparesCleanup: bool  # until it is cancelled again
+
+
 class Step(TypedDict):
     id: str
     name: str | None
     kind: str
     needs: list[str]
     forEach: bool
+    itemCounts: dict[StepStatus, int] | None  # of a for_each
     status: StepStatus
     attempts: int
     output: Any
@@ -260,6 +267,9 @@ class Run(TypedDict):
 class RunDetail(Run):
     priority: Priority
     waitingFor: str | None  # a group, a throttle, a capability or an approval
+    stopping: Stopping | None  # from a cancel or a timeout until it has ended
+    failedStep: str | None  # the one that failed the run
+    startedBy: str | None  # if a request started or retried it
     retryOf: str | None
     retriedBy: str | None  # the latest retry
     steps: list[Step]
@@ -285,6 +295,7 @@ class LogLine(TypedDict):
     """One that a search found."""
 
     runId: str
+    cursor: str  # of the chunk in which the line ends
     step: str
     item: int | None
     attempt: int
@@ -309,6 +320,8 @@ class Item(TypedDict):
     attempts: int
     output: Any
     error: str | None
+    waitingFor: str | None
+    reused: bool
     childRunId: str | None
     startedAt: str | None
     finishedAt: str | None

@@ -15,7 +15,7 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.scratch import hand_over, scratch_root
 from onbeat.engine.history.runs import get_run
-from onbeat.engine.runs.auditing import record_on_run
+from onbeat.engine.runs.auditing import note_starter, record_on_run
 from onbeat.engine.runs.body import check_run_input, compile_body, launch_of
 from onbeat.engine.runs.reuse import changed_steps, plan_reuse, with_outputs
 from onbeat.engine.runs.start_times import start_time
@@ -55,9 +55,10 @@ def start_runs(tx: Tx, requests: list[StartRequest]) -> list[Run | OnbeatError]:
                 body = compile_body(tx, request, one_off=True)
                 prepared[key] = Submission(launch_of(tx, body), "api", tags=body.tags, narrow_key=tx.narrow_key)
             if (at := start_time(request, tx.now)) is None:
-                results.append(accepted(*Runs.of(tx).submit([prepared[key]])))
+                (result,) = Runs.of(tx).submit([prepared[key]])
             else:
-                results.append(accepted(Runs.of(tx).submit_delayed(prepared[key], at)))
+                result = Runs.of(tx).submit_delayed(prepared[key], at)
+            results.append(note_starter(tx, accepted(result)))
         except OnbeatError as error:
             results.append(error)
     Runs.of(tx).settle()
@@ -157,7 +158,7 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
         reused_steps=reused,
         narrow_key=old.narrow_key,
     )
-    run = accepted(*Runs.of(tx).submit([submission]))
+    run = note_starter(tx, accepted(*Runs.of(tx).submit([submission])))
     record_on_run(tx, old, "retry", after={"run": run.id, "from": sorted(from_steps), "latest": latest or None})
     old.context = replace(had, retried_by=run.id, scratch_handed_to=run.id if scratch else had.scratch_handed_to)
     Runs.of(tx).settle()

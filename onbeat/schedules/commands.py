@@ -16,6 +16,7 @@ from onbeat.core.wording import first_few
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.commands import accepted
 from onbeat.engine.history.bodies import edited_request
+from onbeat.engine.runs.auditing import note_starter
 from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
 from onbeat.engine.runs.state import Run
@@ -254,7 +255,7 @@ def run_now(tx: Tx, schedule: Schedule, *, alongside: bool, event: dict[str, Any
             code="runs_in_progress",
             runs=[run.id for run in live[:_RUNS_NAMED]],
         )
-    runs = [accepted(result) for result in Runs.of(tx).submit(submissions)]
+    runs = [note_starter(tx, accepted(result)) for result in Runs.of(tx).submit(submissions)]
     record_action(tx, schedule, "run", {"runs": [run.id for run in runs], "event": event})
     Runs.of(tx).settle()
     return runs

@@ -16,13 +16,14 @@ _SHOWN = 2_000
 _SPECIAL = frozenset(r"\.^$*+?{}[]|()")
 
 Source = tuple[str, str, int, int]  # a run, a step, an item and an attempt
-Chunk = tuple[Source, int, bytes]  # with the time when it was written
-Unended = dict[Source, tuple[int, str]]  # the start of each line whose end is in a later chunk
+Place = tuple[int, int]  # when a chunk was written, and its serial
+Chunk = tuple[Source, Place, bytes]
+Unended = dict[Source, tuple[Place, str]]  # the start of each line whose end is in a later chunk
 
 
 class Match(NamedTuple):
     source: Source
-    at: int
+    at: Place
     text: str
 
 
@@ -59,7 +60,7 @@ def _whole_lines(chunks: Sequence[Chunk], unended: Unended) -> Iterator[Match]:
     for source, at, compressed in chunks:
         if unended and next(iter(unended))[0] != source[0]:
             yield from last_lines()
-        lines, line_break, rest = (unended.pop(source, (0, ""))[1] + decompress(compressed)).rpartition("\n")
+        lines, line_break, rest = (unended.pop(source, (at, ""))[1] + decompress(compressed)).rpartition("\n")
         if line_break:
             yield Match(source, at, lines)
         if len(rest) > _LONGEST_LINE:

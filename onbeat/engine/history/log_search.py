@@ -71,16 +71,22 @@ class LogSearch:
         return await self._database.read(lambda tx: tx.rows(query, **parameters))
 
     async def _match(self, rows: Sequence[Any]) -> list[LogLine]:
-        chunks: list[Chunk] = [(row[:4], row[4], row[5]) for row in rows]
+        chunks: list[Chunk] = [(row[:4], (row[4], row[6]), row[5]) for row in rows]
         arguments = self._pattern, chunks, self._unended, self._left, line_matching.SECONDS_PER_CHUNK
         self._database.services[SearchProcesses].start(work := Work(self._job, match_lines, arguments, is_private=True))
         found, self._unended = await asyncio.wrap_future(work)
         self._left -= len(found)
         return [
             LogLine(
-                runId=run, step=step, item=None if item == WHOLE else item, attempt=attempt, at=to_iso(at), text=text
+                runId=run,
+                cursor=str(serial),
+                step=step,
+                item=None if item == WHOLE else item,
+                attempt=attempt,
+                at=to_iso(at),
+                text=text,
             )
-            for (run, step, item, attempt), at, text in found
+            for (run, step, item, attempt), (at, serial), text in found
         ]
 
 

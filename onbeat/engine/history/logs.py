@@ -49,6 +49,16 @@ class LogReader:
                 return
             count -= len(decompress(row.compressed))
 
+    def go_back_from(self, tx: Tx, cursor: int, limit: int) -> int:
+        """Returns how many chunks to read, which then end right before the cursor's."""
+        count = size = 0
+        for row in self._backwards(tx, logs.c.serial < cursor):
+            if count == limit or size >= _CHARACTERS_PER_READ // 2:
+                self._after = row.serial
+                break
+            count, size = count + 1, size + len(decompress(row.compressed))
+        return count
+
     def read(self, tx: Tx, limit: int) -> tuple[list[LogChunk], bool]:
         """Also whether there are more. If it fails, the next read has the same start."""
         chunks: list[LogChunk] = []
@@ -74,9 +84,9 @@ class LogReader:
         for query in self._queries:
             yield from in_batches(tx, query.where(logs.c.serial > self._after))
 
-    def _backwards(self, tx: Tx) -> Iterator[Any]:
+    def _backwards(self, tx: Tx, *conditions: Any) -> Iterator[Any]:
         for query in reversed(self._queries):
-            yield from in_batches(tx, query, backwards=True)
+            yield from in_batches(tx, query.where(*conditions), backwards=True)
 
 
 def in_batches(tx: Tx, query: Any, *, backwards: bool = False) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Runs as the API's records."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.large_values import LargeInput, shown_later
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.instances import Peer, Peers
+from onbeat.engine.runs.outcome import first_failure
 from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.polling import last_try_of
 from onbeat.engine.runs.queues import starts_process
@@ -85,7 +87,7 @@ def run_record(run: Any, output: str | None) -> records.Run:
 
 def run_detail(tx: Tx, run: Run) -> records.RunDetail:
     """Its large outputs are not read yet: see `RecordJson`."""
-    workers = _capable_workers(tx, run)
+    workers = capable_workers(tx, run)
     missing = {lane for lane, capable in workers.items() if not capable}
     waiting = _gate(tx, run) or (_capability_wait(missing) if missing else _approval_wait(run))
     return with_schedule_names(tx, [_detail(run, waiting, workers)])[0]
@@ -106,10 +108,19 @@ def _detail(run: Run, waiting: str | None, workers: _ByLane) -> records.RunDetai
         "output": shown_later(run),
         "priority": run.priority or "normal",
         "waitingFor": waiting,
+        "stopping": stopping_record(run),
+        "failedStep": failed.step if run.status != "succeeded" and (failed := first_failure(run)) else None,
+        "startedBy": run.context.started_by,
         "retryOf": run.context.retry_of,
         "retriedBy": run.context.retried_by,
         "steps": [_step_record(run, step, workers) for step in run.graph.steps],
     }
+
+
+def stopping_record(run: Run) -> records.Stopping | None:
+    if (stop := run.context.stop) is None or run.finished_at is not None:
+        return None
+    return {"status": stop.status, "reason": stop.reason, "sparesCleanup": not stop.cleanup_too}
 
 
 def _step_record(run: Run, step: Step, workers: _ByLane) -> records.Step:
@@ -122,11 +133,12 @@ def _step_record(run: Run, step: Step, workers: _ByLane) -> records.Step:
         "kind": step.kind,
         "needs": list(step.needs),
         "forEach": step.for_each is not None,
+        "itemCounts": None if step.for_each is None else _item_counts(run, state),
         "status": (status := state.status),
         "attempts": state.attempts,
         "output": list(map(shown_later, owners)) if isinstance(owners, list) else shown_later(owners),
         "error": None if status == "running" else state.error,
-        "waitingFor": _step_wait(run, state, workers),
+        "waitingFor": step_wait(run, state, workers),
         "approval": _approval(step, state) if state.question else None,
         "reused": state.reused_from is not None,
         "childRunId": state.child_id,
@@ -135,7 +147,19 @@ def _step_record(run: Run, step: Step, workers: _ByLane) -> records.Step:
     }
 
 
-def _step_wait(run: Run, state: StepState, workers: _ByLane) -> str | None:
+def unbegun_status(whole: StepState) -> records.StepStatus:
+    return "pending" if whole.finished_at is None else "skipped"
+
+
+def _item_counts(run: Run, whole: StepState) -> dict[records.StepStatus, int]:
+    begun = run.fanouts[whole.step].states if whole.step in run.fanouts else {}
+    counts = Counter(item.status for item in begun.values())
+    if whole.ended_as != "succeeded" and (unbegun := len(shown(whole.item_list) or ()) - len(begun)):
+        counts[unbegun_status(whole)] += unbegun
+    return dict(counts)
+
+
+def step_wait(run: Run, state: StepState, workers: _ByLane) -> str | None:
     if state.waiting_for and state.stopping:
         return "its work to stop"
     match state.waiting_for:
@@ -201,7 +225,7 @@ def _gate(tx: Tx, run: Run) -> str | None:
     return None
 
 
-def _capable_workers(tx: Tx, run: Run) -> _ByLane:
+def capable_workers(tx: Tx, run: Run) -> _ByLane:
     lanes = {state.lane for state in run.unfinished_states() if state.lane}
     peers = tx.service(Peers).listed(tx) if lanes else ()
     return {lane: [peer for peer in peers if serves(peer.provides, lane)] for lane in lanes}

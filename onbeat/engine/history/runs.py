@@ -36,7 +36,7 @@ _MANY_DELAYED = select(runs.c.id).where(runs.c.status == "delayed").offset(_FEW_
 _STATUSES = Prepared(select(runs.c.id, runs.c.status, runs.c.narrow_key).where(among(runs.c.id, "ids")))
 
 
-def _visible(tx: Tx) -> list[Any]:
+def visible_runs(tx: Tx) -> list[Any]:
     return [runs.c.narrow_key == tx.narrow_key] if tx.narrow_key else []
 
 
@@ -46,7 +46,10 @@ def find_run_id(tx: Tx, reference: str) -> str:
     found: Sequence[str] = ()
     if reference and prefix.isascii() and prefix.isprintable():
         found = tx.scalars(
-            select(runs.c.id).where(runs.c.id.between(prefix, prefix + "~"), *_visible(tx)).order_by(runs.c.id).limit(2)
+            select(runs.c.id)
+            .where(runs.c.id.between(prefix, prefix + "~"), *visible_runs(tx))
+            .order_by(runs.c.id)
+            .limit(2)
         )
     if not found:
         raise NotFound(f"there is no run {reference[:60]!r}; see `onbeat runs list`")
@@ -86,9 +89,9 @@ def find_step(tx: Tx, reference: str, step: str | None) -> str:
     return run_id
 
 
-def list_runs(tx: Tx, **choice: Any) -> list[records.Run]:
+def list_runs(tx: Tx, *conditions: Any, **choice: Any) -> list[records.Run]:
     """As `find_runs` chooses them. Their large inputs and outputs are not read yet: see `RecordJson`."""
-    return with_schedule_names(tx, list(map(listed_record, find_runs(tx, _WITHOUT_LARGE_INPUT, **choice))))
+    return with_schedule_names(tx, list(map(listed_record, find_runs(tx, _WITHOUT_LARGE_INPUT, *conditions, **choice))))
 
 
 def find_runs(
@@ -105,7 +108,7 @@ def find_runs(
 ) -> list[Any]:
     """Newest first."""
     filters: list[Any] = [*conditions, runs.c.id < before] if before else [*conditions]
-    filters += _visible(tx)
+    filters += visible_runs(tx)
     if waiting:
         status = status or "running"
         filters.append(exists().where(live_steps.c.run_id == runs.c.id, live_steps.c.waiting_for == "approval"))

@@ -85,6 +85,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     parent_step: tuple[str, int] | None = None
     stop: Stop | None = None
     skipping: Skipping | None = None
+    started_by: str | None = None  # if a request started it
     retry_of: str | None = None
     retried_by: str | None = None
     # By step, the approvals that a retry asks for again. The reused steps in between would not wait for them.

@@ -5,6 +5,9 @@ from contextlib import suppress
 from sqlalchemy import bindparam, select
 
 from onbeat.core.errors import NotFound, Unavailable
+from onbeat.engine.history.run_search import holds
+from onbeat.schedules.model import Schedule
+from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Prepared
@@ -23,6 +26,20 @@ def names_of(tx: Tx, ids: set[str]) -> dict[str, str | None]:
     if gone := list(ids - names.keys()):
         names.update(tx.rows(_LAST_NAMES, ids=gone))
     return names
+
+
+def ids_shown_with(tx: Tx, text: str) -> list[str]:
+    """The schedules whose runs a list shows with this text, deleted ones too."""
+    deleted = select(_c.schedule_id).where(_c.deleted_name.is_not(None), holds(_c.deleted_name, text))
+    candidates = Schedules.of(tx).scan(Filter(text=text))
+    found = [each.id for each in candidates if text.casefold() in f"{each.label}\n{command_of(each) or ''}".casefold()]
+    return [*found, *tx.scalars(deleted)]
+
+
+def command_of(schedule: Schedule) -> str | None:
+    """That of a shell node, such as one from a crontab."""
+    command = (schedule.settings.body.config or {}).get("run") if schedule.target == "shell" else None
+    return command if isinstance(command, str) else None
 
 
 def ids_ever_called(tx: Tx, reference: str) -> list[str]:

@@ -70,14 +70,18 @@ async def download_artifact(
         async for part in parts:
             yield part
 
-    headers = {
-        "Content-Length": str(chosen.size),
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(chosen.name, safe='')}",
+    headers = {"Content-Length": str(chosen.size), **download_headers(chosen.name)}
+    return StreamingResponse(content(), media_type=_BINARY, headers=headers)
+
+
+def download_headers(name: str) -> dict[str, str]:
+    """A browser saves it, and never shows it as a page that could act as whoever is signed in."""
+    return {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "Content-Security-Policy": "sandbox",
         "X-Content-Type-Options": "nosniff",
         "Cache-Control": "no-store",
     }
-    return StreamingResponse(content(), media_type=_BINARY, headers=headers)
 
 
 def _record(artifact: Artifact) -> records.Artifact:

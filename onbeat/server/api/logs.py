@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from sqlalchemy import or_, true
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from onbeat.api import records
 from onbeat.core.durations import parse_duration
@@ -15,6 +15,7 @@ from onbeat.engine.history.logs import LogReader
 from onbeat.engine.history.runs import find_runs, find_step
 from onbeat.engine.runs.reused import narrowed, rows_of_run
 from onbeat.server.api.arguments import Header, Query
+from onbeat.server.api.artifacts import download_headers
 from onbeat.server.api.base import Routes, authenticate, error_record, read_own, reply, system_of
 from onbeat.server.api.following import event, follow, reply_events
 from onbeat.server.api.paging import Cursor, Item, Label, Limit
@@ -24,7 +25,7 @@ from onbeat.storage.transaction import Tx
 
 routes = Routes("runs")
 _EVENTS: dict[str, Any] = {"content": {"text/event-stream": {}}}
-_RUNS_AT_ONCE = 1_000
+_RUNS_AT_ONCE = _CHUNKS_AT_ONCE = 1_000
 
 
 @routes.add("GET", "/runs/{run}/logs", "read", records.Page[records.LogChunk], responses={200: _EVENTS}, narrow=True)
@@ -37,6 +38,8 @@ async def get_logs(
     tail_characters: Annotated[int | None, Query(alias="tailCharacters", ge=0, description="or about so many")] = None,
     limit: Limit = 100,
     cursor: Cursor = None,
+    before: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="the page before this chunk")] = None,
+    download: Annotated[bool, Query(description="as a text file")] = False,
     follow_run: Annotated[bool, Query(alias="follow")] = False,
     last_event_id: Annotated[str | None, Header(pattern=r"^[0-9]{1,18}$")] = None,
 ) -> Response:
@@ -53,10 +56,31 @@ async def get_logs(
         return run_id, reader
 
     run_id, reader = await read_own(request, begin)
+    if download:
+        name = "-".join(str(part) for part in (run_id, step, item) if part is not None)
+        text = _as_text(request, reader, (step, item, 1))
+        return StreamingResponse(text, media_type="text/plain", headers=download_headers(f"{name}.log"))
     if follow_run or "text/event-stream" in request.headers.get("accept", ""):
         return reply_events(follow(request, run_id, reader))
-    chunks, has_more = await system.read(lambda tx: reader.read(tx, limit))
-    return reply({"items": chunks, "next": chunks[-1]["cursor"] if has_more else None})
+    count = await system.read(lambda tx: reader.go_back_from(tx, int(before), limit)) if before else limit
+    chunks, has_more = await system.read(lambda tx: reader.read(tx, count))
+    return reply({"items": chunks, "next": chunks[-1]["cursor"] if has_more and chunks else None})
+
+
+async def _as_text(request: Request, reader: LogReader, source: tuple[Any, ...]) -> AsyncIterator[str]:
+    """A line names the source wherever that changes."""
+    has_more, line_break = True, ""
+    while has_more:
+        chunks, has_more = await system_of(request).read(lambda tx: reader.read(tx, _CHUNKS_AT_ONCE))
+        parts = []
+        for chunk in chunks:
+            if source != (source := (chunk["step"], chunk["item"], chunk["attempt"])):
+                item = "" if chunk["item"] is None else f"[{chunk['item']}]"
+                attempt = f" (attempt {chunk['attempt']})" if chunk["attempt"] > 1 else ""
+                parts.append(f"{line_break}==> {chunk['step']}{item}{attempt} <==\n")
+            parts.append(chunk["text"])
+            line_break = "" if chunk["text"].endswith("\n") else "\n"
+        yield "".join(parts)
 
 
 @routes.add("GET", "/logs", "read", records.LogLine, responses={200: _EVENTS})

@@ -11,9 +11,10 @@ from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, OnbeatError
 from onbeat.engine import commands
 from onbeat.engine.admission import approvals
-from onbeat.engine.history.items import item_records
+from onbeat.engine.history.items import ItemChoice, item_records
 from onbeat.engine.history.large_values import cut_off_large
 from onbeat.engine.history.records import ended_run_detail, is_all_in_memory, run_detail, run_record
+from onbeat.engine.history.run_search import oldest_searched, search_conditions
 from onbeat.engine.history.runs import (
     LIVE,
     SCHEDULE_TAG,
@@ -28,7 +29,7 @@ from onbeat.engine.history.runs import (
 from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
-from onbeat.schedules.history.names import ids_ever_called
+from onbeat.schedules.history.names import ids_ever_called, ids_shown_with
 from onbeat.server.api.arguments import Header, Query
 from onbeat.server.api.base import (
     Routes,
@@ -116,18 +117,22 @@ async def get_runs(
     status: records.RunStatus | None = None,
     workflow: Label = None,
     waiting: bool = False,
+    q: Label = None,
     value_limit: ValueLimit = None,
     limit: Limit = 100,
     cursor: RunCursor = None,
 ) -> Response:
     """Newest first. A run must have every tag given; `schedule:` may be followed by a name.
 
-    With `waiting`, only runs that have a step which waits for approval.
+    With `waiting`, only runs that have a step which waits for approval. `q` is a part of the title, schedule, tags
+    or error. It looks at 100,000 runs for each page, so a page may be short and still have a `next`.
     """
 
-    def read(tx: Tx) -> list[records.Run]:
+    def read(tx: Tx) -> dict[str, Any]:
+        oldest = oldest_searched(tx, cursor) if q else None
         found = list_runs(
             tx,
+            *(search_conditions(q, ids_shown_with(tx, q), oldest) if q else ()),
             with_tags=with_schedule_ids(tx, tag),
             status=status,
             workflow=workflow,
@@ -136,10 +141,10 @@ async def get_runs(
             limit=limit + 1,
         )
         cut_off_large(tx, found, ["input", "output"], value_limit)
-        return found
+        page = page_record(found, limit, lambda run: run["id"])
+        return page | {"next": page["next"] or oldest}
 
-    found = await read_own(request, read)
-    return await reply_in_pieces(request, page_record(found, limit, lambda run: run["id"]))
+    return await reply_in_pieces(request, await read_own(request, read))
 
 
 def with_schedule_ids(tx: Tx, tags: list[str]) -> list[str]:
@@ -259,16 +264,21 @@ async def list_items(
     run: str,
     step: str,
     status: records.StepStatus | None = None,
+    q: Label = None,
+    failed_first: Annotated[bool, Query(alias="failedFirst")] = False,
     value_limit: ValueLimit = None,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Response:
-    """Of a for_each, in order."""
+    """Of a for_each, in order. `q` is a part of the value or the error."""
+    choice = ItemChoice(status, q, failed_first)
 
     def read(tx: Tx) -> list[records.Item]:
-        found = item_records(get_run(tx, find_step(tx, run, step)), step, status, int(cursor or -1), limit + 1)
+        found = item_records(tx, get_run(tx, find_step(tx, run, step)), step, choice, int(cursor or -1), limit + 1)
         cut_off_large(tx, found, ["output"], value_limit)
         return found
 
     found = await read_own(request, read)
-    return await reply_in_pieces(request, page_record(found, limit, lambda item: item["item"]))
+    return await reply_in_pieces(
+        request, page_record(found, limit, lambda item: choice.place(item["item"], item["status"]))
+    )
