@@ -33,7 +33,7 @@ class Migration:
         return inspect(self.connection).has_table(f"onbeat_{name}")
 
     def table(self, name: str) -> Table:
-        """As it is now, which need not be as `tables.py` declares it."""
+        """As it is now, which need not be as `storage/tables` declares it."""
         return Table(f"onbeat_{name}", MetaData(), autoload_with=self.connection)
 
     def set_aside(self, *names: str) -> None:
