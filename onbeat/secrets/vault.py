@@ -16,6 +16,7 @@ from onbeat.api.records import AuditAction
 from onbeat.core.allowance import check_allowance
 from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError, TooLarge
+from onbeat.core.folders import sync_folder
 from onbeat.core.limits import MAX_ENV_VALUE
 from onbeat.core.names import check_name
 from onbeat.core.values import from_json, to_json
@@ -201,9 +202,7 @@ def write_key(path: Path, key: str) -> None:
     with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         print(key, file=file, flush=True)
         os.fsync(file.fileno())
-    folder = os.open(path.parent, os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
+    sync_folder(path.parent)
 
 
 @lru_cache(maxsize=4)

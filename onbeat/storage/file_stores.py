@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from onbeat.core.errors import Invalid
+from onbeat.core.folders import sync_folder
 from onbeat.storage.address import require_extra
 
 RETRY_SECONDS = 30.0
@@ -51,11 +52,7 @@ class Folder:
             file.flush()
             os.fsync(file.fileno())
         for folder in folders:
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync_folder(folder)
 
     def get(self, key: str) -> bytes:
         return (self._root / key).read_bytes()

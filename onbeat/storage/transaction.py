@@ -143,6 +143,12 @@ class Tx:
                 flush()
                 self.wrote, self._request_wrote = True, request_wrote
 
+    def finish(self) -> None:
+        """Do all that was put off until the commit."""
+        while self.before_commit:
+            self.before_commit.pop(0)()
+        self.flush()
+
     def begin_request(self, actor: str) -> None:
         """Several requests may share a transaction, one after another."""
         self.actor, self.narrow_key, self._request_wrote = actor, None, False

@@ -103,9 +103,7 @@ class Turns:
                 self._connection.abandon()
                 return None, taken
         tx.begin_request(ONBEAT)
-        while tx.before_commit:
-            tx.before_commit.pop(0)()
-        tx.flush()
+        tx.finish()
         if tx.wrote:
             revision += 1
             tx.later(_COUNT_COMMIT, next=revision, tables=tx.memory.advance(revision, tx.written))

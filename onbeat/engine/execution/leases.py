@@ -6,12 +6,13 @@ import os
 import shutil
 import socket
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, bindparam, exists, select, union
 
 from onbeat.core.clock import SECOND
+from onbeat.core.folders import opened_folder
 from onbeat.core.home import is_open_as
 from onbeat.core.ids import random_id
 from onbeat.core.values import to_json
@@ -139,19 +140,13 @@ def dead_neighbours(work_folder: Path) -> Iterator[list[str]]:
 
 @contextmanager
 def _unowned_folders(work_folder: Path) -> Iterator[list[Path]]:
-    folders, descriptors = [], []
-    try:
+    with ExitStack() as locks:
+        folders = []
         for folder in (work_folder / "instances").glob("inst-*"):
-            try:
-                descriptors.append(os.open(folder, os.O_RDONLY))
-                fcntl.flock(descriptors[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, FileNotFoundError):
-                continue
-            folders.append(folder)
+            with suppress(BlockingIOError, FileNotFoundError):
+                fcntl.flock(locks.enter_context(opened_folder(folder)), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                folders.append(folder)
         yield folders
-    finally:
-        for descriptor in descriptors:
-            os.close(descriptor)
 
 
 def holds_lease(lease_ms: int) -> ColumnElement[bool]:

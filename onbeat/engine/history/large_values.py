@@ -1,12 +1,13 @@
 """Puts large inputs and outputs into a record's JSON as they are stored, a few at a time. A run may have gigabytes."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 from sqlalchemy import select
 
+from onbeat.core.batches import batches_by_weight
 from onbeat.core.cut_off import CUT_OFF
 from onbeat.engine.runs.outputs import HasOutput, read_compressed
 from onbeat.secrets.vault import shown, shown_json
@@ -75,7 +76,7 @@ class RecordJson:
         if len(self.large) > 1:
             await read(partial(_measure, self.large))
         after, piece = iter(self._around[1:]), bytearray(self.start)
-        for batch in _batches(self.large):
+        for batch in batches_by_weight(self.large, lambda each: each.size or 0, _CHARACTERS_PER_PIECE):
             for text in await read(partial(_stored, batch)):
                 piece += shown_json(text).encode() if text else b"null"
                 piece += next(after)
@@ -92,14 +93,6 @@ def _measure(values: Sequence[_Large], tx: Tx) -> None:
         sizes = dict(tx.rows(_SIZES, ids=list({each.id for each in unknown})))
         for each in unknown:
             each.size = sizes.get(each.id, 0)
-
-
-def _batches(values: Sequence[_Large]) -> Iterator[Sequence[_Large]]:
-    first = total = 0
-    for end, each in enumerate(values, 1):
-        if (total := total + (each.size or 0)) >= _CHARACTERS_PER_PIECE or end == len(values):
-            yield values[first:end]
-            first, total = end, 0
 
 
 def _stored(values: Sequence[_Large], tx: Tx) -> list[str | None]:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from sqlalchemy import bindparam, func, select
 
 from onbeat.api.records import RunStatus
+from onbeat.core.batches import batches
 from onbeat.core.clock import DAY
 from onbeat.core.ids import run_id_floor
 from onbeat.core.values import from_json
@@ -106,19 +107,21 @@ class Retention:
             pass
 
     async def _prune_graphs(self, cutoff: int) -> None:
+        old = select(graphs.c.id).where(graphs.c.stored_at < cutoff)
+
         def unused(tx: Tx) -> set[Any]:
-            found = set(tx.scalars(select(graphs.c.id).where(graphs.c.stored_at < cutoff)))
+            found = set(tx.scalars(old))
             for column in (versions.c.graph_id, runs.c.graph_id) if found else ():
                 found.difference_update(tx.scalars(select(column).distinct()))
             return found
 
         # Owners are asked first: one that lets go of a graph meanwhile may just have made a run of it.
-        if not await self._database.read(lambda tx: tx.first(select(graphs.c.id).where(graphs.c.stored_at < cutoff))):
+        if not await self._database.read(lambda tx: tx.first(old.limit(1))):
             return
         in_use = [await users() for users in self.graph_users]
         doomed = list((await self._database.read(unused)).difference(*in_use))
-        for start in range(0, len(doomed), BATCH):
-            await self._database.write(partial(_delete_graphs, doomed[start : start + BATCH], cutoff))
+        for graph_ids in batches(doomed, BATCH):
+            await self._database.write(partial(_delete_graphs, graph_ids, cutoff))
 
 
 def _old_runs(status: str, after: str, cutoff: int, keepers: Sequence[Keeper], tx: Tx) -> tuple[list[Any], str | None]:

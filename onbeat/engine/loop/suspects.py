@@ -68,9 +68,7 @@ async def fail_those_at_fault(database: Database, finders: Sequence[Callable[[Tx
 def _rehearse(suspects: Suspects, ids: Collection[str], tx: Tx) -> None:
     tx.dry_run = True
     suspects.attempt(ids, tx)
-    while tx.before_commit:
-        tx.before_commit.pop(0)()
-    tx.flush()
+    tx.finish()
     tx.send()
 
 

@@ -19,6 +19,7 @@ from typing import TypeVar
 
 from sqlalchemy import select
 
+from onbeat.core.batches import batches
 from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, OnbeatError, TooLarge, Unavailable
 from onbeat.core.ids import random_id, run_id_floor
@@ -94,8 +95,7 @@ class ArtifactStore:
         store, root = await self._on_thread(partial(self._store, in_home)), self._installation or ""
         names = await self._on_thread(partial(store.folders_in, root))
         old = [name for name in names if name.startswith("run-") and name < before]
-        for at in range(0, len(old), _RUNS_PER_QUERY):
-            ids = old[at : at + _RUNS_PER_QUERY]
+        for ids in batches(old, _RUNS_PER_QUERY):
             for run_id in set(ids).difference(await self._database.read(partial(_existing, ids))):
                 await self._on_thread(partial(store.remove, f"{root}/{run_id}"))
 

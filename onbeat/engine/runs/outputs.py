@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import func, select
 
-from onbeat.core.allowance import TooSlow, check_allowance
+from onbeat.core.allowance import TooSlow, check_allowance, is_on_trial
+from onbeat.core.batches import batches
 from onbeat.engine.runs.slow_work import Results, SlowWork
 from onbeat.storage.changes import Changes
 from onbeat.storage.compression import compress, decompress
@@ -16,7 +17,8 @@ from onbeat.storage.tables import outputs
 from onbeat.storage.transaction import Part, Tx
 
 _SMALL = 400  # characters
-_FEW = 4
+_FEW = 4  # so many are read without asking for their size first
+_PER_SNAPSHOT = 16
 _INSERT = Insert(outputs)
 _BY_ID = Prepared(select(outputs.c.id, outputs.c.compressed).where(among(outputs.c.id, "ids")))
 _SIZE = Prepared(select(func.sum(func.length(outputs.c.compressed))).where(among(outputs.c.id, "ids")))
@@ -53,11 +55,7 @@ class Outputs(Part):
 
     def read(self, owners: Sequence[HasOutput]) -> list[str | None]:
         """In the form that is stored, which may be sealed."""
-        texts = self._texts
-        if missing := [each.output_id for each in owners if each.output_id and each.output_id not in texts]:
-            found = {output_id: decompress(data) for output_id, data in self.tx.rows(_BY_ID, ids=missing)}
-            return [texts.get(each.output_id or "") or found.get(each.output_id, each.output) for each in owners]
-        return [texts[each.output_id] if each.output_id else each.output for each in owners]
+        return list(self._each(owners))
 
     def decode(self, job: str, owners: Sequence[HasOutput], decode: Decode) -> Any:
         """`decode` of their stored forms, or an `Unread` if the transaction has no time for that."""
@@ -69,7 +67,7 @@ class Outputs(Part):
     def _each(self, owners: Sequence[HasOutput]) -> Iterator[str | None]:
         texts = self._texts
         missing = [each.output_id for each in owners if each.output_id and each.output_id not in texts]
-        if len(missing) > _FEW:
+        if len(missing) > _FEW and is_on_trial():
             check_allowance(int(self.tx.scalar(_SIZE, ids=missing) or 0) // _FEW)
         found = read_compressed(missing, self.tx) if missing else {}
         return _texts([texts.get(each.output_id or "") or found.get(each.output_id, each.output) for each in owners])
@@ -87,8 +85,8 @@ class Unread:
 
     def __reduce__(self) -> tuple[Any, ...]:
         ids, found = [output_id for _, output_id in self._places if output_id], {}
-        for at in range(0, len(ids), _FEW**2):
-            found.update(self._slow.read(partial(read_compressed, ids[at : at + _FEW**2])))
+        for some in batches(ids, _PER_SNAPSHOT):
+            found.update(self._slow.read(partial(read_compressed, some)))
         return _decoded, (self._decode, [found.get(output_id, output) for output, output_id in self._places])
 
 

@@ -10,13 +10,14 @@ from sqlalchemy import BigInteger, Column, Connection, Engine, String, create_en
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.types import TypeEngine
 
+from onbeat.core.batches import batches_by_weight
 from onbeat.core.errors import Invalid, Unavailable
 from onbeat.core.values import to_json
 from onbeat.storage.address import Address, require_extra
 from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, on_connect, require_version
 from onbeat.storage.backends.mysql_tls import is_tls_option, read_tls
 from onbeat.storage.columns import LongText
-from onbeat.storage.statements import Delete, Insert, Rows, Shape
+from onbeat.storage.statements import Delete, Insert, Shape
 
 _DRIVER_OPTIONS = {"charset": "utf8mb4", "connect_timeout": 5}
 _PYMYSQL_ONLY = ("read_timeout", "write_timeout")
@@ -105,7 +106,7 @@ class MySql(Server):
         return f"`{column.name}`"
 
     def bulk_commands(self, shape: Shape, columns: list[Sequence[Any]]) -> list[Command]:
-        packets = _packets(list(zip(*columns, strict=True)))
+        packets = batches_by_weight(zip(*columns, strict=True), _size, _LARGEST_ARRAY)
         if shape.kind is Insert:
             sql, row = f"{self.insert_into(shape)} VALUES ", f"({','.join(['%s'] * len(columns))})"
             return [Command(sql + ",".join([row] * len(rows)), list(chain(*rows))) for rows in packets]
@@ -134,15 +135,8 @@ def _offers_tls(driver_connection: Any) -> bool:
     return bool(driver_connection.server_capabilities & CLIENT.SSL)
 
 
-def _packets(rows: Rows) -> Iterator[Rows]:
-    first = size = 0
-    for position, row in enumerate(rows):
-        weight = sum(len(cell) if isinstance(cell, str | bytes) else 20 for cell in row)
-        if size and size + weight > _LARGEST_ARRAY:
-            yield rows[first:position]
-            first, size = position, 0
-        size += weight
-    yield rows[first:]
+def _size(row: tuple[Any, ...]) -> int:
+    return sum(len(cell) if isinstance(cell, str | bytes) else 20 for cell in row)
 
 
 def _cell_type(column: Column[Any]) -> TypeEngine[Any]:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.pool import AsyncAdaptedQueuePool
 
 from onbeat.core.errors import Invalid
+from onbeat.core.folders import opened_folder
 from onbeat.core.ids import random_id
 from onbeat.storage.backends.base import LOCK_WAIT_SECONDS, Backend, Command, on_connect, require_version
 from onbeat.storage.backends.sqlite_files import OpenFiles
@@ -153,11 +154,6 @@ class Sqlite(Backend):
             fcntl.flock(folder, fcntl.LOCK_EX)
             connection.execute("PRAGMA journal_mode=WAL").close()
 
-    @contextmanager
-    def _folder(self) -> Iterator[int]:
+    def _folder(self) -> AbstractContextManager[int]:
         """For locks of onbeat's own. Closing a descriptor of the file itself would drop SQLite's."""
-        folder = os.open(os.path.dirname(os.path.realpath(self.describe())), os.O_RDONLY)
-        try:
-            yield folder
-        finally:
-            os.close(folder)
+        return opened_folder(os.path.dirname(os.path.realpath(self.describe())))
