@@ -14,6 +14,7 @@ from sqlalchemy import Table, false, select
 from onbeat.api.records import AuditSubject, Imported
 from onbeat.audit.recording import record_change
 from onbeat.core.aside import aside
+from onbeat.core.batches import batches
 from onbeat.core.clock import from_iso, to_iso
 from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid
@@ -75,17 +76,13 @@ def _as_stored(entry: Document) -> Document:
     }
 
 
-def _in_batches(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[start : start + _IDS_PER_QUERY] for start in range(0, len(ids), _IDS_PER_QUERY))
-
-
 def export(tx: Tx) -> bytes:
     """As JSON."""
     rows: dict[str, list[Document]] = {}
     for section, table in _TABLES.items():  # sorted here, because databases differ in how they sort text
         rows[section] = [row._asdict() for row in sorted(tx.rows(table.select()), key=lambda row: row[:2])]
     schedules = list(Schedules.of(tx).scan(Filter()))[::-1]
-    for ids in _in_batches([schedule.id for schedule in schedules]):
+    for ids in batches([schedule.id for schedule in schedules], _IDS_PER_QUERY):
         ScheduleStates.of(tx).load(ids)
     states = ScheduleStates.of(tx).load(())
 
@@ -100,7 +97,7 @@ def export(tx: Tx) -> bytes:
 
     document = {"onbeat_export": _FORMAT, "secrets": sorted(tx.scalars(EXISTING)), **tx.wait_for(outline)}
     graphs: dict[str, str] = {}
-    for ids in _in_batches(_graph_ids(document)):
+    for ids in batches(_graph_ids(document), _IDS_PER_QUERY):
         query = select(tables.graphs.c.id, tables.graphs.c.document).where(among(tables.graphs.c.id, "ids"))
         graphs.update(tx.rows(query, ids=ids))
     document["graphs"] = bodies = tx.wait_for(lambda: {key: from_json(graphs[key]) for key in sorted(graphs)})

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
+from onbeat.core.batches import batches
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.redis_link import Change, Link
@@ -114,7 +115,7 @@ class RedisScheduleStore:
         else:
             return self._walk(tx, keys.order, b"", below, size)
         handles = sorted((handle for handle in handles if handle < below), reverse=True)
-        return (handles[start : start + size] for start in range(0, len(handles), size))
+        return batches(handles, size)
 
     def _walk(self, tx: Tx, index: str, group: bytes, below: bytes, size: int) -> Iterator[list[bytes]]:
         def next_page(redis: Any) -> Any:

@@ -9,6 +9,7 @@ from sqlalchemy import exists, select
 
 from onbeat.api.records import Backfill
 from onbeat.api.requests import BackfillRequest
+from onbeat.core.batches import batches
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.ids import random_id
@@ -75,8 +76,8 @@ def plan_backfill(tx: Tx, schedule: Schedule, request: BackfillRequest) -> Plan:
     if not 1 <= parallel <= MAX_PARALLEL:
         raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
     in_range, deadlines, rerun = _deadlines_in_range(tx, schedule, request), [], bool(request.get("rerun"))
-    for at in range(0, len(in_range), _DEADLINES_PER_QUERY):
-        deadlines += _open_deadlines(tx, schedule, in_range[at : at + _DEADLINES_PER_QUERY], rerun)
+    for some in batches(in_range, _DEADLINES_PER_QUERY):
+        deadlines += _open_deadlines(tx, schedule, some, rerun)
     live = tx.rows(_LIVE.where(backfills.c.schedule_id == schedule.id))
     alike = [row.id for row in live if row.rerun or not rerun]
     return Plan(

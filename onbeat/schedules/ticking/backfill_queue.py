@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from onbeat.core.batches import batches
 from onbeat.core.values import from_json, to_json
 from onbeat.storage.statements import Insert, Rows
 from onbeat.storage.tables import backfill_deadlines
@@ -17,7 +18,7 @@ _PACKED = select(_queue.scheduled_at, _queue.later).order_by(_queue.scheduled_at
 
 
 def pack(deadlines: Sequence[int]) -> Rows:
-    parts = (deadlines[at : at + _PER_ROW] for at in range(0, len(deadlines), _PER_ROW))
+    parts = batches(deadlines, _PER_ROW)
     return [(first, to_json([each - first for each in later]) if later else None) for first, *later in parts]
 
 
