@@ -23,6 +23,9 @@ def audit_entries(
     *,
     schedule_ids: Collection[str] | None,
     workflow: str | None,
+    subject: str | None,
+    name: str | None,
+    by: str | None,
     since: int | None,
     before: int | None,
     limit: int,
@@ -33,6 +36,11 @@ def audit_entries(
         query = query.where(audit.c.schedule_id.in_(schedule_ids))
     if workflow is not None:
         query = query.where(audit.c.workflow == workflow)
+    if subject is not None:
+        query = query.where(audit.c.subject == subject)
+    for column, part in ((audit.c.name, name), (audit.c.actor, by)):
+        if part:
+            query = query.where(column.icontains(part, autoescape=True))
     if since is not None:
         query = query.where(audit.c.made_at >= since)
     if before is not None:

@@ -23,11 +23,14 @@ async def list_audit(
     request: Request,
     schedule: Label = None,
     workflow: Label = None,
+    subject: records.AuditSubject | None = None,
+    name: Label = None,
+    by: Label = None,
     since: Annotated[str | None, Query(max_length=100, description="a duration, such as 7d")] = None,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Response:
-    """Newest first. `schedule` also finds those that were renamed or deleted."""
+    """Newest first. `schedule` also finds those that were renamed or deleted. `name` and `by` match any part."""
     with about("since"):
         since_ms = None if since is None else parse_duration(since)
 
@@ -36,6 +39,9 @@ async def list_audit(
             tx,
             schedule_ids=None if schedule is None else _schedule_ids(tx, schedule),
             workflow=workflow,
+            subject=subject,
+            name=name,
+            by=by,
             since=None if since_ms is None else tx.now - since_ms,
             before=int(cursor) if cursor else None,
             limit=limit + 1,

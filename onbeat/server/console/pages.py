@@ -18,7 +18,7 @@ from onbeat.engine.engine import Engine
 from onbeat.engine.execution.leases import holds_lease
 from onbeat.schedules.ticking.ticker import in_maintenance
 from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, refuse_narrow, system_of
-from onbeat.server.console import wording
+from onbeat.server.console import audit_wording, paging, wording
 from onbeat.storage.tables import instances
 from onbeat.storage.transaction import Tx
 
@@ -36,7 +36,7 @@ HEADERS = {
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.filters.update(wording.FILTERS)
+_templates.filters.update(wording.FILTERS, **audit_wording.FILTERS, **paging.FILTERS)
 _templates.globals.update(wording.GLOBALS, release=__version__)
 _templates.policies["json.dumps_kwargs"] = {}  # a schema's properties keep their order
 
@@ -49,11 +49,13 @@ class View(NamedTuple):
 def render(request: Request, view: View, status: int = 200, **values: Any) -> Response:
     def here(**changes: Any) -> str:
         """This page's address with other query parameters. None removes one."""
+        if "cursor" in changes:
+            changes.setdefault("trail", None)
         kept = [(key, value) for key, value in request.query_params.multi_items() if key not in changes and value]
         query = urlencode(kept + [(key, value) for key, value in changes.items() if value is not None])
         return quote(request.scope["path"]) + f"?{query}" * bool(query)
 
-    shared = {"here": here, "query": request.query_params, "now": system_of(request).clock.now()}
+    shared = {"here": here, "query": request.query_params, "now": system_of(request).clock.now(), "http_status": status}
     return HTMLResponse(_templates.get_template(view.template).render(shared | values | view.values), status, HEADERS)
 
 

@@ -9,7 +9,8 @@ from starlette.routing import Mount, Route, Router, request_response
 from starlette.staticfiles import StaticFiles
 
 from onbeat.core.errors import NotFound
-from onbeat.server.console import operations, runs, schedules, sign_in, workflows
+from onbeat.server.api.base import CONSOLE_HEADER
+from onbeat.server.console import audit, operations, runs, schedules, sign_in, workflows
 from onbeat.server.console.pages import HEADERS, View, is_browsing, page
 
 _PAGES = {
@@ -17,6 +18,7 @@ _PAGES = {
     "/missed": operations.missed,
     "/handlers": operations.handlers,
     "/workers": operations.workers,
+    "/audit": audit.index,
     "/schedules": schedules.index,
     "/schedules/new": schedules.new,
     "/schedules/{schedule}": schedules.detail,
@@ -43,7 +45,7 @@ async def _nothing(_request: Request) -> View:
 
 
 async def _unknown(request: Request) -> Response:
-    if not is_browsing(request):
+    if not (is_browsing(request) or CONSOLE_HEADER in request.headers):
         raise NotFound("there is nothing at this address; the API is under /api/v1")
     return await page(_nothing)(request)
 

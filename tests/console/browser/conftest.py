@@ -10,7 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from onbeat.server.config import Config
 from onbeat.server.embedded import Embedded
-from tests.console.support import Served
+from tests.console.browser.deployed import deployment
+from tests.console.support import FROM_CONSOLE, Served
 from tests.support.backends import missing
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -74,12 +75,14 @@ def browser():
 def _is_fault(message):
     """The browser logs the API's refusals too, which the console expects and shows in place."""
     is_refusal = "/api/v1/" in message.location["url"] and re.search(r"status of (404|409|413|422)", message.text)
+    # So is a refresh of a page whose subject is gone or whose viewer is signed out.
+    is_page = not re.search("/api/v1/|/static/|/sign-", message.location["url"])
+    is_refusal = is_refusal or (is_page and re.search(r"status of (401|404|409|422)", message.text))
     return message.type in ("error", "warning") and not is_refusal
 
 
-@pytest.fixture(scope="package")
-def _tab(browser, server):
-    context = browser.new_context(base_url=server.url, timezone_id="America/New_York", locale="en-GB")
+def _open_tab(browser, url):
+    context = browser.new_context(base_url=url, timezone_id="America/New_York", locale="en-GB")
     context.set_default_timeout(PATIENCE_MS)
     tab = context.new_page()
     tab.faults = []
@@ -90,11 +93,41 @@ def _tab(browser, server):
     return tab
 
 
+def _lend(tab):
+    tab.faults.clear()
+    tab.set_viewport_size({"width": 1280, "height": 800})
+    yield tab
+    faults = list(tab.faults)
+    tab.goto("about:blank")  # an open page keeps refreshing
+    assert faults == []
+
+
+@pytest.fixture(scope="package")
+def _tab(browser, server):
+    return _open_tab(browser, server.url)
+
+
 @pytest.fixture
 def page(_tab, server):
     """Signed in as the owner. Any error in the browser's console fails the test."""
-    _tab.faults.clear()
-    _tab.set_viewport_size({"width": 1280, "height": 800})
     _tab.context.request.get(server.link(), max_redirects=0)
-    yield _tab
-    assert _tab.faults == []
+    yield from _lend(_tab)
+
+
+@pytest.fixture(scope="package")
+def deployed(tmp_path_factory):
+    with deployment(tmp_path_factory.mktemp("deployed")) as made:
+        yield made
+
+
+@pytest.fixture(scope="package")
+def _deployed_tab(browser, deployed):
+    return _open_tab(browser, deployed.url)
+
+
+@pytest.fixture
+def deployed_page(_deployed_tab, deployed):
+    """As `page`, through the proxy of `deployed`, and signed in with its admin key."""
+    headers = FROM_CONSOLE | {"Authorization": f"Bearer {deployed.key}"}
+    assert _deployed_tab.context.request.post("/sign-in", headers=headers).ok
+    yield from _lend(_deployed_tab)

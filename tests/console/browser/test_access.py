@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from onbeat.server.console.site import router
 from tests.console.support import FROM_CONSOLE, YEARLY, heading, press, shell, sign_in
 
-NEEDS_ADMIN = {"/schedules/new", "/schedules/guarded/edit", "/new-workflow"}
+NEEDS_ADMIN = {"/schedules/new", "/schedules/guarded/edit", "/new-workflow", "/audit"}
 
 
 @pytest.fixture(scope="module")

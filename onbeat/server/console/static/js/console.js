@@ -2,6 +2,7 @@
 
 import { handleActions } from "./actions.js";
 import { $, $$ } from "./dom.js";
+import { filterAsOneTypes } from "./filters.js";
 import { keepLive } from "./live.js";
 import { localize, viewerZone } from "./times.js";
 import { showTips } from "./tips.js";
@@ -9,6 +10,7 @@ import { showTips } from "./tips.js";
 localize(document);
 $$("[data-viewer-zone]").forEach((element) => (element.textContent = viewerZone));
 keepLive();
+$$("[data-filters]").forEach(filterAsOneTypes);
 handleActions();
 showTips();
 

@@ -1,0 +1,54 @@
+"""A page is current, or says why it is not. These run on PostgreSQL, with a separate worker, behind a proxy."""
+
+import signal
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.support import FROM_CONSOLE, YEARLY, heading, press, shell
+
+
+@pytest.fixture
+def page(deployed_page):
+    return deployed_page
+
+
+@pytest.fixture
+def client(deployed):
+    return deployed.client
+
+
+def notice(page, state):
+    return page.locator(f"[data-connection={state}]")
+
+
+def test_a_run_on_a_separate_worker_is_followed_and_a_frozen_server_is_noticed(page, client, deployed):
+    client.schedules.create(name="far", **shell("echo from the worker"), **YEARLY)
+    page.goto("/schedules/far")
+    press(page, "Run now")
+    expect(page.locator("#log")).to_contain_text("from the worker")
+    expect(page.locator("#summary .titled .status")).to_have_text("Succeeded")
+    deployed.server.popen.send_signal(signal.SIGSTOP)
+    try:
+        expect(notice(page, "away")).to_be_visible()
+    finally:
+        deployed.server.popen.send_signal(signal.SIGCONT)
+    expect(notice(page, "away")).to_be_hidden()
+
+
+def test_a_form_learns_of_maintenance_and_of_a_sign_out_and_keeps_its_text(page, client):
+    page.goto("/schedules/new")
+    page.locator("#name").fill("half-typed")
+    page.context.request.put("/api/v1/maintenance", data={"enabled": True}, headers=FROM_CONSOLE)
+    expect(page.locator("#standstill")).to_contain_text("Maintenance is on")
+    page.context.request.put("/api/v1/maintenance", data={"enabled": False}, headers=FROM_CONSOLE)
+    page.context.request.post("/sign-out", headers=FROM_CONSOLE)
+    expect(notice(page, "signed-out")).to_be_visible()
+    expect(page.locator("#name")).to_have_value("half-typed")
+
+
+def test_a_page_whose_subject_is_deleted_says_so(page, client):
+    client.schedules.create(name="short-lived", **shell("true"), **YEARLY)
+    page.goto("/schedules/short-lived")
+    client.schedules.delete("short-lived")
+    expect(heading(page)).to_have_text("Not found")
