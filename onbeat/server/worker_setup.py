@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from onbeat.core.extras import require_extra
 from onbeat.engine.engine import Engine
 from onbeat.engine.execution.artifact_copies import ArtifactCopies
 from onbeat.engine.execution.claims import Family, Source
@@ -22,7 +23,7 @@ from onbeat.nodes.python.signals import SignalSource
 from onbeat.nodes.registry import Nodes
 from onbeat.server.config import Config
 from onbeat.server.upcoming_jobs import UpcomingJobs
-from onbeat.storage.address import Address, require_extra
+from onbeat.storage.address import Address
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.kinds.registry import runnable_kinds
 

@@ -1,7 +1,6 @@
 """The URL of a server, kept so that its password reaches the driver and nothing else."""
 
 import re
-from importlib.util import find_spec
 from urllib.parse import quote, unquote
 
 from onbeat.core.errors import Invalid, Unavailable
@@ -52,8 +51,3 @@ class Address:
 
 def first_line(error: BaseException) -> str:
     return " ".join(str(error).split("\n")[0].split()) or type(error).__name__
-
-
-def require_extra(extra: str, *modules: str) -> None:
-    if not all(find_spec(module) for module in modules):
-        raise Invalid(f"this needs onbeat's `{extra}` extra: run `pip install '.[{extra}]'` in a clone of onbeat")

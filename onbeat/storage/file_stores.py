@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Protocol
 
 from onbeat.core.errors import Invalid
+from onbeat.core.extras import require_extra
 from onbeat.core.folders import sync_folder
-from onbeat.storage.address import require_extra
 
 RETRY_SECONDS = 30.0
 

@@ -5,6 +5,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+from onbeat.core.extras import require_extra
 from onbeat.core.values import as_text
 from onbeat.nodes.connector import ActionError, Connector
 
@@ -29,10 +30,8 @@ connector = Connector("notify")
     },
 )
 def send(config: dict[str, Any]) -> None:
-    try:
-        import apprise
-    except ImportError:
-        raise ActionError("notify.send needs Apprise: pip install 'onbeat[notify]'") from None
+    require_extra("notify", "apprise")
+    import apprise
 
     logging.getLogger("apprise").propagate = False  # it may log parts of the URL, which is a secret
     url, title = config["url"].strip(), config.get("title")

@@ -2,11 +2,12 @@
 
 from onbeat.core.clock import Clock
 from onbeat.core.errors import Invalid
+from onbeat.core.extras import require_extra
 from onbeat.engine.loop.clock_watch import ClockWatch
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.schedules.store import ScheduleStore
 from onbeat.schedules.stores.sql import SqlScheduleStore
-from onbeat.storage.address import Address, require_extra
+from onbeat.storage.address import Address
 from onbeat.storage.transaction import Tx
 
 ENTRY_POINT = "onbeat.schedule_stores"

@@ -12,8 +12,9 @@ from sqlalchemy.types import TypeEngine
 
 from onbeat.core.batches import batches_by_weight
 from onbeat.core.errors import Invalid, Unavailable
+from onbeat.core.extras import require_extra
 from onbeat.core.values import to_json
-from onbeat.storage.address import Address, require_extra
+from onbeat.storage.address import Address
 from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, on_connect, require_version
 from onbeat.storage.backends.mysql_tls import is_tls_option, read_tls
 from onbeat.storage.columns import LongText

@@ -13,8 +13,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from onbeat.core.errors import Invalid
+from onbeat.core.extras import require_extra
 from onbeat.core.values import to_json
-from onbeat.storage.address import Address, require_extra
+from onbeat.storage.address import Address
 from onbeat.storage.backends.base import FROZEN_SECONDS, LOCK_WAIT_SECONDS, Command, Server, require_version
 from onbeat.storage.statements import Delete, Insert, Shape
 

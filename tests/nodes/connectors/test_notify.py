@@ -25,4 +25,4 @@ def test_a_failure_names_its_cause_and_never_the_url(rig, serve, monkeypatch):
     assert "t0ps3cret" not in refused + unknown
     assert server_log.getvalue() == ""
     monkeypatch.setitem(sys.modules, "apprise", None)
-    assert "onbeat[notify]" in rig.run("notify.send", {"url": url, "text": "hi"}).error
+    assert "pip install '.[notify]'" in rig.run("notify.send", {"url": url, "text": "hi"}).error
