@@ -19,7 +19,7 @@ from onbeat.engine.runs.auditing import note_starter, record_on_run
 from onbeat.engine.runs.body import check_run_input, compile_body, launch_of
 from onbeat.engine.runs.reuse import changed_steps, plan_reuse, with_outputs
 from onbeat.engine.runs.start_times import start_time
-from onbeat.engine.runs.state import Context, Run, Stop
+from onbeat.engine.runs.state import Context, Run, Stop, shown_status
 from onbeat.engine.runs.submission import Launch, Submission, make_launch
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.statements import Prepared
@@ -92,8 +92,7 @@ def cancel_run(tx: Tx, run: Run) -> None:
 
 
 def _cancel(tx: Tx, run: Run, *, cleanup_too: bool = False) -> None:
-    status = "queued" if run.status == "delayed" else run.status
-    record_on_run(tx, run, "cancel", {"status": status}, {"status": "cancelled"})
+    record_on_run(tx, run, "cancel", {"status": shown_status(run.status)}, {"status": "cancelled"})
     Runs.of(tx).stop(run, Stop("cancelled", f"cancelled by {tx.actor}", cleanup_too=cleanup_too))
 
 
@@ -111,7 +110,7 @@ def cancel_runs(tx: Tx, run_ids: Sequence[str]) -> list[str]:
 
 def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
     if old.finished_at is None:
-        raise Conflict(f"{old.id} is still {old.status}; wait for it or cancel it first")
+        raise Conflict(f"{old.id} is still {shown_status(old.status)}; wait for it or cancel it first")
     if not old.graph.steps:
         raise Conflict(f"{old.id} never had a body to run, so it cannot be retried")
     # As it is stored, without the needs that an earlier retry added.

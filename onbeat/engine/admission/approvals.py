@@ -13,7 +13,7 @@ from onbeat.engine.runs.auditing import record_on_run
 from onbeat.engine.runs.body import check_run_input
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.slow_work import protected
-from onbeat.engine.runs.state import Run, StepState, Stop, question_of
+from onbeat.engine.runs.state import Run, StepState, Stop, question_of, shown_status
 from onbeat.secrets.vault import shown
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.inputs import defaults_of
@@ -107,7 +107,7 @@ def _waiting_step(tx: Tx, named: Run, step_id: str | None) -> tuple[Run, StepSta
     if step_id and not approvals:
         raise NotFound(f"{named.id} has no approve step {step_id[:100]!r}", field="step")
     if not approvals or named.finished_at is not None:
-        raise Conflict(f"{named.id} does not wait for approval; its status is {named.status}")
+        raise Conflict(f"{named.id} does not wait for approval; its status is {shown_status(named.status)}")
     raise Conflict(f"step {approvals[0][2]} of {approvals[0][0].id} has not asked for approval yet")
 
 

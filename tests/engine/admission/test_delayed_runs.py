@@ -2,7 +2,7 @@
 
 import pytest
 
-from onbeat.core.errors import Invalid
+from onbeat.core.errors import Conflict, Invalid
 from tests.schedules.helpers import GROUP, NAP, at, column, napping, occupy_group, outcomes
 
 
@@ -88,3 +88,11 @@ def test_what_could_not_start_is_refused_at_once(sqlite_rig):
     with pytest.raises(Invalid, match="concurrency group"):
         delayed(rig, "concurrency: {group: '${{ input.missing }}'}", delay="1h")
     assert rig.client.runs.list() == []
+
+
+def test_refusals_call_it_queued(sqlite_rig):
+    runs, run_id = sqlite_rig.client.runs, delayed(sqlite_rig, delay="1h")
+    with pytest.raises(Conflict, match="is still queued"):
+        runs.retry(run_id)
+    with pytest.raises(Conflict, match="its status is queued"):
+        runs.approve(run_id)
