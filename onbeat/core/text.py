@@ -1,4 +1,4 @@
-"""The one place where a user's file becomes text."""
+"""Turns a user's file into text, and any text into one that can be stored."""
 
 import codecs
 import os
@@ -10,6 +10,11 @@ from onbeat.core.limits import MAX_BYTES
 def clean_text(text: str) -> str:
     """Without a leading BOM, and with LF line ends."""
     return text.removeprefix("\ufeff").replace("\r\n" if "\n" in text else "\r", "\n")
+
+
+def storable(text: str) -> str:
+    """No database takes every character: PostgreSQL refuses NUL, and all refuse lone surrogates."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
 def decode_text(data: bytes, file: str, errors: str = "strict") -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from onbeat.core.errors import Invalid
+from onbeat.core.text import storable
 
 OPEN = "${{"
 VARIABLES = ("input", "steps", "secrets", "vars", "run", "schedule", "event", "item")
@@ -31,7 +32,7 @@ class BadExpression(Invalid):
 
 def shown(source: str) -> str:
     """An expression as errors quote it."""
-    short = " ".join(source.split()).encode(errors="replace").decode()
+    short = storable(" ".join(source.split()))
     return f"{OPEN} {short if len(short) <= 80 else short[:80] + '…'} }}}}"
 
 

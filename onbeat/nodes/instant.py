@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from onbeat.nodes.output import failure
-from onbeat.nodes.protocol import Answer, Call, Node
+from onbeat.nodes.protocol import Answer, Call, Node, failure
 
 
 class InstantNode(Node):

@@ -6,13 +6,12 @@ from typing import Any
 
 import msgspec
 
-from onbeat.core.errors import Invalid, OnbeatError
+from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_BYTES, MAX_NESTING
+from onbeat.core.text import storable
 from onbeat.core.values import checked_json, from_json
-from onbeat.nodes.protocol import Failed
 
 READ_SIZE = 64 * 1024
-STOPPED = "stopped"
 NOT_JSON = object()
 
 _LONGEST_ERROR = 1_000
@@ -26,28 +25,20 @@ class LogDecoder:
         self._decoder = _Decoder("replace")
 
     def decode(self, data: bytes, *, final: bool = False) -> str:
-        return _storable(self._decoder.decode(data, final))
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", "\ufffd")
+        return self._decoder.decode(data, final).replace("\0", "\ufffd")
 
 
 def brief(text: str) -> str:
     """Text short enough for an error. It is cut between words, as half a secret would escape the mask."""
     if len(text) > _LONGEST_ERROR:
         text = re.sub(r"^\S*", "", text[_LONGEST_ERROR::-1])[::-1] + "…"
-    return _storable(text)
+    return storable(text)
 
 
 def last_line(tail: bytes, *, is_whole: bool) -> str:
     text = tail.decode(errors="replace")
     lines = (text if is_whole else re.sub(r"^\S*", "…", text)).strip().splitlines()
     return brief(lines[-1].strip()) if lines else ""
-
-
-def failure(error: Exception) -> Failed:
-    return Failed(error.message if isinstance(error, OnbeatError) else f"{type(error).__name__}: {error}")
 
 
 def parsed(text: str) -> Any:

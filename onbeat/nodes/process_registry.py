@@ -25,7 +25,7 @@ _CLOCK_SLACK_SECONDS = 0.02
 _LONGEST_SPAWN_SECONDS = 60
 _PATIENCE_SECONDS = 30
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger("onbeat")
 
 if sys.platform == "linux":
     # Time since boot, which setting the clock does not move.
@@ -121,7 +121,7 @@ def kill_survivors(folder: Path) -> None:
             give_up_at = time.monotonic() + _PATIENCE_SECONDS
             while living := living_groups(sessions):
                 if time.monotonic() > give_up_at:
-                    logger.warning("processes in the sessions %s could not be killed", sorted(living))
+                    log.warning("processes in the sessions %s could not be killed", sorted(living))
                     break
                 for group in set[int]().union(*living.values()):
                     signal_group(group, signal.SIGKILL)

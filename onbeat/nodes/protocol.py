@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from onbeat.core.errors import OnbeatError
 
 T = TypeVar("T")
 KILL_AFTER_SECONDS = 5.0
+STOPPED = "stopped"  # the error of a stopped call, which the engine replaces with the reason
 
 
 class Succeeded(Struct):
@@ -23,6 +24,10 @@ class Failed(Struct):
     output: Any = None
     retry_after_ms: int | None = None  # the least wait before another attempt
     files_at: str | None = None
+
+
+def failure(error: BaseException) -> Failed:
+    return Failed(error.message if isinstance(error, OnbeatError) else f"{type(error).__name__}: {error}")
 
 
 class Wait(Struct):
@@ -121,21 +126,20 @@ class AsyncNode(Node):
 
     def start(self, calls: list[Call]) -> None:
         for call in calls:
-            self._start_one(call)
-
-    def _start_one(self, call: Call) -> None:
-        def stop(_kill: bool) -> None:
-            task.cancel()
-
-        task = asyncio.ensure_future(self.run(call))
-        task.add_done_callback(lambda _: call.finish(_answer_of(task)))
-        call.on_stop = stop
+            until_stopped(call, self.run(call), call.finish)
 
 
-def _answer_of(task: asyncio.Future[Answer]) -> Answer:
-    if task.cancelled():
-        return Failed("stopped")
-    error = task.exception()
-    if error is None:
-        return task.result()
-    return Failed(error.message if isinstance(error, OnbeatError) else f"{type(error).__name__}: {error}")
+def until_stopped(call: Call, work: Coroutine[Any, Any, T], then: Callable[[T | Failed], None]) -> None:
+    """Begin `work`, which a stop of the call cancels. `then` gets its result, or why it has none."""
+
+    def cancel(_kill: bool) -> None:
+        task.cancel()
+
+    def on_done(_: object) -> None:
+        call.on_stop = None
+        error = OnbeatError(STOPPED) if task.cancelled() else task.exception()
+        then(task.result() if error is None else failure(error))
+
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(on_done)
+    call.on_stop = cancel

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from onbeat.core.allowance import check_allowance
+from onbeat.core.text import storable
 from onbeat.core.values import to_json
 from onbeat.secrets.parts import is_plain_address, parts_of
 
@@ -20,11 +21,6 @@ _ESCAPE_LAYERS = 3  # such as the repr of JSON that holds JSON
 _BASE64_LINES = (64, 76)  # as `openssl` and `base64` wrap it
 _TELLING_LINE = 8
 _SHORTEST_IN_BASE64 = 4
-
-
-def storable(text: str) -> str:
-    """No database takes every character: PostgreSQL refuses NUL, and all refuse lone surrogates."""
-    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
 class Masker:

@@ -39,6 +39,7 @@ from onbeat.engine.runs.state import (
 )
 from onbeat.engine.runs.submission import Launch, Submission, make_launch
 from onbeat.engine.runs.wakeups import Wakeups
+from onbeat.nodes.protocol import STOPPED
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Part, Tx, is_database_error
 from onbeat.workflows.inputs import check_input
@@ -190,7 +191,7 @@ class Runs(Part):
         elif isinstance(result, Fault):
             progress.abort(run, result.error)
         elif state.stopping:
-            progress.fail(run, state, "stopped")
+            progress.fail(run, state, STOPPED)
         elif run.passes_over(run.graph.by_id[state.step]):
             progress.finish(run, state, "skipped")
             progress.propagate()

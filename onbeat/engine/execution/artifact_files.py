@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from onbeat.secrets.masking import Masker, storable
+from onbeat.core.text import storable
+from onbeat.secrets.masking import Masker
 from onbeat.workflows.paths import FilePath
 
 MOST_ARTIFACTS = 1_000  # of one attempt

@@ -1,7 +1,7 @@
 """The seam between deciding that a step runs and running it."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -93,7 +93,7 @@ class Executor(Protocol):
     def session_of(self, attempt: Attempt) -> int | None:
         """The session that its processes are in, if it has any."""
 
-    def release(self, ended: Iterable[Run]) -> None:
+    def release(self, ended: Sequence[Run]) -> None:
         """What was kept for these runs may go."""
 
     async def close(self) -> None: ...

@@ -1,7 +1,7 @@
 """Executes the steps that have to do with files: it fetches them first, and saves artifacts afterwards."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,8 +22,7 @@ from onbeat.engine.runs.slow_work import SlowWork
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.variables import for_expressions
 from onbeat.expressions.rendering import Rendering
-from onbeat.nodes.output import STOPPED, failure
-from onbeat.nodes.protocol import Answer, Failed, Succeeded
+from onbeat.nodes.protocol import STOPPED, Answer, Failed, Succeeded, until_stopped
 from onbeat.nodes.registry import Nodes
 from onbeat.secrets.vault import Vault
 from onbeat.storage.database import Database
@@ -52,7 +51,7 @@ class FileExecutor(LocalExecutor):
     def runs_with_files(self) -> set[str]:
         return super().runs_with_files().union(self.copies.holders)
 
-    def release(self, ended: Iterable[Run]) -> None:
+    def release(self, ended: Sequence[Run]) -> None:
         super().release(ended)
         if self.copies.holders:
             self.copies.release(run.id for run in ended)
@@ -87,7 +86,7 @@ class FileCall(LocalCall):
         has_more_to_do = self._wanted or self._watches_applied_files()
         if was_running and has_more_to_do and isinstance(answer, Succeeded | Failed) and not self._is_killed:
             self._end_timeout()
-            self._in_background(self._save(), partial(self._finish_saved, answer))
+            until_stopped(self, self._save(), partial(self._finish_saved, answer))
         else:
             super().finish(answer)
 
@@ -182,20 +181,7 @@ class FileCall(LocalCall):
             else:
                 go_on()
 
-        self._in_background(work, on_done)
-
-    def _in_background(self, work: Coroutine[Any, Any, None], on_done: Callable[[Failed | None], None]) -> None:
-        def done(_: object) -> None:
-            self.on_stop = None
-            error = OnbeatError(STOPPED) if task.cancelled() else task.exception()
-            on_done(failure(error) if isinstance(error, Exception) else None)
-
-        def cancel(_kill: bool) -> None:
-            task.cancel()
-
-        task = asyncio.ensure_future(work)
-        task.add_done_callback(done)
-        self.on_stop = cancel
+        until_stopped(self, work, on_done)
 
 
 def _render_paths(

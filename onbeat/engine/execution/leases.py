@@ -22,6 +22,7 @@ from onbeat.engine.execution.reports import Report, apply_all_of, apply_report
 from onbeat.engine.runs.instances import Peers, Resource
 from onbeat.engine.runs.results import Failure
 from onbeat.nodes.process_registry import kill_survivors
+from onbeat.nodes.protocol import STOPPED
 from onbeat.storage.sql import DatabaseNow
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import instances, live_steps
@@ -180,6 +181,6 @@ def retire(tx: Tx, instance_id: str, cause: str) -> None:
             continue
         state.attempts -= 1  # it has had no effect
         if state.stopping:
-            runs.answer(run, state, Failure("stopped"))
+            runs.answer(run, state, Failure(STOPPED))
         else:
             runs.progress.make_ready(run, step, state)

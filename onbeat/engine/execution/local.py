@@ -5,7 +5,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -94,7 +94,7 @@ class LocalExecutor(ABC):
         call = self.calls.get(attempt)
         return call.session if call else None
 
-    def release(self, ended: Iterable[Run]) -> None:
+    def release(self, ended: Sequence[Run]) -> None:
         self.scratch.release(ended)
 
     async def close(self) -> None:

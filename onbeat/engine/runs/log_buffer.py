@@ -6,9 +6,10 @@ from collections import deque
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+from onbeat.core.text import storable
 from onbeat.engine.runs.logs import Written
 from onbeat.engine.runs.state import Attempt
-from onbeat.secrets.masking import Masker, storable
+from onbeat.secrets.masking import Masker
 from onbeat.storage.compression import compress
 
 LONGEST_LOG = 256 << 20  # characters

@@ -187,5 +187,4 @@ def _answer(
     if text and len(text) <= _LONGEST_QUOTED_BODY and "\n" not in text.strip():
         error += f": {text.strip()}"
     wait = seconds_to_wait(headers.get("retry-after"))
-    error = brief(error.encode(errors="replace").decode())
-    return Failed(error, output, None if wait is None else round(wait * 1000))
+    return Failed(brief(error), output, None if wait is None else round(wait * 1000))

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from onbeat.nodes.output import failure
-from onbeat.nodes.protocol import Call
+from onbeat.nodes.protocol import Call, failure
 from onbeat.nodes.python.channel import Channel
 
 _MOST_HABITS = 1024

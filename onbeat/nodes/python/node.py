@@ -9,10 +9,9 @@ import msgspec
 
 from onbeat.nodes.config import text_of
 from onbeat.nodes.environment import own_variables
-from onbeat.nodes.output import failure
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
-from onbeat.nodes.protocol import Call, Node, Upcoming
+from onbeat.nodes.protocol import Call, Node, Upcoming, failure
 from onbeat.nodes.python.job import JobKey, run_dir_of
 from onbeat.nodes.python.pool import Pool
 from onbeat.nodes.python.signals import SignalSource

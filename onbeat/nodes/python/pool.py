@@ -17,10 +17,10 @@ import msgspec
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_NESTING
 from onbeat.core.values import checked_json, from_json
-from onbeat.nodes.output import STOPPED, brief, failure
+from onbeat.nodes.output import brief
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit, prefer_for_oom_kill
-from onbeat.nodes.protocol import Answer, Call, Failed, Succeeded
+from onbeat.nodes.protocol import STOPPED, Answer, Call, Failed, Succeeded, failure
 from onbeat.nodes.python.channel import Report
 from onbeat.nodes.python.fork_server import ForkServer
 from onbeat.nodes.python.idle_workers import IdleWorkers

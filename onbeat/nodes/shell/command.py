@@ -14,10 +14,10 @@ from typing import Any
 from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.ids import random_id
 from onbeat.core.limits import MAX_BYTES
-from onbeat.nodes.output import NOT_JSON, READ_SIZE, STOPPED, LogDecoder, failure, fits, last_line, parsed, too_long
+from onbeat.nodes.output import NOT_JSON, READ_SIZE, LogDecoder, fits, last_line, parsed, too_long
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit
-from onbeat.nodes.protocol import Call, Failed, Succeeded
+from onbeat.nodes.protocol import STOPPED, Call, Failed, Succeeded, failure
 from onbeat.nodes.shell.spawning import Started, start_process
 
 # Time for helpers such as `> >(tee log)` to finish writing after the shell has gone.

@@ -13,10 +13,9 @@ from onbeat.core.errors import Invalid
 from onbeat.core.values import as_text
 from onbeat.nodes.config import text_of, wrong_type
 from onbeat.nodes.environment import base_environment, command_variables
-from onbeat.nodes.output import STOPPED, failure
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper, members_of, prefer_for_oom_kill
-from onbeat.nodes.protocol import Call, Failed, Node
+from onbeat.nodes.protocol import STOPPED, Call, Failed, Node, failure
 from onbeat.nodes.shell.command import Command
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
