@@ -110,16 +110,19 @@ class Vault:
         raise Invalid(self.problem or "a value was encrypted with a secret key that is no longer in use")
 
 
+NO_SECRETS = Vault()
+
+
 class Secrets:
     def __init__(self, home: Path, key: str | None) -> None:
         self._key_file = home / KEY_FILE
         self._key = key
-        self._latest: tuple[Any, Vault] = (None, Vault())
+        self._latest: tuple[Any, Vault] = (None, NO_SECRETS)
         self.on_change: list[Callable[[Tx, str, AuditAction], None]] = []  # they join the transaction
 
     def open(self, tx: Tx) -> Vault:
         if get_setting(tx, _FINGERPRINT) is None:
-            return self._latest[1]
+            return NO_SECRETS
         rows = [tuple(row) for row in tx.rows(_ALL)]
         if rows != self._latest[0]:
             try:

@@ -9,6 +9,7 @@ import pytest
 import zstandard
 
 from onbeat.core.errors import Conflict, NotFound
+from onbeat.secrets.vault import Secrets, vault_of
 from onbeat.storage.tables import metadata, reports
 from tests.engine.support import begun, blocked, ended, release
 from tests.support import backends
@@ -289,3 +290,13 @@ def test_a_report_holds_no_secret_while_it_waits_for_a_turn(sqlite_machines):
     assert_hidden(server)
     server.step()
     assert_hidden(server)
+
+
+def test_a_first_secret_that_was_rolled_back_is_not_set(sqlite_rig):
+    def set_and_undo(tx):
+        tx.service(Secrets).set(tx, "TOKEN", SECRET)
+        assert vault_of(tx).values == {"TOKEN": SECRET}
+        tx.dry_run = True
+
+    sqlite_rig.system.database.transact(set_and_undo)
+    assert "the secret TOKEN is not set" in sqlite_rig.run(f"{ENV}\nsteps: [run: 'true']")["error"]

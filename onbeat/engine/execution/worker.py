@@ -27,8 +27,8 @@ from onbeat.engine.runs.state import Attempt, Run, StepState
 from onbeat.engine.runs.step_settings import timeout_of
 from onbeat.engine.runs.variables import Variables
 from onbeat.engine.runs.wakeups import Wakeups, ready_lanes
-from onbeat.nodes.protocol import Answer, Failed
-from onbeat.secrets.vault import Vault, vault_of
+from onbeat.nodes.protocol import STOPPED, Answer, Failed
+from onbeat.secrets.vault import NO_SECRETS, Vault, vault_of
 from onbeat.storage.tables import live_steps
 from onbeat.storage.transaction import Reply, Tx, is_database_error
 from onbeat.storage.turns import REVISIONS
@@ -37,7 +37,6 @@ from onbeat.storage.turns import REVISIONS
 _REPORT_BEGUN_SECONDS = 0.01
 _MS_FOR_RESULTS = 4
 log = logging.getLogger("onbeat")
-_NO_SECRETS = Vault()
 
 
 class Orders(Struct):
@@ -113,7 +112,7 @@ class Worker:
 
     def report(self) -> Report:
         results = [
-            (attempt, result_of(answer, self._vaults.get(attempt, _NO_SECRETS))) for attempt, answer in self._answers
+            (attempt, result_of(answer, self._vaults.get(attempt, NO_SECRETS))) for attempt, answer in self._answers
         ]
         just_begun = len(self.unreported) - len(self._begun)
         free = (
@@ -271,11 +270,11 @@ class Worker:
             if attempt not in stopping:
                 orders.stops.append((attempt, "interrupted: another process took this step over", True))
             elif stopping[attempt]:
-                orders.stops.append((attempt, "stopped", False))
+                orders.stops.append((attempt, STOPPED, False))
         new = self._new_among(claims)
         orders.queues = {claim.attempt: claim.queue for claim in new}
         orders.unreported = dict.fromkeys(orders.queues, tx.now)
-        orders.unstartable += ((claim.attempt, Failed("stopped")) for claim in new if claim.stopping)
+        orders.unstartable += ((claim.attempt, Failed(STOPPED)) for claim in new if claim.stopping)
         # A queue's length is not known, so what a short one left of its share goes to the others next time.
         orders.again = len(offered) > 1 and len(new) < sum(offered.values())
         return [claim.attempt for claim in new if not claim.stopping]
@@ -289,7 +288,7 @@ class Worker:
             if run := runs.get(attempt.run_id):
                 self._add_task(tx, run, attempt, orders)
             else:  # it was taken back, and has been pruned
-                orders.unstartable.append((attempt, Failed("stopped")))
+                orders.unstartable.append((attempt, Failed(STOPPED)))
 
     def _add_task(self, tx: Tx, run: Run, attempt: Attempt, orders: Orders) -> None:
         vault = vault_of(tx)
