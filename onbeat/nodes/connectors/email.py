@@ -4,6 +4,7 @@ import os
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
+from onbeat.core.text import storable
 from onbeat.core.values import as_text
 from onbeat.nodes.connector import ActionError, Connector
 
@@ -54,6 +55,8 @@ def send(config: dict[str, Any]) -> dict[str, Any]:
 
     security = config.get("security", "tls" if as_text(config.get("port")) == "465" else "starttls")
     port = int(config.get("port", _PORTS[security]))
+    if not 0 < port <= 65535:  # the schema checks only a number's range, and the resolver would wrap it round
+        raise ActionError("`port` must be from 1 to 65535")
     if ("username" in config) != ("password" in config):
         raise ActionError("email.send needs both `username` and `password`, or neither")
     if "password" in config and security == "none":
@@ -127,7 +130,7 @@ def _attach(message: "EmailMessage", paths: list[str]) -> None:
         # A `message/…` may not be encoded, and the type of `.csv.gz` is not that of its content.
         is_plain = kind and not encoding and not kind.startswith(("message/", "multipart/"))
         main, _, sub = (kind if kind and is_plain else "application/octet-stream").partition("/")
-        name = _one_line(os.path.basename(path).encode(errors="replace").decode())
+        name = _one_line(storable(os.path.basename(path)))
         message.add_attachment(content, maintype=main, subtype=sub, filename=name)
 
 

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 from aiosmtpd.smtp import SMTP, AuthResult
 
+from onbeat.nodes.connectors import email
+
 LOGIN = {"username": "bot", "password": "hunter2"}
 
 
@@ -135,3 +137,12 @@ def test_attachments_arrive_under_their_names(smtp, tmp_path):
     for name, cause in (("large", "limit of 25 MiB"), ("none", "is missing"), (".", "not a regular file")):
         assert cause in box.send(security="none", attachments=[str(tmp_path / name)]).error
     assert len(box.mail) == 1
+
+
+def test_a_port_that_is_text_has_the_range_of_one_that_is_a_number(rig, monkeypatch):
+    ports = []
+    monkeypatch.setattr(email, "_deliver", lambda _message, _config, port, _security: ports.append(port))
+    config = {"host": "mail.invalid", "from": "a@example.com", "to": "b@example.com", "subject": "Hi"}
+    steps = [rig.run("email.send", config | {"port": port}) for port in ("0", "65561", "65535")]
+    assert ports == [65535]
+    assert [each.error for each in steps[:2]] == ["`port` must be from 1 to 65535"] * 2
