@@ -58,6 +58,7 @@ class Error(TypedDict):
     message: str
     field: NotRequired[str]  # the part of the request at fault, such as `cron` or `input.days`
     runs: NotRequired[list[str]]  # the first of the runs that stand in its way
+    causes: NotRequired[dict[str, str]]  # for each faulty field of an input, or each user that would break; 100 at most
 
 
 class Body(TypedDict):
@@ -341,6 +342,9 @@ class GraphStep(TypedDict):
     name: str | None
     kind: str
     needs: list[str]
+    forEach: bool
+    polls: bool
+    savesArtifacts: bool
 
 
 class Workflow(TypedDict):
@@ -366,11 +370,12 @@ class VersionDetail(Version):
     body: str
     inputSchema: dict[str, Any] | None
     steps: list[GraphStep]
+    hasFiles: bool  # sent by `apply --with-files`
+    notes: list[str]
 
 
 class StoredVersion(VersionDetail):
     created: bool  # false if the newest version already had this content
-    notes: list[str]
 
 
 class Diff(TypedDict):

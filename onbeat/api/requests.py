@@ -144,6 +144,8 @@ class WorkflowRequest(Strict, total=False):
     folder: str | None
     publish: bool
     force: bool
+    ifLatest: int | None  # refuse unless this is still the latest version; with 0, unless there is none
+    basedOn: int | None  # the version whose file name, and whose folder or applied files, the new one keeps
 
 
 class NamedWorkflowRequest(WorkflowRequest):

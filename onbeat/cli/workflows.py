@@ -36,9 +36,12 @@ def workflow() -> None:
 @_name_argument
 @click.argument("file", type=PATH)
 @click.option("--publish", is_flag=True, help="Also make it the version that NAME means.")
+@click.option(
+    "--if-latest", type=click.IntRange(0), metavar="V", help="Refuse unless V is still the latest version (0: none)."
+)
 @_force_option
 @output_option
-def set_workflow(name: str, file: str, publish: bool, force: bool, output: str) -> None:
+def set_workflow(name: str, file: str, publish: bool, if_latest: int | None, force: bool, output: str) -> None:
     """Store a pipeline or graph as the next version.
 
     \b
@@ -48,7 +51,13 @@ def set_workflow(name: str, file: str, publish: bool, force: bool, output: str) 
     text, (folder, filename), client = read_file(file), place_of(file), connect()
     with naming(file):
         stored = client.workflows.set(
-            name, body=text, file=filename, folder=None if client.is_remote else folder, publish=publish, force=force
+            name,
+            body=text,
+            file=filename,
+            folder=None if client.is_remote else folder,
+            publish=publish,
+            force=force,
+            ifLatest=if_latest,
         )
     version = f"{stored['name']}@{stored['version']}"
     show(stored, output, lambda _: say(version))

@@ -1,6 +1,6 @@
 """Errors meant for people: one or two lines with the cause and the fix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -12,18 +12,26 @@ class OnbeatError(Exception):
 
     `field` is the part of the request at fault, where there is one, as the API spells it: `cron`, `input.days`.
     `runs` has the ids of runs that stand in its way.
+    `causes` has a reason for each field of an input that is at fault, or for each user that a change would break.
     """
 
     code = "error"
     status = 400
 
     def __init__(
-        self, message: str, *, code: str | None = None, field: str | None = None, runs: Sequence[str] = ()
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        field: str | None = None,
+        runs: Sequence[str] = (),
+        causes: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
         self.field = field
         self.runs = list(runs)
+        self.causes = dict(causes or {})
         if code is not None:
             self.code = code
 

@@ -24,6 +24,7 @@ _TYPES: dict[type, str] = {
     list: "array",
     dict: "object",
 }
+_NULL = {"type": "null"}
 _RULES = {
     "enum": "must be one of {}",
     "const": "must be {}",
@@ -179,25 +180,49 @@ def describe(found: "Iterable[ValidationError]", what: str) -> tuple[list[str | 
     found = list(found)
     # A mistyped key also leaves a required one missing; the typo is the thing to report.
     fault = best_match([each for each in found if each.validator == "additionalProperties"] or found)
-    path = list(fault.absolute_path)
+    return next(describe_each([fault], what))
+
+
+def describe_each(found: "Iterable[ValidationError]", what: str) -> Iterator[tuple[list[str | int], str]]:
+    """The path and wording of every fault."""
+    reported = set()
+    fault: Any
+    for fault in found:
+        path, rule = list(fault.absolute_path), fault.validator
+        if inner := _faults_unless_null(fault):
+            yield from describe_each(inner, what)
+        elif rule == "required" and isinstance(fault.validator_value, list):
+            # There is a fault for each missing key, and none says which.
+            if (place := (*path, id(fault.schema))) not in reported:
+                reported.add(place)
+                for key in (key for key in fault.validator_value if key not in fault.instance):
+                    yield [*path, key], f"{spell_path(what, [*path, key])} is required, but missing"
+        elif rule == "additionalProperties":
+            known = fault.schema.get("properties", {})
+            for key in _other_keys(fault.instance, fault.schema):
+                hint = did_you_mean(key[:100], known) or f" Known keys: {', '.join(known)[:200] or 'none'}."
+                yield [*path, key], f"{spell_path(what, path)} has an unknown key {key[:60]!r} ({rule}).{hint}"
+        else:
+            yield path, f"{spell_path(what, path)} {_broken_rule(fault)}"
+
+
+def _faults_unless_null(fault: "ValidationError") -> "list[ValidationError]":
+    """An optional value is one thing or null. Since it is not null, its faults are those of that thing."""
+    options = fault.validator_value
+    if fault.validator in ("anyOf", "oneOf") and isinstance(options, list) and len(options) == 2 and _NULL in options:
+        return [each for each in fault.context or () if each.relative_schema_path[0] != options.index(_NULL)]
+    return []
+
+
+def _broken_rule(fault: Any) -> str:
     rule, expected, value = fault.validator, fault.validator_value, fault.instance
-    if rule == "required" and isinstance(expected, list):
-        path.append(next(key for key in expected if key not in value))
-        return path, f"{spell_path(what, path)} is required, but missing"
-    if rule == "additionalProperties":
-        known, key = fault.schema.get("properties", {}), next(_other_keys(value, fault.schema))
-        hint = did_you_mean(key[:100], known) or f" Known keys: {', '.join(known)[:200] or 'none'}."
-        return [*path, key], f"{spell_path(what, path)} has an unknown key {key[:60]!r} ({rule}).{hint}"
     if rule == "type":
         wanted = " or ".join(map(str, expected)) if isinstance(expected, list) else expected
-        return (
-            path,
-            f"{spell_path(what, path)} must be of type {wanted}, not {_TYPES.get(type(value), 'null')}",
-        )
+        return f"must be of type {wanted}, not {_TYPES.get(type(value), 'null')}"
     if rule in ("minimum", "maximum") and value == expected:  # draft 4 marks a bound as exclusive beside it
         rule = f"exclusive{rule.title()}"
     wording = _RULES.get(rule, "breaks the rule {}").format(to_json(expected)[:200]) if rule else "is not allowed"
-    return path, f"{spell_path(what, path)} {wording} ({rule or 'false'})"
+    return f"{wording} ({rule or 'false'})"
 
 
 def spell_path(root: str, path: Iterable[Any]) -> str:

@@ -22,6 +22,7 @@ class Filter(Struct, frozen=True):
     planned_after: int | None = None
     named: bool | None = None
     narrow_key: str | None = None
+    kinds: tuple[str, ...] | None = None  # any of these
 
     def matches(self, schedule: Schedule, now: int) -> bool:
         return (
@@ -35,6 +36,7 @@ class Filter(Struct, frozen=True):
             and (self.planned_after is None or schedule.planned_at > self.planned_after)
             and self.named in (None, schedule.name is not None)
             and self.narrow_key in (None, schedule.narrow_key)
+            and (self.kinds is None or schedule.kind in self.kinds)
         )
 
 

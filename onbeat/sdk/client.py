@@ -117,9 +117,10 @@ class Schedules(Resource):
         due: bool | None = None,
         tag: str | None = None,
         search: str | None = None,
+        workflow: str | None = None,
         limit: int | None = None,
     ) -> builtins.list[records.Schedule]:
-        return self._all("/schedules", limit, kind=kind, enabled=enabled, due=due, tag=tag, q=search)
+        return self._all("/schedules", limit, kind=kind, enabled=enabled, due=due, tag=tag, q=search, workflow=workflow)
 
 
 class Runs(RunContents):
@@ -215,8 +216,8 @@ class Workflows(Resource):
     def validate(self, body: str, file: str | None = None, **fields: Any) -> records.Validation:
         return self._call("POST", "/validate", {"body": body, "file": file, **fields})
 
-    def list(self) -> builtins.list[records.Workflow]:
-        return self._all("/workflows", None)
+    def list(self, *, search: str | None = None) -> builtins.list[records.Workflow]:
+        return self._all("/workflows", None, q=search)
 
 
 class Handlers(Resource):

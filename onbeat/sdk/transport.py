@@ -200,6 +200,7 @@ def _refusal(status: int, reason: str, data: bytes) -> errors.OnbeatError:
     kind = _ERRORS.get(status, errors.OnbeatError)
     try:
         answer = msgspec.json.decode(data)
-        return kind(answer["message"], code=answer["error"], field=answer.get("field"), runs=answer.get("runs", ()))
+        details = {key: answer[key] for key in ("field", "runs", "causes") if key in answer}
+        return kind(answer["message"], code=answer["error"], **details)
     except (msgspec.DecodeError, KeyError, TypeError):
         return kind(f"the server answered {status} {reason}; is this onbeat's address?")

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from onbeat.core.allowance import check_allowance
 from onbeat.core.errors import Invalid
+from onbeat.core.faults import MOST_FAULTS
 from onbeat.core.limits import MAX_NESTING
-from onbeat.core.schemas import describe, dialect_of, faults
+from onbeat.core.schemas import describe, describe_each, dialect_of, faults
 from onbeat.core.values import from_json, to_json
 from onbeat.expressions.syntax import has_expression
 
@@ -43,7 +45,14 @@ def _is_certain(fault: "ValidationError") -> bool:
 def _refuse(found: "list[ValidationError]") -> None:
     if found:
         path, cause = describe(found, "input")
-        raise Invalid(cause, field=".".join(map(str, ("input", *path))))
+        causes = {_field(path): cause}
+        for other_path, other in islice(describe_each(found, "input"), MOST_FAULTS - 1):
+            causes.setdefault(_field(other_path), other)
+        raise Invalid(cause, field=_field(path), causes=causes)
+
+
+def _field(path: list[str | int]) -> str:
+    return ".".join(map(str, ("input", *path)))
 
 
 def defaults_of(schema: dict[str, Any]) -> dict[str, Any]:

@@ -123,6 +123,24 @@ class Workflows:
         graph_id, version = _resolved(tx, name, number)
         return Program(graph_id, load_graph(tx, graph_id), name, version)
 
+    def refuse_if_changed(self, tx: Tx, name: str, seen: int, graph: Graph | None) -> None:
+        """`seen` was the latest version when the edit began, or 0 if there was none. `graph` is what it came to."""
+        row = tx.first(_LATEST, names=[check_name(name, "workflow name")])
+        latest = row.latest if row and row.graph_id else 0
+        if latest == seen:
+            return
+        if row and latest and graph and _content(load_graph(tx, row.graph_id)) == _content(graph):
+            return  # storing it undoes nothing, so a request whose reply was lost can be repeated
+        if not seen:
+            raise Conflict(f"there is already a workflow {name}; choose another name", code="changed", field="name")
+        if not (0 < seen < latest and tx.first(versions.select().filter_by(name=name, version=seen))):
+            raise Conflict(f"version {seen} of workflow {name} was deleted, or never stored", code="deleted")
+        raise Conflict(
+            f"workflow {name} has changed since version {seen}: {self.version(tx, name, latest).created_by} stored "
+            f"version {latest}. `onbeat workflow diff {name} {seen} {latest}` shows the difference.",
+            code="changed",
+        )
+
     def store(self, tx: Tx, name: str, graph: Graph) -> tuple[int, bool]:
         """The version that holds `graph`, and whether it is new."""
         return self.store_many(tx, {check_name(name, "workflow name"): encode_graph(graph)})[name]

@@ -44,6 +44,25 @@ def test_errors_name_the_path_and_the_rule(value, cause):
         check_input(SCHEMA, value)
 
 
+def test_every_fault_of_an_input_is_among_the_causes():
+    optional = {"anyOf": [{"$ref": "#/$defs/days"}, {"type": "null"}]}
+    schema = SCHEMA | {
+        "required": ["ref", "größe"],
+        "properties": {"ref": {}, "größe": {}, "a": optional, "b": optional},
+    }
+    with pytest.raises(Invalid) as refused:
+        check_input(schema, {"a": "x", "b": 0})
+    assert refused.value.causes == {
+        "input.ref": "input.ref is required, but missing",
+        "input.größe": "input.größe is required, but missing",
+        "input.a": "input.a must be of type integer, not string",
+        "input.b": "input.b must be at least 1 (minimum)",
+    }
+    with pytest.raises(Invalid) as refused:
+        check_input(SCHEMA, {f"key{number}": 1 for number in range(5000)})
+    assert len(refused.value.causes) <= 100
+
+
 def test_a_reference_is_not_read_from_disk(tmp_path):
     (tmp_path / "other.json").write_text("{}")
     with pytest.raises(Invalid, match="nothing is fetched"):

@@ -4,12 +4,13 @@ Finding parents means a search of the stored graphs, so this is for snapshots, a
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
 from onbeat.core.errors import Conflict, Invalid
+from onbeat.core.faults import MOST_FAULTS
 from onbeat.core.values import from_json
 from onbeat.core.wording import first_few
 from onbeat.engine.events.handlers import all_handlers
@@ -112,11 +113,20 @@ def refuse_tightening(needs: Iterable[Need], before: Mapping[str, Schema], after
         if is_affected and (fault := _fault(after[name], given)) and not _fault(before[name], given):
             faults.setdefault(name, {})[user] = fault
     for name, by_user in faults.items():
-        raise Conflict(
-            f"this version of {name} would reject the input of {first_few(list(by_user), _NAMED)}: "
-            f"{next(iter(by_user.values()))}\nUpdate the input first, or publish anyway with --force.",
-            code="needed",
-        )
+        raise rejection(name, by_user, "needed")
+
+
+def rejection(workflow: str, reasons: Mapping[str, str], code: str) -> Conflict:
+    """`reasons` says, for each user, why its input does not suit the version that is about to be published."""
+    causes, distinct = dict(islice(reasons.items(), MOST_FAULTS)), set(reasons.values())
+    each = "".join(f"\n  {user}: {reason}" for user, reason in islice(causes.items(), _NAMED))
+    return Conflict(
+        f"this version of {workflow} would reject the input of {first_few(list(reasons), _NAMED)}:"
+        f"{each if len(distinct) > 1 else ' ' + distinct.pop()}\n"
+        "Update the input first, or publish anyway with --force.",
+        code=code,
+        causes=causes,
+    )
 
 
 def _fault(schema: Schema, given: dict[str, Any]) -> str | None:

@@ -51,6 +51,8 @@ class SqlScheduleStore:
         for column in (c.kind, c.enabled, c.target, c.narrow_key):
             if (value := getattr(wanted, column.name)) is not None:
                 query = query.where(column == value)
+        if wanted.kinds is not None:
+            query = query.where(c.kind.in_(wanted.kinds))
         if wanted.due is not None:
             query = query.where(c.due_at <= tx.now if wanted.due else ~func.coalesce(c.due_at <= tx.now, false()))
         if wanted.tag is not None:

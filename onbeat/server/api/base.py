@@ -211,4 +211,6 @@ def error_record(error: OnbeatError) -> Error:
         record["field"] = error.field
     if error.runs:
         record["runs"] = error.runs
+    if error.causes:
+        record["causes"] = error.causes
     return record

@@ -15,6 +15,7 @@ from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError, about
 from onbeat.core.times import parse_time
 from onbeat.engine.history.records import run_detail
+from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.schedules import commands
 from onbeat.schedules.cadence import preview, read_cadence
 from onbeat.schedules.history.coming import preview_stored, upcoming_fires
@@ -96,15 +97,15 @@ async def list_schedules(
     due: bool | None = None,
     tag: Label = None,
     q: Label = None,
+    workflow: Label = None,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Response:
-    """Newest first. `q` is a part of the id, name, target or a tag."""
+    """Newest first. `q` is a part of the id, name, target or a tag. `workflow` is the whole name of one."""
+    wanted = Filter(kind, enabled, due, tag, workflow, q, kinds=None if workflow is None else WORKFLOW_KINDS)
 
     def read(tx: Tx) -> Response:
-        found = Schedules.of(tx).page(
-            Filter(kind, enabled, due, tag, text=q), int(cursor) if cursor else None, limit + 1
-        )
+        found = Schedules.of(tx).page(wanted, int(cursor) if cursor else None, limit + 1)
         return page(schedule_records(tx, found), limit, lambda _record: found[limit - 1].serial)
 
     return await read_own(request, read)

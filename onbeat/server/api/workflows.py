@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from msgspec.structs import replace
 from sqlalchemy import select
 from starlette.requests import Request
 from starlette.responses import Response
@@ -9,19 +10,23 @@ from starlette.responses import Response
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
 from onbeat.core.differences import difference
+from onbeat.core.errors import Conflict, NotFound, about
 from onbeat.core.names import check_name
-from onbeat.schedules.sources.needs import needs_of, published_schemas, refuse_deleting, refuse_tightening
+from onbeat.schedules.plugin import rejected_inputs
+from onbeat.schedules.sources.needs import needs_of, published_schemas, refuse_deleting, refuse_tightening, rejection
+from onbeat.schedules.store import Filter
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.arguments import Query
 from onbeat.server.api.base import Routes, caller, reply, system_of, write
 from onbeat.server.api.compiling import compile_file
-from onbeat.server.api.paging import Cursor, Limit, NameCursor, page, page_by_name
+from onbeat.server.api.paging import Cursor, Label, Limit, NameCursor, page, page_by_name
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.api.validating import validate
 from onbeat.server.apply import apply
-from onbeat.storage.tables import versions
+from onbeat.storage.tables import applied, versions
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
-from onbeat.workflows.stored_graphs import load_graph
+from onbeat.workflows.stored_graphs import load_graph, load_graphs
 from onbeat.workflows.versions import Workflows, split_reference
 
 routes = Routes("workflows")
@@ -30,7 +35,27 @@ _Number = Annotated[int | None, Query(ge=1, le=_HIGHEST)]
 
 
 def _outline(graph: Graph) -> list[records.GraphStep]:
-    return [{"id": step.id, "name": step.name, "kind": step.kind, "needs": list(step.needs)} for step in graph.steps]
+    return [
+        {
+            "id": step.id,
+            "name": step.name,
+            "kind": step.kind,
+            "needs": list(step.needs),
+            "forEach": step.for_each is not None,
+            "polls": step.poll is not None,
+            "savesArtifacts": bool(step.artifacts),
+        }
+        for step in graph.steps
+    ]
+
+
+def _notes(tx: Tx, name: str, graph: Graph) -> list[str]:
+    if not (entries := graph.extensions.get("schedules")):
+        return []
+    last_applied = select(applied.c.content).where(applied.c.subject == "workflow", applied.c.name == name)
+    if any(each.extensions.get("schedules") == entries for each in load_graphs(tx, tx.scalars(last_applied)).values()):
+        return []
+    return [f"its schedules are not activated by storing or publishing it; `onbeat apply {graph.filename}` does that"]
 
 
 def _version(row: Any, published: int | None) -> records.Version:
@@ -55,12 +80,14 @@ def _detail(tx: Tx, name: str, number: int | None) -> records.VersionDetail:
         "body": graph.source or "",
         "inputSchema": graph.input_schema,
         "steps": _outline(graph),
+        "hasFiles": graph.files is not None,
+        "notes": _notes(tx, name, graph),
     }
 
 
 @routes.add("GET", "/workflows", "read", records.Page[records.Workflow])
-async def list_workflows(request: Request, limit: Limit = 100, cursor: NameCursor = None) -> Response:
-    """The most recently changed first."""
+async def list_workflows(request: Request, q: Label = None, limit: Limit = 100, cursor: NameCursor = None) -> Response:
+    """The most recently changed first. `q` is a part of the name or the description, in any letter case."""
 
     def read(tx: Tx) -> list[records.Workflow]:
         rows = tx.service(Workflows).summaries(tx, 0, _HIGHEST)
@@ -74,6 +101,7 @@ async def list_workflows(request: Request, limit: Limit = 100, cursor: NameCurso
                 "updatedAt": to_iso(row.updated_at),
             }
             for row in rows
+            if not q or q.casefold() in f"{row.name}\n{row.description or ''}".casefold()
         ]
 
     return page_by_name(await system_of(request).read(read), "updatedAt", limit, cursor)
@@ -92,20 +120,35 @@ async def post_workflow(request: Request, fields: requests.NamedWorkflowRequest)
 
 
 async def _store(request: Request, name: str, fields: requests.WorkflowRequest) -> records.StoredVersion:
-    system = system_of(request)
-    graph = await compile_file(system, fields["body"], fields.get("file"), fields.get("folder"))
-    if fields.get("publish") and not fields.get("force"):
-        await _refuse_tightening(request, name, graph)
+    with about("name"):
+        check_name(name, "workflow name")
+    system, workflows = system_of(request), system_of(request).engine.workflows
+
+    def refuse_if_changed(tx: Tx, graph: Graph | None) -> None:
+        if (seen := fields.get("ifLatest")) is not None:
+            workflows.refuse_if_changed(tx, name, seen, graph)
+
+    def read_base(tx: Tx) -> Graph | None:
+        try:
+            return None if (number := fields.get("basedOn")) is None else workflows.resolve(tx, name, number).graph
+        except NotFound:
+            refuse_if_changed(tx, None)
+            raise
 
     def store(tx: Tx) -> records.StoredVersion:
-        number, created = tx.service(Workflows).store(tx, name, graph)
+        refuse_if_changed(tx, graph)
+        number, created = workflows.store(tx, name, graph)
         if fields.get("publish"):
-            tx.service(Workflows).publish(tx, name, number, force=fields.get("force", False))
-        notes = []
-        if graph.extensions.get("schedules"):
-            notes.append(f"its schedules are not activated by this; `onbeat apply {graph.filename}` does that")
-        return {**_detail(tx, name, number), "created": created, "notes": notes}
+            workflows.publish(tx, name, number, force=fields.get("force", False))
+        return {**_detail(tx, name, number), "created": created}
 
+    base, file, folder = await system.read(read_base), fields.get("file"), fields.get("folder")
+    graph = await compile_file(system, fields["body"], file or (base.filename if base else None), folder)
+    if base and not folder:
+        graph = replace(graph, folder=base.folder, files=base.files)
+    if fields.get("publish") and not fields.get("force"):
+        await system.read(lambda tx: refuse_if_changed(tx, graph))  # before anyone is asked whether to force it
+        await _refuse_tightening(request, name, graph)
     return await write(request, store)
 
 
@@ -113,7 +156,13 @@ async def _refuse_tightening(request: Request, name: str, graph: Graph) -> None:
     system, after = system_of(request), {check_name(name, "workflow name"): graph.input_schema}
     if graph.input_schema and (before := await system.read(lambda tx: published_schemas(tx, after))) not in ({}, after):
         needs = await system.read(lambda tx: needs_of(tx, after))
-        await system.engine.slow_work.call(name, refuse_tightening, needs, before, after)
+        try:
+            await system.engine.slow_work.call(name, refuse_tightening, needs, before, after)
+        except Conflict as refusal:
+            # `force` also passes over the schedules, which the turn checks, so this refusal names them too.
+            users = await system.read(lambda tx: list(Schedules.of(tx).scan(Filter(target=name))))
+            reasons = await system.engine.slow_work.call(name, rejected_inputs, name, graph.input_schema, users)
+            raise rejection(name, refusal.causes | reasons, refusal.code) from None
 
 
 @routes.add("GET", "/workflows/{name}", "read", records.VersionDetail)
@@ -181,6 +230,6 @@ async def validate_file(request: Request, fields: requests.ValidateRequest) -> R
 
 @routes.add("POST", "/apply", "admin", records.Applied, largest=LARGEST_BATCH)
 async def apply_files(request: Request, fields: requests.ApplyRequest) -> Response:
-    applied = await apply(system_of(request), fields, caller(request).name)
+    changes = await apply(system_of(request), fields, caller(request).name)
     await system_of(request).file_watcher.look(only_new=True)
-    return reply(applied)
+    return reply(changes)

@@ -39,6 +39,21 @@ def test_each_run_gets_its_own_copy_of_its_version_s_files_on_any_worker(rig, ne
     assert [rig.log(run["id"]) for run in runs] == [f"{SEEN}1\n", f"{SEEN}1\n", f"{SEEN}22\n", "N = 22"]
 
 
+def test_an_edit_keeps_the_files_of_the_version_that_it_is_based_on(sqlite_rig, tmp_path):
+    rig, client = sqlite_rig, sqlite_rig.client
+    client.apply(checkout(tmp_path / "ci", FILES) / "jobs", with_files=True)
+    shutil.rmtree(tmp_path / "ci")
+    text = "schedules: [{every: 1h}]\nsteps: [{run: cat lib.py}]"
+    kept = client.workflows.set("sync", body=text, basedOn=1, publish=True)
+    run = client.runs.start(kind="graph", target="sync")
+    rig.settle()
+    assert (kept["hasFiles"], kept["notes"], rig.log(run["id"])) == (True, [], "N = 1")
+    assert (
+        "`onbeat apply sync.yaml`" in client.workflows.set("sync", body=text.replace("1h", "2h"), basedOn=2)["notes"][0]
+    )
+    assert not client.workflows.set("sync", body=text)["hasFiles"]
+
+
 def test_where_the_checkout_lies_makes_no_difference(sqlite_rig, tmp_path):
     client = sqlite_rig.client
     first = checkout(tmp_path / "a", FILES)
