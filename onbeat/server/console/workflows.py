@@ -6,6 +6,7 @@ from starlette.requests import Request
 
 from onbeat.engine.history.runs import list_runs
 from onbeat.server.api.base import caller, require, system_of
+from onbeat.server.console.audit import recent_changes
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
@@ -13,10 +14,21 @@ from onbeat.workflows.versions import Workflows
 
 _STRIP = 20
 _DIFF_LINES = 2000
+_STARTER = """description: Two steps side by side, then a third
+nodes:
+  build:
+    run: echo building
+  test:
+    run: echo testing
+  ship:
+    needs: [build, test]
+    run: echo shipping
+"""
 
 
 async def index(request: Request) -> View:
-    found = await api(request, "/workflows", limit=PAGE_SIZE, cursor=request.query_params.get("cursor"))
+    query = request.query_params
+    found = await api(request, "/workflows", q=query.get("q", "").strip(), limit=PAGE_SIZE, cursor=query.get("cursor"))
 
     def read(tx: Tx) -> dict[str, Any]:
         names = (workflow["name"] for workflow in found["items"])
@@ -28,7 +40,7 @@ async def index(request: Request) -> View:
 
 async def new(request: Request) -> View:
     require(caller(request), "admin", "adding a workflow")
-    return View("workflow.html", {"workflow": None, "shown": None, "source": None})
+    return View("workflow.html", {"workflow": None, "shown": None, "starter": _STARTER})
 
 
 async def _workflow(request: Request) -> dict[str, Any]:
@@ -57,4 +69,5 @@ async def versions(request: Request) -> View:
     diff = await api(request, f"{path}/diff", old=query.get("old"), new=query.get("new"))
     lines = diff["diff"].split("\n")[2:]  # after the two file names
     shown = {"lines": lines[:_DIFF_LINES], "left_out": max(0, len(lines) - _DIFF_LINES)}
-    return View("versions.html", values | shown | {"versions": found, "diff": diff})
+    changes = await recent_changes(request, workflow=values["workflow"].name)
+    return View("versions.html", values | shown | {"versions": found, "diff": diff, "changes": changes})

@@ -2,9 +2,11 @@
 
 import { api, send, workflowPath } from "./api.js";
 import { ask, complain } from "./dialog.js";
-import { h } from "./dom.js";
+import { h, sentence } from "./dom.js";
 import { field } from "./fields.js";
 import { go, refresh } from "./live.js";
+
+const MOST_CAUSES = 100; // as many as the API gives
 
 export const openRun = (run) => go(`/runs/${run.id}`);
 
@@ -21,8 +23,13 @@ export async function publishOrAsk(publish) {
     await publish(false);
   } catch (error) {
     if (!["breaks_schedules", "needed"].includes(error.code)) throw error;
-    const content = h("p", {}, `Publishing is held back because ${error.message.split("\n")[0]}`);
-    ask({ title: error.code === "needed" ? "This would break its users" : "This would break schedules", content, confirm: "Publish anyway", danger: true, act: () => publish(true) });
+    const causes = Object.entries(error.causes);
+    const content = [
+      h("p", {}, `This version would reject the input that these give it${causes.length >= MOST_CAUSES ? ", and perhaps that of more" : ""}:`),
+      h("ul", { class: "reasons", tabindex: 0 }, causes.map(([user, reason]) => h("li", {}, h("b", {}, sentence(user)), reason))),
+      h("p", {}, "If you publish anyway, schedules and handlers run on with their input as it is, unchecked. An input that is made from an event, or given by a parent's step, is still checked, and fails."),
+    ];
+    ask({ title: "This would break its users", content, confirm: "Publish anyway", danger: true, act: () => publish(true) });
   }
 }
 

@@ -1,19 +1,20 @@
-// Requests to the server, and JSON that keeps large integers whole.
+// Requests to the server, and JSON that keeps numbers as they were written.
 
 export const CONSOLE_HEADERS = { "X-Onbeat-Console": "1" };
 
 export class Refusal extends Error {
-  /** `field` names the form field at fault, where that is known. */
-  constructor(message, { code, field, runs } = {}) {
+  /** `field` names the form field at fault, where that is known. `causes` has a reason for each of several. */
+  constructor(message, { code, field, runs, causes } = {}) {
     super(message);
-    Object.assign(this, { code, field, runs });
+    Object.assign(this, { code, field, runs, causes });
   }
 }
 
+/** A number that JavaScript would write otherwise, such as 2.0 or a large integer, stays raw JSON. */
 export function parseJson(text) {
-  if (!/\d{16}/.test(text)) return JSON.parse(text);
+  if (!/\d{16}|\d(\.\d*0|[eE][-+]?\d+)\s*([,\]}]|$)/.test(text)) return JSON.parse(text);
   return JSON.parse(text, (_key, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value,
+    typeof value === "number" && context && String(value) !== context.source ? JSON.rawJSON(context.source) : value,
   );
 }
 
@@ -34,7 +35,7 @@ export async function send(method, address, { body, headers } = {}) {
   // Not a redirect, which would lose what was typed.
   const isSignedOut = response.status === 401 && address.startsWith("/api/");
   const message = isSignedOut ? "You are signed out. Sign in again in another tab, then try again here." : answer.message;
-  throw new Refusal(message, { code: answer.error, field: answer.field, runs: answer.runs });
+  throw new Refusal(message, { code: answer.error, field: answer.field, runs: answer.runs, causes: answer.causes });
 }
 
 export const api = (method, path, body) => send(method, `/api/v1${path}`, { body });

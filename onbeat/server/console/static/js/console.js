@@ -7,6 +7,8 @@ import { keepLive } from "./live.js";
 import { localize, viewerZone } from "./times.js";
 import { showTips } from "./tips.js";
 
+// After Back, a browser would put old values into controls without telling the scripts that show and send them.
+$$("form, input, select, textarea").forEach((element) => element.setAttribute("autocomplete", "off"));
 localize(document);
 $$("[data-viewer-zone]").forEach((element) => (element.textContent = viewerZone));
 keepLive();

@@ -2,7 +2,7 @@
 
 import { Refusal } from "./api.js";
 import { $, h, icon, sentence } from "./dom.js";
-import { clearErrors, showError } from "./fields.js";
+import { clearErrors, showRefusal } from "./fields.js";
 
 /** `act` runs on confirmation. If it is refused, the dialog stays and says why. */
 export function ask({ title, content, confirm, danger = false, decline = "Cancel", act }) {
@@ -33,7 +33,7 @@ export function ask({ title, content, confirm, danger = false, decline = "Cancel
       dialog.close();
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      showError(form, error.field, error.message);
+      showRefusal(form, error);
     } finally {
       button.disabled = false;
     }

@@ -26,7 +26,9 @@ export class Editor {
   #faultLine = null;
   #lineCount = 0;
 
+  /** What has been typed into `area` already stays, and so does the caret. */
   constructor(area) {
+    const hasFocus = area === document.activeElement;
     this.area = area;
     area.wrap = "off";
     area.autocapitalize = "off";
@@ -35,6 +37,8 @@ export class Editor {
     area.addEventListener("input", () => this.#paint());
     area.addEventListener("scroll", () => area.scrollTo(0, 0)); // the sheet grows instead
     area.addEventListener("keydown", (event) => event.key === "Enter" && this.#keepIndent(event));
+    if (hasFocus) area.focus({ preventScroll: true });
+    this.#paint();
   }
 
   get value() {
@@ -42,7 +46,7 @@ export class Editor {
   }
 
   set value(text) {
-    this.area.value = text;
+    if (text !== this.area.value) this.area.value = text;
     this.#paint();
   }
 

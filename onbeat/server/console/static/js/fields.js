@@ -23,13 +23,14 @@ export function clearErrors(root) {
 }
 
 /** Beside the field that `name` names, or else the nearest one that holds it: `input.a.b`, `input.a`, `input`, `form`. */
-export function showError(root, name, message, { focus = true } = {}) {
-  const holds = ({ dataset: { field } }) => field === name || /^[.[]/.test(name?.startsWith(field) && name.slice(field.length));
+export function showError(root, name, message, { focus = true, add = false } = {}) {
+  const holds = ({ dataset: { field } }) => /^[.[]/.test(name?.startsWith(field) && name.slice(field.length));
   const places = $$("[data-field]", root).filter((place) => !place.closest("[hidden]"));
-  const place = places.findLast(holds) ?? places.find(({ dataset }) => dataset.field === "form") ?? places[0];
+  const named = (field) => places.findLast(({ dataset }) => dataset.field === field);
+  const place = named(name) ?? places.findLast(holds) ?? named("form") ?? places[0];
   const error = h("p", { class: "error", role: "alert", id: `${place.dataset.field}-error` }, icon("warning"), sentence(message));
   const control = place.matches(".field") ? $("input, select, textarea", place) : null;
-  $(":scope > .error", place)?.remove();
+  if (!add) $(":scope > .error", place)?.remove();
   place.insertBefore(error, $(":scope > .hint", place));
   place.closest("details")?.setAttribute("open", "");
   control?.setAttribute("aria-invalid", "true");
@@ -37,6 +38,15 @@ export function showError(root, name, message, { focus = true } = {}) {
   if (!focus) return;
   control?.focus({ preventScroll: true });
   error.scrollIntoView({ block: "center" });
+}
+
+/** Every cause of a refusal beside its own field, with the focus on the first of them. */
+export function showRefusal(root, { field, message, causes }) {
+  if (!Object.hasOwn(causes ?? {}, field)) return showError(root, field, message);
+  clearErrors(root);
+  for (const [name, cause] of Object.entries(causes)) showError(root, name, cause, { focus: false, add: true });
+  $("[aria-invalid]", root)?.focus({ preventScroll: true });
+  $(".error", root).scrollIntoView({ block: "center" });
 }
 
 /** A control's whole number, or its seconds as milliseconds. Null if it is empty. */

@@ -1,14 +1,17 @@
 // A run's steps on a time axis. Only the rows in view exist.
 
 import { h, icon, oncePerFrame, put } from "./dom.js";
+import { shortLabels } from "./labels.js";
 import { TONES, chooseByKeys, endOf, labelOf, tookOf } from "./steps.js";
 import { formatDuration } from "./times.js";
 
 const ROW = 32;
+const LABEL_SHARE = 0.36, LETTER_WIDTH = 7.5; // as in the style sheet
 
 export class Gantt {
   #rows = h("div", { class: "gantt-rows" });
   #steps = [];
+  #labels = new Map();
   #chosen = null;
 
   redraw = oncePerFrame(() => this.#draw());
@@ -18,6 +21,7 @@ export class Gantt {
     Object.assign(this, { view, caption });
     view.append(this.#rows);
     view.addEventListener("scroll", this.redraw);
+    new ResizeObserver(() => this.#fitLabels()).observe(view);
     // Rows are redrawn at any moment, so a click is placed by its height.
     this.#rows.addEventListener("click", ({ clientY }) => {
       onChoose(this.#steps[Math.floor((clientY - this.#rows.getBoundingClientRect().top) / ROW)]?.id ?? null);
@@ -28,7 +32,7 @@ export class Gantt {
   show(steps) {
     this.#steps = steps;
     this.#rows.style.height = `${steps.length * ROW}px`;
-    this.redraw();
+    this.#fitLabels();
   }
 
   choose(id) {
@@ -40,6 +44,17 @@ export class Gantt {
     const top = this.#steps.findIndex((step) => step.id === id) * ROW, { scrollTop, clientHeight } = this.view;
     if (top >= 0 && (top < scrollTop || top + 2 * ROW > scrollTop + clientHeight)) this.view.scrollTop = top - clientHeight / 2;
     this.redraw();
+  }
+
+  #fitLabels() {
+    this.#labels = shortLabels(this.#steps, Math.max(10, Math.floor((LABEL_SHARE * (this.view.clientWidth - 32)) / LETTER_WIDTH)));
+    this.redraw();
+  }
+
+  /** Where only its end would go, the style sheet cuts it more exactly. */
+  #labelOf(step) {
+    const short = this.#labels.get(step.id);
+    return labelOf(step).startsWith(short.slice(0, -1)) ? labelOf(step) : short;
   }
 
   #draw() {
@@ -57,7 +72,7 @@ export class Gantt {
         "div",
         { class: `gantt-row ${tone}`, "aria-current": step.id === this.#chosen && "true", style: { top: `${(first + index) * ROW}px` } },
         icon(tone),
-        h("span", { class: "one-line" }, labelOf(step)),
+        h("span", { class: "one-line" }, this.#labelOf(step)),
         h("span", { class: "track" }, step.startedAt && h("i", { style: { left: share(began - start), width: share(endOf(step) - began) } })),
         h("span", { class: "took" }, tookOf(step) || step.status),
       );

@@ -1,6 +1,7 @@
 // Draws a graph of steps that can be panned and zoomed. Of a large one, only what is in view exists.
 
 import { $, clipped, oncePerFrame, put, svg } from "./dom.js";
+import { shortLabels } from "./labels.js";
 import { layOut } from "./layout.js";
 import { TONES, chooseByKeys, labelOf, tookOf } from "./steps.js";
 
@@ -9,6 +10,16 @@ const ACROSS = { along: WIDTH + 44, cross: HEIGHT + 16 };
 const DOWN = { along: HEIGHT + 36, cross: WIDTH + 16 };
 const DRAWN_WHOLE = 300, MOST_EDGES = 1500;
 const SMALLEST = 0.15, SMALLEST_LEGIBLE = 0.6, COMFORTABLE = 0.75, LARGEST = 1.6;
+const MARK = 16;
+
+/** What sets a step apart, each as an icon and its meaning. */
+export const marksOf = (step) =>
+  [
+    step.kind === "approve" && ["person", "waits for approval"],
+    step.polls && ["retry", "polls"],
+    step.forEach && ["items", "runs for each item"],
+    step.savesArtifacts && ["file", "saves artifacts"],
+  ].filter(Boolean);
 
 export class Graph {
   #edges = svg("path", { class: "edges" });
@@ -18,6 +29,7 @@ export class Graph {
   #picture = svg("svg", {}, this.#world);
   #layout = layOut([]);
   #drawn = new Map();
+  #labels = new Map();
   #scale = 1;
   #size = { width: 0, height: 0 };
   #isDown = false;
@@ -51,6 +63,7 @@ export class Graph {
     const fitsDown = down.width * SMALLEST_LEGIBLE <= this.view.offsetWidth;
     this.#isDown = fitsDown && this.#fitting(down) - this.#fitting(across) > (isWide ? 0.1 : -0.001);
     this.#size = this.#isDown ? down : across;
+    this.#labels = shortLabels(steps, steps[0]?.status ? 17 : 20);
     this.#drawn.clear();
     put(this.#boxes);
     const fitting = this.#fitting(this.#size), scale = fitting >= SMALLEST_LEGIBLE ? fitting : COMFORTABLE;
@@ -136,7 +149,7 @@ export class Graph {
   #drawBox(node) {
     const { step } = node, tone = TONES[step.status], isChosen = step.id === this.#chosen;
     const note = [step.kind, tookOf(step) || step.status].filter(Boolean).join(" · ");
-    const label = [labelOf(step), step.status].filter(Boolean).join(", ");
+    const marks = marksOf(step), label = [labelOf(step), ...marks.map(([, meaning]) => meaning), step.status].filter(Boolean).join(", ");
     if (!this.#drawn.has(node)) {
       const [x, y] = this.#point(node);
       const box = svg("g", { role: "button", "data-step": step.id, transform: `translate(${x - WIDTH / 2} ${y - HEIGHT / 2})` });
@@ -157,9 +170,10 @@ export class Graph {
       svg(
         "svg", // cuts off wide letters
         { width: WIDTH - 6, height: HEIGHT },
-        svg("text", { x, y: 21 }, clipped(labelOf(step), tone ? 17 : 20)),
-        svg("text", { x, y: 37, class: "note" }, clipped(note, 22)),
+        svg("text", { x, y: 21 }, this.#labels.get(step.id)),
+        svg("text", { x, y: 37, class: "note" }, clipped(note, 22 - 3 * marks.length)),
       ),
+      marks.map(([shape], index) => svg("use", { class: "mark", href: `#i-${shape}`, x: WIDTH - 6 - MARK * (marks.length - index), y: 27, width: 13, height: 13 })),
     );
   }
 

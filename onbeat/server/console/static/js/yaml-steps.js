@@ -8,7 +8,8 @@ function outline(lines) {
   let indent, last = head;
   for (let index = head + 1; index < lines.length; index++) {
     const [, spaces, first] = lines[index].match(/^( *)(\S?)/);
-    if (!first || first === "#") continue;
+    // Inside a step, a line that looks like a comment may be the end of a block of text.
+    if (!first || (first === "#" && !(spaces.length > indent?.length))) continue;
     if (!spaces && !(isList && first === "-")) break;
     indent ??= spaces;
     if (spaces === indent) starts.push(index);
