@@ -19,7 +19,7 @@ from onbeat.engine.runs.auditing import note_starter, record_on_run
 from onbeat.engine.runs.body import check_run_input, compile_body, launch_of
 from onbeat.engine.runs.reuse import changed_steps, plan_reuse, with_outputs
 from onbeat.engine.runs.start_times import start_time
-from onbeat.engine.runs.state import Context, Run, Stop, shown_status
+from onbeat.engine.runs.state import Run, Stop, shown_status
 from onbeat.engine.runs.submission import Launch, Submission, make_launch
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.statements import Prepared
@@ -127,18 +127,14 @@ def retry_run(tx: Tx, old: Run, request: RetryRequest) -> Run:
     reused = with_outputs(tx, old, reuse)
     scratch, left_files = hand_over(old, scratch_root(tx.service(Engine).work_folder), graph, reuse.states, from_steps)
     had = old.context
-    context = Context(
+    context = replace(
+        reuse.context_after(old),
         variables=had.variables,
-        requires=had.requires,
-        priority=had.priority,
         env=had.env,
         quiet=had.quiet,
         handling=had.handling,
-        retry_of=old.id,
         scratch=scratch,
         left_files=left_files,
-        added_needs=reuse.added_needs,
-        approved_in=reuse.approved_in,
     )
     target = had.delay.target if had.delay else old.target
     launch = Launch(program, old.title, to_json(vault_of(tx).reveal(old.input)), target)

@@ -1,28 +1,22 @@
 """The engine's parts. Runs are submitted and changed through `Runs.of(tx)`."""
 
 import asyncio
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from onbeat.audit.recording import record
-from onbeat.engine.events.handlers import handlers_on, raise_event
-from onbeat.engine.events.payloads import expect_events, make_event, waiting_event
+from onbeat.engine.events.run_events import raise_handler_failures, raise_run_events, raise_waiting_events
 from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
 from onbeat.engine.execution.waking import Waker
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.instances import Peers
-from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.reuse import reused_runs
 from onbeat.engine.runs.slow_work import SlowWork
-from onbeat.engine.runs.state import Run, StepState
+from onbeat.engine.runs.state import Run
 from onbeat.secrets.vault import Secrets
 from onbeat.storage.database import Database
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Workflows
-
-_ENDED_AS = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
 
 
 class Engine:
@@ -36,8 +30,8 @@ class Engine:
         secrets.on_change.append(lambda tx, name, action: record(tx, "secret", name, action))
         self.waker = Waker(database.watcher)
         self.slow_work = database.services[SlowWork] = SlowWork(database)
-        self.hooks.on_ended += (_raise_run_events, _raise_handler_failures, self._forget_slow_work)
-        self.hooks.on_asked.append(_raise_waiting_events)
+        self.hooks.on_ended += (raise_run_events, raise_handler_failures, self._forget_slow_work)
+        self.hooks.on_asked.append(raise_waiting_events)
         self.hooks.runs_to_keep.append(reused_runs)
         self.hooks.on_work.append(self.waker.on_work)
         database.services.update({Waker: self.waker, Peers: Peers(database.clock, lease_ms)})
@@ -59,54 +53,3 @@ class Engine:
 
     def _retire(self, instance_id: str, tx: Tx) -> None:
         retire(tx, instance_id, "onbeat crashed or was killed")
-
-
-def _raise_run_events(tx: Tx, ended: list[Run]) -> None:
-    observed = {status for status in _ENDED_AS if handlers_on(tx, f"run.{status}")}
-    runs = [run for run in ended if run.status in observed and not run.context.quiet] if observed else []
-    schedules = _described(tx, (run.schedule_id for run in runs))
-    expect_events(tx, runs)
-    for run in runs:
-        schedule, happened = schedules.get(run.schedule_id), _ENDED_AS[run.status]
-        raise_event(tx, make_event(tx, f"run.{run.status}", happened, schedule=schedule, run=run, reason=run.error))
-
-
-def _raise_waiting_events(tx: Tx, asking: list[tuple[Run, StepState]]) -> None:
-    """A child's is an event of its outermost parent's schedule, since that waits too."""
-    if not handlers_on(tx, "run.waiting"):
-        return
-    root_ids = {run: (*run.context.lineage, run.id)[0] for run, _ in asking if not run.context.quiet}
-    known = RunRepository.of(tx).load(root_ids.values())
-    schedules = _described(tx, (known[run_id].schedule_id for run_id in root_ids.values()))
-    expect_events(tx, list(root_ids))
-    for run, state in asking:
-        if run in root_ids:
-            raise_event(tx, waiting_event(tx, run, state, schedules.get(known[root_ids[run]].schedule_id)))
-
-
-def _raise_handler_failures(tx: Tx, ended: list[Run]) -> None:
-    """Not of a run that was itself for this event, so that handlers cannot loop."""
-    if not handlers_on(tx, "handler.failed"):
-        return
-    failed = {
-        run: handling
-        for run in ended
-        if run.status == "failed" and (handling := run.context.handling) and handling.event_type != "handler.failed"
-    }
-    schedules = _described(tx, (handling.schedule_id for handling in failed.values()))
-    expect_events(tx, list(failed))
-    for run, handling in failed.items():
-        schedule = schedules.get(handling.schedule_id)
-        happened = f"failed on {handling.event_type}" + (
-            f" of {schedule['name'] or schedule['id']}" if schedule else ""
-        )
-        event = make_event(
-            tx, "handler.failed", happened, schedule=schedule, run=run, reason=run.error, handler=handling.handler
-        )
-        raise_event(tx, event)
-
-
-def _described(tx: Tx, schedule_ids: Iterable[str | None]) -> dict[str | None, dict[str, Any]]:
-    ids = set(filter(None, schedule_ids))
-    describers = tx.service(Hooks).describe_schedules if ids else ()
-    return {key: schedule for describe in describers for key, schedule in describe(tx, ids).items()}

@@ -1,28 +1,26 @@
 """One transaction's changes to runs: submitting, stopping, and all that follows from a run's end."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from onbeat.core.errors import Conflict, Invalid, OnbeatError
+from onbeat.core.errors import OnbeatError
 from onbeat.core.ids import new_run_id
-from onbeat.core.limits import MAX_CHILD_DEPTH
-from onbeat.core.values import checked_json, from_json, to_json
+from onbeat.core.values import to_json
+from onbeat.engine.admission.children import child_submission, resume_parent
 from onbeat.engine.admission.decisions import Refusal
 from onbeat.engine.admission.gates import OPEN, Gates, Pass
 from onbeat.engine.runs.artifacts import replace_artifacts
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_keys
 from onbeat.engine.runs.hooks import Hooks
-from onbeat.engine.runs.outputs import Outputs, output_of
+from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.progress import Progress
 from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.results import Ask, Failure, Fault, Result, Skip, Sleep, StartChild, Success
-from onbeat.engine.runs.reuse import note_approvals, plan_asking_again, with_outputs
-from onbeat.engine.runs.slow_work import Pending, Results, protected
+from onbeat.engine.runs.slow_work import Pending, protected
 from onbeat.engine.runs.state import (
     DELAYED,
     HOLDING,
@@ -30,26 +28,19 @@ from onbeat.engine.runs.state import (
     WAITING,
     WHOLE,
     Attempt,
-    Context,
     Delay,
     LeftFiles,
     Run,
     StepState,
     Stop,
 )
-from onbeat.engine.runs.submission import Launch, Submission, make_launch
+from onbeat.engine.runs.submission import Submission
 from onbeat.engine.runs.wakeups import Wakeups
 from onbeat.nodes.protocol import STOPPED
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Part, Tx, is_database_error
-from onbeat.workflows.inputs import check_input
-from onbeat.workflows.stored_graphs import load_graph
-from onbeat.workflows.versions import Program, Workflows, split_reference
 
 log = logging.getLogger("onbeat")
-
-# An error names the nearest child and the first cause, and not every run in between.
-_THROUGH_CHILDREN = re.compile(r"^(step \S+: )?child run run-\w+ \w+: ")
 
 
 class Runs(Part):
@@ -61,7 +52,6 @@ class Runs(Part):
         self.store = RunRepository.of(tx)
         self.progress = Progress(tx, _resume)
         self._hooks = tx.service(Hooks)
-        self._workflows = tx.service(Workflows)
         self._admitted: list[Run] = []
         self._open_groups: set[str] = set()
         tx.before_commit.append(self._conclude)
@@ -193,8 +183,7 @@ class Runs(Part):
         elif state.stopping:
             progress.fail(run, state, STOPPED)
         elif run.passes_over(run.graph.by_id[state.step]):
-            progress.finish(run, state, "skipped")
-            progress.propagate()
+            progress.skip(run, state)
         elif isinstance(result, Ask):
             progress.await_approval(run, state, result.question)
         elif isinstance(result, Skip):
@@ -205,8 +194,7 @@ class Runs(Part):
             try:
                 child = self._start_child(run, state, result)
             except Pending as pending:
-                attempt = Attempt(run.id, state.step, state.item, state.attempts, state.claims)
-                progress.await_work(state, "check", pending, partial(_ask_again, attempt, result))
+                progress.await_work(state, "check", pending, partial(_ask_again, state.latest_attempt(), result))
             except OnbeatError as error:
                 progress.fail(run, state, error.message)
             else:
@@ -218,10 +206,14 @@ class Runs(Part):
         return self.vault.protect_again(result.output)
 
     def guarded(self, run: Run, action: Callable[..., None], *arguments: Any) -> None:
+        """If the action has a bug, that fails `run` alone."""
         try:
             action(*arguments)
         except Exception as error:
-            self._abort(run, error)
+            if is_database_error(error):
+                raise
+            log.exception("run %s hit an internal error", run.id)
+            self.progress.abort(run, repr(error))
 
     def settle(self) -> None:
         """Follow up until nothing more follows: ends free groups, resume parents and raise events."""
@@ -274,78 +266,17 @@ class Runs(Part):
                 parent = parents[run.parent_id]
                 state = parent.state(*run.context.parent_step)
                 if state and state.waiting_for == "child" and state.child_id == run.id:
-                    self.guarded(parent, self._resume_parent, parent, state, run)
+                    self.guarded(parent, resume_parent, self.tx, self.progress, parent, state, run)
         for hook in self._hooks.on_ended:
             hook(self.tx, ended)
 
     def _start_child(self, parent: Run, state: StepState, request: StartChild) -> Run:
-        name, given = self.vault.reveal(request.workflow), self.vault.unsealed(request.input)
-        lineage = (*parent.context.lineage, parent.id)
-        if len(lineage) > MAX_CHILD_DEPTH:
-            raise Invalid(f"child runs are nested deeper than the limit of {MAX_CHILD_DEPTH}")
-        reused: tuple[tuple[StepState, str | None], ...] = ()
-        if earlier := parent.context.approved_in.get(state.step, {}).get(state.item):
-            launch, reused = self._only_approvals_of(earlier, state.step)
-        else:
-            program = self._workflows.resolve(self.tx, *split_reference(name))
-            schema = program.graph.input_schema
-            document = Results.of(self.tx).shared(parent.job, [program.graph_id, given], _child_input, schema, given)
-            launch = make_launch(program, document, parent.context.requires, parent.priority)
-        context = replace(
-            launch.context,
-            lineage=lineage,
-            parent_step=(state.step, state.item),
-            quiet=parent.context.quiet,
-            hops=parent.context.hops,
-        )
-        child = self._submit(
-            Submission(launch, "child", context=context, reused_steps=reused, narrow_key=parent.narrow_key)
-        )
+        child = self._submit(child_submission(self.tx, parent, state, request))
         if isinstance(child, Refusal):
-            raise OnbeatError(f"workflow {name} was turned away: {child.reason}")
-        if earlier and (old := self.store.get(earlier)):
+            raise OnbeatError(f"workflow {self.vault.reveal(request.workflow)} was turned away: {child.reason}")
+        if child.context.retry_of and (old := self.store.get(child.context.retry_of)):
             old.context = replace(old.context, retried_by=child.id)
         return child
-
-    def _only_approvals_of(self, run_id: str, step: str) -> tuple[Launch, tuple[tuple[StepState, str | None], ...]]:
-        if (old := self.store.get(run_id)) is None:
-            raise Conflict(f"{run_id} is pruned, so its approval cannot be asked for again; retry with --from {step}")
-        graph = load_graph(self.tx, old.graph_id)
-        reuse = plan_asking_again(old, graph, self.tx.now)
-        context = Context(
-            requires=old.context.requires,
-            priority=old.context.priority,
-            retry_of=old.id,
-            added_needs=reuse.added_needs,
-            approved_in=reuse.approved_in,
-        )
-        program = Program(old.graph_id, graph.with_needs(reuse.added_needs), old.workflow, old.version)
-        launch = Launch(program, old.title, to_json(self.vault.reveal(old.input)), old.target, context)
-        return launch, with_outputs(self.tx, old, reuse)
-
-    def _resume_parent(self, parent: Run, state: StepState, child: Run) -> None:
-        if child.status == "succeeded":
-            note_approvals(parent, state, child)
-            self.progress.succeed(parent, state, output_of(self.tx, child))
-        elif child.status == "skipped":
-            state.error = child.error
-            self.progress.finish(parent, state, "skipped")
-            self.progress.propagate()
-        elif state.timed_out:
-            self.progress.fail(parent, state, self.progress.timeout_error(parent, state))
-        else:
-            cause = _THROUGH_CHILDREN.sub("", child.error or "")
-            self.progress.fail(parent, state, f"child run {child.id} {child.status}: {cause}")
-
-    def _abort(self, run: Run, error: Exception) -> None:
-        if is_database_error(error):
-            raise error
-        log.error("run %s hit an internal error", run.id, exc_info=error)
-        self.progress.abort(run, repr(error))
-
-
-def _child_input(schema: dict[str, Any] | None, given: str) -> str:
-    return checked_json(check_input(schema, from_json(given)), "the child's input")
 
 
 def _resume(run_id: str, step: str | None, tx: Tx) -> None:

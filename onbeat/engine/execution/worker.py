@@ -249,7 +249,7 @@ class Worker:
                 if state.lane:  # and not listed twice
                     progress.claim(state, self.owner)
                     progress.begin(run, state, tx.now)
-                    attempt = Attempt(run.id, state.step, state.item, state.attempts, state.claims)
+                    attempt = state.latest_attempt()
                     orders.queues[attempt] = chosen.queue
                     self._add_task(tx, run, attempt, orders)
 

@@ -94,8 +94,7 @@ def suspect_runs(own_reports: list[tuple[str, Report]], tx: Tx) -> Suspects:
 
 
 def _abort(run_id: str, cause: str, tx: Tx) -> None:
-    batch = Runs.of(tx)
-    batch.progress.abort(batch.store.load([run_id])[run_id], cause)
+    Runs.of(tx).progress.abort(Runs.of(tx).store.load([run_id])[run_id], cause)
 
 
 def _end_and_follow_up(run_id: str, cause: str, tx: Tx) -> None:

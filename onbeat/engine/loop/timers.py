@@ -12,8 +12,9 @@ from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.state import DELAYED, THROTTLED, Run, StepState, Stop
 from onbeat.engine.runs.step_settings import timed_out
 from onbeat.engine.runs.wakeups import NEXT_TIMERS, Wakeups, first_timer
+from onbeat.storage import tables
 from onbeat.storage.statements import Prepared
-from onbeat.storage.tables import live_steps, runs
+from onbeat.storage.tables import live_steps
 from onbeat.storage.transaction import Tx
 
 _PER_PASS = 1_000
@@ -23,7 +24,7 @@ def _due(timer: Any, *key: Any) -> Prepared:
     return Prepared(select(*key).where(timer <= bindparam("now")).order_by(timer).limit(_PER_PASS))
 
 
-_DUE_RUNS = _due(runs.c.wake_at, runs.c.id)
+_DUE_RUNS = _due(tables.runs.c.wake_at, tables.runs.c.id)
 _DUE_STEPS = [_due(timer, *live_steps.primary_key) for timer in (live_steps.c.wake_at, live_steps.c.timeout_at)]
 
 
@@ -37,26 +38,26 @@ def fire_timers(tx: Tx, only: Collection[str] | None = None) -> None:
     wakeups = tx.kept(Wakeups)
     if wakeups.timer_at > tx.now:
         return
-    batch = Runs.of(tx)
+    runs = Runs.of(tx)
     due_runs, due_steps = ([row for row in rows if only is None or row[0] in only] for rows in due_timers(tx))
-    loaded = batch.store.load(row[0] for row in (*due_runs, *due_steps))
+    loaded = runs.store.load(row[0] for row in (*due_runs, *due_steps))
     for (run_id,) in due_runs:
         run = loaded[run_id]
         if run.wake_at is None or run.wake_at > tx.now:
             continue
         if run.place == THROTTLED:
-            batch.end_throttling(run)
+            runs.end_throttling(run)
         elif run.place == DELAYED:
-            batch.guarded(run, batch.end_delay, run)
+            runs.guarded(run, runs.end_delay, run)
         elif run.all_steps_ended and run.graph.steps:
-            batch.guarded(run, batch.progress.conclude, run)
+            runs.guarded(run, runs.progress.conclude, run)
         else:
-            batch.guarded(run, _time_out, batch, run)
+            runs.guarded(run, _time_out, runs, run)
     for run_id, step, item in due_steps:
         run = loaded[run_id]
         state = run.state(step, item)
         if state and any(at is not None and at <= tx.now for at in (state.wake_at, state.timeout_at)):
-            batch.guarded(run, _wake, batch, run, state)
+            runs.guarded(run, _wake, runs, run, state)
 
     def look_ahead() -> None:
         timers = tx.later(NEXT_TIMERS)
@@ -65,21 +66,21 @@ def fire_timers(tx: Tx, only: Collection[str] | None = None) -> None:
     tx.before_commit.append(look_ahead)
 
 
-def _time_out(batch: Runs, run: Run) -> None:
+def _time_out(runs: Runs, run: Run) -> None:
     error = timed_out(run.graph.timeout_ms)
-    if not approvals.time_out_below(batch, run, error):
-        batch.stop(run, Stop("failed", error))
+    if not approvals.time_out_below(runs, run, error):
+        runs.stop(run, Stop("failed", error))
 
 
-def _wake(batch: Runs, run: Run, state: StepState) -> None:
+def _wake(runs: Runs, run: Run, state: StepState) -> None:
     if state.waiting_for == "approval":
-        approvals.time_out(batch, run, state)
+        approvals.time_out(runs, run, state)
         return
-    if state.waiting_for == "child" and state.child_id and (child := batch.store.get(state.child_id)):
-        error = f"step {state.step} {batch.progress.timeout_error(run, state)}"
-        if approvals.time_out_below(batch, child, error):
+    if state.waiting_for == "child" and state.child_id and (child := runs.store.get(state.child_id)):
+        error = f"step {state.step} {runs.progress.timeout_error(run, state)}"
+        if approvals.time_out_below(runs, child, error):
             return
-    batch.progress.wake(run, state)
+    runs.progress.wake(run, state)
 
 
 class RunTimeouts:
@@ -107,4 +108,4 @@ class RunTimeouts:
         for run_id, at in self._ends.items():
             if run_id in known and known[run_id].wake_at is not None:
                 known[run_id].wake_at = tx.now + at - elapsed
-        tx.flush([runs])
+        tx.flush([tables.runs])

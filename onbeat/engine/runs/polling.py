@@ -9,7 +9,7 @@ from onbeat.core.errors import OnbeatError
 from onbeat.core.values import to_json
 from onbeat.engine.runs.logs import forget_log
 from onbeat.engine.runs.results import Failure, Result, Success, result_of
-from onbeat.engine.runs.state import Attempt, Run, StepState
+from onbeat.engine.runs.state import Run, StepState
 from onbeat.engine.runs.step_settings import due_at, spell_due
 from onbeat.engine.runs.variables import for_expressions
 from onbeat.expressions.expression import OUTPUT
@@ -67,7 +67,7 @@ def await_next_try(now: int, poll: Poll, state: StepState, error: str, output: s
 
 
 def begin_next_try(tx: Tx, state: StepState) -> None:
-    forget_log(tx, Attempt(state.run_id, state.step, state.item, state.attempts))
+    forget_log(tx, state.latest_attempt())
     due = state.timeout_at
     state.wait_for("slot")
     state.timeout_at, state.attempts = due, state.attempts - 1  # the claim counts it again

@@ -9,7 +9,8 @@ from sqlalchemy import select
 from onbeat.core.errors import Conflict
 from onbeat.core.values import canonical_json
 from onbeat.engine.runs.outputs import Outputs
-from onbeat.engine.runs.state import WHOLE, Run, StepState
+from onbeat.engine.runs.state import WHOLE, Context, Run, StepState
+from onbeat.engine.runs.submission import ReusedSteps
 from onbeat.secrets.vault import holds_secret, vault_of
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Prepared
@@ -25,6 +26,15 @@ class Reuse(NamedTuple):
     states: list[StepState]  # copies, of steps and items
     added_needs: dict[str, tuple[str, ...]]  # this and the next are as in `Context`
     approved_in: dict[str, dict[int, str]]
+
+    def context_after(self, old: Run) -> Context:
+        return Context(
+            requires=old.context.requires,
+            priority=old.context.priority,
+            retry_of=old.id,
+            added_needs=self.added_needs,
+            approved_in=self.approved_in,
+        )
 
 
 def changed_steps(old: Graph, new: Graph) -> set[str]:
@@ -91,7 +101,7 @@ def note_approvals(parent: Run, state: StepState, child: Run) -> None:
         parent.context = replace(parent.context, approved_in={**noted, state.step: children})
 
 
-def with_outputs(tx: Tx, old: Run, reuse: Reuse) -> tuple[tuple[StepState, str | None], ...]:
+def with_outputs(tx: Tx, old: Run, reuse: Reuse) -> ReusedSteps:
     """It is refused if the new run would show a secret."""
     outputs = Outputs.of(tx).read(reuse.states)
     carried_over = (old.input, *old.context.variables.values(), *outputs, *(each.item_list for each in reuse.states))

@@ -142,7 +142,7 @@ class SlowWork:
         except Exception:
             log.exception("%s could not go on", waiter)
         if not work.is_private:
-            self._event_loop.call_later(_KEPT_SECONDS, work.done)
+            self._event_loop.call_later(_KEPT_SECONDS, work.done)  # the timer's reference keeps it `known`
         self.on_resumed()
         with self._lock:
             if watched := self.awaited.get(waiter):

@@ -140,6 +140,9 @@ class StepState(Tracked):
     def status(self) -> StepStatus:
         return self.ended_as or status_while(self.waiting_for)
 
+    def latest_attempt(self) -> Attempt:
+        return Attempt(self.run_id, self.step, self.item, self.attempts, self.claims)
+
     def wait_for(self, what: WaitingFor | None) -> None:
         """What belonged to the last wait goes."""
         self.waiting_for = what

@@ -13,6 +13,7 @@ from onbeat.workflows.versions import Program
 
 # How long a caller will wait for admission: as the file's policy says, not at all, or for as long as it takes.
 Patience = Literal["policy", "none", "endless"]
+ReusedSteps = tuple[tuple[StepState, str | None], ...]  # each with its output
 
 
 class Launch(Struct, frozen=True):
@@ -36,7 +37,7 @@ class Submission(Struct):
     id: str | None = None
     context: Context | None = None  # instead of the launch's
     indexed_from: int = 0  # the submitter keeps its own index of the tags before this position
-    reused_steps: tuple[tuple[StepState, str | None], ...] = ()  # each with its output
+    reused_steps: ReusedSteps = ()
     narrow_key: str | None = None
 
 

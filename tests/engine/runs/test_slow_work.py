@@ -8,7 +8,7 @@ import pytest
 
 from onbeat.core.allowance import MOST_DATA, check_allowance
 from onbeat.core.errors import Conflict, Invalid
-from onbeat.engine.runs import progress
+from onbeat.engine.runs import graph_walk
 from onbeat.engine.runs.slow_processes import SlowProcesses
 from onbeat.nodes import connector
 from tests.engine.support import ended, start, status, statuses, step
@@ -204,7 +204,7 @@ def test_large_outputs_are_the_same_in_every_answer(rig):
 
 def test_many_wide_runs_share_a_turn_and_a_narrow_one_does_not_wait_for_them(sqlite_rig, monkeypatch):
     rig, first, nap = sqlite_rig, {"first": {"sleep": "1m"}}, {"needs": "first", "sleep": "0s"}
-    monkeypatch.setattr(progress, "_STEPS_OF_ALL_RUNS", 50)
+    monkeypatch.setattr(graph_walk, "_STEPS_OF_ALL_RUNS", 50)
     wide = [rig.start(f"nodes: {first | {f's{number}': nap for number in range(40)}}") for _ in range(4)]
     lists = [rig.start(f"nodes: {first | {'s0': nap | {'for_each': [0] * 40}}}") for _ in range(3)]
     rig.settle()
@@ -224,7 +224,7 @@ def test_many_wide_runs_share_a_turn_and_a_narrow_one_does_not_wait_for_them(sql
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
 def test_a_wide_run_is_reached_over_several_turns_and_restarts(rig, monkeypatch, is_cancelled):
-    monkeypatch.setattr(progress, "_STEPS_PER_TURN", 25)
+    monkeypatch.setattr(graph_walk, "_STEPS_PER_TURN", 25)
     wide = {f"s{number}": {"needs": "first", "if": f"{number} % 2 == 0", "sleep": "0s"} for number in range(12)}
     last = {"needs": list(wide), "if": "always()", "sleep": "0s"}
     run = rig.start(f"nodes: { {'first': {'sleep': '1m'}, **wide, 'last': last} }")
