@@ -21,6 +21,7 @@ from onbeat.cli.wording import as_json, clipped, relative, took, versioned, wall
 from onbeat.core.clock import SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import NotFound
+from onbeat.core.limits import BRIEF
 from onbeat.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
@@ -269,7 +270,7 @@ def retry(run_id: str, output: str, **choices: Any) -> None:
 def with_schedule(client: Client, tags: tuple[str, ...], schedule: str | None) -> tuple[str, ...]:
     if schedule is None:
         return tags
-    if not client.runs.list(tags=[f"schedule:{schedule}"], limit=1, value_limit=100):
+    if not client.runs.list(tags=[f"schedule:{schedule}"], limit=1, value_limit=BRIEF):
         client.schedules.get(schedule)  # a deleted one is known by its runs, and a mistyped one is refused
     return (*tags, f"schedule:{schedule}")
 
