@@ -11,12 +11,12 @@ from onbeat.core.clock import DAY, SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Invalid
 from onbeat.core.home import database_fingerprint, default_home
+from onbeat.core.variables import VARIABLES
 from onbeat.engine.execution.leases import LEASE_MS
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
 from onbeat.storage.file_stores import check_store_address
 
 DATABASE_FILE = "onbeat.db"
-_DURATIONS = {"ONBEAT_RETENTION": "retention_ms", "ONBEAT_LEASE": "lease_ms"}
 _SHORTEST_LEASE_MS = 2 * SECOND
 
 
@@ -53,23 +53,14 @@ class Config:
 
     @classmethod
     def from_environment(cls, **settings: Any) -> Self:
-        env = os.environ
-        for variable, name in _DURATIONS.items():
-            if env.get(variable) and name not in settings:
+        for name, _, key in VARIABLES:
+            if key and key not in settings and (text := os.environ.get(name)):
                 try:
-                    settings[name] = parse_duration(env[variable])
+                    settings[key] = parse_duration(text) if key.endswith("_ms") else text
                 except Invalid as error:
-                    raise Invalid(f"{variable}: {error.message}") from None
-        return cls(
-            home=default_home(),
-            database=env.get("ONBEAT_DB") or None,
-            schedule_store=env.get("ONBEAT_SCHEDULE_STORE") or None,
-            secret_key=env.get("ONBEAT_SECRET_KEY") or None,
-            broker=env.get("ONBEAT_BROKER") or None,
-            artifacts=env.get("ONBEAT_ARTIFACTS") or None,
-            public_url=env.get("ONBEAT_PUBLIC_URL", "").rstrip("/") or None,
-            **settings,
-        )
+                    raise Invalid(f"{name}: {error.message}") from None
+        settings["public_url"] = settings.get("public_url", "").rstrip("/") or None
+        return cls(home=default_home(), **settings)
 
     @property
     def database_address(self) -> str:
