@@ -2,7 +2,6 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import click
 import pytest
@@ -10,7 +9,6 @@ import pytest
 from onbeat.cli import main
 
 HEAVY = {"sqlalchemy", "sqlmodel", "fastapi", "pydantic", "yaml", "jinja2", "pendulum", "asyncio", "httpx", "croniter"}
-MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
 
 
 def commands(command=main, path=()):
@@ -34,15 +32,6 @@ def test_every_command_has_an_example_that_parses(cli):
         assert any(tuple(example.split()[: len(path)]) == path for example in examples), path
         for example in examples:
             parse(shlex.split(example))
-
-
-def test_the_manual_names_every_command_and_flag():
-    manual = MANUAL.read_text()
-    for path, command in commands():
-        assert " ".join(path) in manual
-        for option in command.params:
-            if isinstance(option, click.Option):
-                assert max(option.opts, key=len) in manual, (path, option.opts)
 
 
 @pytest.mark.parametrize(

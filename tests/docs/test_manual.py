@@ -1,39 +1,32 @@
 """The manual's commands, files and links are real."""
 
 import re
+import runpy
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import click
 import pytest
 
 from onbeat.cli import main
 from onbeat.core.yaml import load_yaml
+from tests.docs.pages import MANUAL, ROOT, blocks
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*MANUAL, *(ROOT / name for name in ("CHANGELOG.md", "benchmarks/README.md", "tests/README.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def blocks(page, *languages):
-    return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def test_the_reference_is_current():
+    generated = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]()
+
+    stored = {page: page.read_text(encoding="utf-8") for page in (ROOT / "docs/reference").resolve().iterdir()}
+    assert stored == generated, "run scripts/reference.py"
 
 
-def test_the_tutorial_works_from_top_to_bottom(site):
-    tutorial = ROOT / "docs/tutorial.md"
-    site.start("dev", "--port", "0").wait_until_ready()
-    (site.folder / "report.yaml").write_text(*blocks(tutorial, "yaml"))
-    env = {**site.env, "PATH": f"{Path(sys.executable).parent}:{site.env['PATH']}"}
+def test_the_readme_shows_a_file_of_the_demo_and_leads_to_every_page():
+    readme = ROOT / "README.md"
 
-    script = ["bash", "-e", "-o", "pipefail", "-c", "".join(blocks(tutorial, "sh"))]
-    done = subprocess.run(script, cwd=site.folder, env=env, capture_output=True, text=True, check=False)
-
-    assert done.returncode == 0, done.stderr
-    assert ". holds 1 files" in done.stdout + done.stderr
-    assert "skipped:overlap" in done.stdout
-    assert "sent a sample schedule.failing" in (site.folder / "alerts.txt").read_text()
+    assert blocks(readme, "yaml") == [(ROOT / "examples/hello/disk.yaml").read_text()]
+    assert [page for page in MANUAL[1:] if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
 
 
 def test_every_workflow_in_the_manual_is_valid(sqlite_rig):
@@ -60,7 +53,6 @@ def commands_in(page):
 
 
 def test_every_command_in_the_manual_parses():
-
     commands = [command for page in PAGES for command in commands_in(page)]
     for words in commands:
         command, rest = main, list(words)
