@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from onbeat.api.records import AuditAction, AuditSubject
 from onbeat.core.digests import digest
-from onbeat.core.values import from_json, to_json
+from onbeat.core.values import canonical_json, from_json, to_json
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.changes import Changes
 from onbeat.storage.statements import Insert
@@ -45,7 +45,7 @@ def record_change(
     if before is None or after is None:
         before, after = (each and {k: v for k, v in each.items() if v is not None} for each in (before, after))
         record(tx, subject, name, "create" if before is None else "delete", before, after, **about)
-    elif differing := [key for key in {**before, **after} if before.get(key) != after.get(key)]:
+    elif differing := [key for key in {**before, **after} if not _same(before.get(key), after.get(key))]:
         before, after = ({key: each.get(key) for key in differing} for each in (before, after))
         record(tx, subject, name, "update", before, after, **about)
 
@@ -74,6 +74,11 @@ def masked(tx: Tx, document: str) -> Any:
     if vault.masks_anything and vault.masker.occurs_in_json(document):
         return {key: vault.masker.mask_value(value) for key, value in values.items()}
     return values
+
+
+def _same(one: Any, other: Any) -> bool:
+    """As JSON, in which 1 and true differ."""
+    return one is other or canonical_json(one) == canonical_json(other)
 
 
 def _stored(tx: Tx, values: Values | None) -> str | None:

@@ -98,3 +98,12 @@ def test_a_handlers_failure_goes_to_other_handlers_one_level_deep(sqlite_rig):
     rig.client.runs.retry(by_handler["alert"]["run"]["id"])
     rig.settle()
     assert column(events(), "handler")[2:] == ["alert"]
+
+
+def test_a_change_from_one_to_true_is_audited(sqlite_rig):
+    client = sqlite_rig.client
+    for value in (1, True):
+        client.handlers.set("alert", on="run.failed", input={"loud": value}, **sqlite_rig.node("shell", run="true"))
+    latest = client.audit.list()[0]
+    assert latest["action"] == "update"
+    assert latest["after"]["input"]["loud"] is True
