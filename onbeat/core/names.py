@@ -7,6 +7,7 @@ from onbeat.core.errors import Invalid
 from onbeat.core.limits import MAX_NAME
 
 _NAME = re.compile(r"\w[\w.-]*")
+_LONGEST_TYPED = 200  # comparing takes time for each pair of letters
 
 
 def check_name(name: str, what: str) -> str:
@@ -29,9 +30,9 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no known name is close."""
     from difflib import get_close_matches
 
-    by_spelling = {name.lower(): name for name in known}
-    alike = get_close_matches(typed.lower(), by_spelling, n=10)
-    close = [by_spelling[name] for name in alike if _is_slip(typed.lower(), name)][:3]
+    typed, by_spelling = typed[:_LONGEST_TYPED].lower(), {name.lower(): name for name in known}
+    alike = get_close_matches(typed, by_spelling, n=10)
+    close = [by_spelling[name] for name in alike if _is_slip(typed, name)][:3]
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 

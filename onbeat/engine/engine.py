@@ -9,7 +9,7 @@ from onbeat.engine.events.run_events import raise_handler_failures, raise_run_ev
 from onbeat.engine.execution.leases import dead_neighbours, has_dead_neighbours, retire
 from onbeat.engine.execution.waking import Waker
 from onbeat.engine.runs.hooks import Hooks
-from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.peers import Peers
 from onbeat.engine.runs.reuse import reused_runs
 from onbeat.engine.runs.slow_work import SlowWork
 from onbeat.engine.runs.state import Run

@@ -59,7 +59,7 @@ class Missing(StrictUndefined):
             return f"the var {key} is not set; run `onbeat var set {key} VALUE`"
         missing = f"{spell_path(where, [key])} is undefined"
         if isinstance(owner, Mapping):
-            hint = did_you_mean(str(key), map(str, islice(owner, 1000))) if len(str(key)) < 100 else ""
+            hint = did_you_mean(str(key), map(str, islice(owner, 1000)))
             return f"{missing}.{hint or ' If it is optional, add | default(…).'}"
         if isinstance(owner, list | tuple):
             return f"{missing}: {where} is a list of length {len(owner)}"
@@ -150,7 +150,7 @@ class Sandbox(Environment):
         eval_ctx: Any = None,
     ) -> Any:
         if name not in FILTERS:
-            raise Invalid(f"unknown filter {name!r}.{did_you_mean(str(name)[:100], FILTERS)}")
+            raise Invalid(f"unknown filter {name!r}.{did_you_mean(str(name), FILTERS)}")
         if name not in ("default", "d"):
             defined(value)
         if name in TEXT_FILTERS or (name == "urlencode" and value is None):
@@ -171,7 +171,7 @@ class Sandbox(Environment):
         eval_ctx: Any = None,
     ) -> Any:
         if name not in TESTS:
-            raise Invalid(f"unknown test {name!r}.{did_you_mean(str(name)[:100], TESTS)}")
+            raise Invalid(f"unknown test {name!r}.{did_you_mean(str(name), TESTS)}")
         if name not in ("defined", "undefined"):
             defined(value)
         self.budget.check_time()

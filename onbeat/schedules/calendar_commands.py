@@ -75,7 +75,7 @@ class Replanner:
 
 def delete_calendar(tx: Tx, name: str) -> None:
     if name not in stored_calendars(tx):
-        hint = did_you_mean(name[:200], stored_calendars(tx)) or " See `onbeat calendar list`."
+        hint = did_you_mean(name, stored_calendars(tx)) or " See `onbeat calendar list`."
         raise NotFound(f"there is no stored calendar {name[:200]!r}.{hint}")
     refuse_if_used(name, users_of(tx, name))
     record_change(tx, "calendar", name, _audited(tx, name), None)

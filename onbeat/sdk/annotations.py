@@ -251,7 +251,7 @@ def _record(kind: Any, outer: dict[Any, list[Load]]) -> Conversion:
     def load(value: Any, path: str) -> Any:
         for name in _members(value, dict, path) if is_closed else ():
             if name not in known:
-                raise _refusal(path, f"has an unknown key {name[:60]!r}.{did_you_mean(name[:100], known)}")
+                raise _refusal(path, f"has an unknown key {name[:60]!r}.{did_you_mean(name, known)}")
         for name in required:
             if name not in _members(value, dict, path):
                 raise _refusal(f"{path}.{name}", "is required, but missing")

@@ -148,6 +148,6 @@ def check_event_fields(tx: Tx, event_type: str, paths: Iterable[Path], what: str
             if place in _ANY_KEYS or not isinstance(found, dict):
                 break
             if key not in found:
-                hint = did_you_mean(key[:100], found) or f" It has {', '.join(found)}."
+                hint = did_you_mean(key, found) or f" It has {', '.join(found)}."
                 raise Invalid(f"{what} cannot work: {place} has no field {key[:100]!r}.{hint}")
             found, place = found[key], f"{place}.{key}"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from onbeat.engine.runs.instances import Resource
+from onbeat.engine.runs.peers import Resource
 from onbeat.engine.runs.queues import HANDLER, is_clean_up, job_of, rank_of, starts_process
 from onbeat.nodes.resources import Spare
 

@@ -19,7 +19,7 @@ from onbeat.core.values import to_json
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.execution.claims import OWNED
 from onbeat.engine.execution.reports import Report, apply_all_of, apply_report
-from onbeat.engine.runs.instances import Peers, Resource
+from onbeat.engine.runs.peers import Peers, Resource
 from onbeat.engine.runs.results import Failure
 from onbeat.nodes.process_registry import kill_survivors
 from onbeat.nodes.protocol import STOPPED

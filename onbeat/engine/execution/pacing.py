@@ -15,7 +15,7 @@ from onbeat.core.values import to_json
 from onbeat.engine.execution.budget import LARGEST_GUESS, Budget, Load, unknown_size
 from onbeat.engine.execution.executor import Executor, Task
 from onbeat.engine.execution.slots import Waiting
-from onbeat.engine.runs.instances import Resource
+from onbeat.engine.runs.peers import Resource
 from onbeat.engine.runs.queues import job_of, starts_process
 from onbeat.engine.runs.state import Attempt
 from onbeat.nodes.resources import Spare, Usage, measure_sessions, measure_spare

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from onbeat.engine.runs.instances import Peer, Peers
+from onbeat.engine.runs.peers import Peer, Peers
 from onbeat.engine.runs.state import serves
 from onbeat.storage.transaction import ONBEAT, Tx
 from onbeat.storage.watcher import Watcher

@@ -1,13 +1,14 @@
 """Searches the logs of many runs, a few megabytes at a time. They were masked before they were stored."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
 from onbeat.api.records import LogLine
+from onbeat.core.batches import batches_by_weight
 from onbeat.core.clock import to_iso
 from onbeat.core.ids import random_id
 from onbeat.engine.history import line_matching
@@ -48,13 +49,14 @@ class LogSearch:
         while self._left and (ids := await self._database.read(partial(run_ids, before))):
             before = ids[-1]
             counts = await self._database.read(partial(_count_chunks, ids))
-            for group in _groups(sorted(counts, reverse=True)):
+            # Runs with short logs share a query.
+            for group in batches_by_weight(sorted(counts, reverse=True), counts.__getitem__, _CHUNKS_AT_ONCE):
                 if len(group) == 1:
                     async for lines in self.in_run(condition & (_c.run_id == group[0])):
                         yield lines
                 elif self._left:
                     rows = await self._read(_CHUNKS.where(among(_c.run_id, "ids"), condition), ids=group)
-                    yield await self._match(sorted(rows, key=lambda row: (row[0], -row[6]), reverse=True))
+                    yield await self._match(sorted(rows, key=lambda row: (row.run_id, -row.serial), reverse=True))
             yield await self._match([])
 
     async def in_run(self, condition: ColumnElement[bool]) -> AsyncIterator[list[LogLine]]:
@@ -71,7 +73,7 @@ class LogSearch:
         return await self._database.read(lambda tx: tx.rows(query, **parameters))
 
     async def _match(self, rows: Sequence[Any]) -> list[LogLine]:
-        chunks: list[Chunk] = [(row[:4], (row[4], row[6]), row[5]) for row in rows]
+        chunks: list[Chunk] = [(row[:4], (row.written_at, row.serial), row.compressed) for row in rows]
         arguments = self._pattern, chunks, self._unended, self._left, line_matching.SECONDS_PER_CHUNK
         self._database.services[SearchProcesses].start(work := Work(self._job, match_lines, arguments, is_private=True))
         found, self._unended = await asyncio.wrap_future(work)
@@ -90,19 +92,5 @@ class LogSearch:
         ]
 
 
-def _count_chunks(run_ids: list[str], tx: Tx) -> list[tuple[str, int]]:
-    return [(run_id, count) for run_id, count in tx.rows(_COUNTS, ids=run_ids)]
-
-
-def _groups(counts: list[tuple[str, int]]) -> Iterator[list[str]]:
-    """Runs with short logs share a query."""
-    group: list[str] = []
-    total = 0
-    for run_id, count in counts:
-        if group and total + count > _CHUNKS_AT_ONCE:
-            yield group
-            group, total = [], 0
-        group.append(run_id)
-        total += count
-    if group:
-        yield group
+def _count_chunks(run_ids: list[str], tx: Tx) -> dict[str, int]:
+    return dict(tx.rows(_COUNTS, ids=run_ids))

@@ -6,7 +6,7 @@ from typing import Any
 from onbeat.api.records import LogChunk
 from onbeat.core.clock import to_iso
 from onbeat.engine.runs.logs import chunks_of
-from onbeat.engine.runs.reused import rows_of_run
+from onbeat.engine.runs.reused_rows import rows_of_run
 from onbeat.engine.runs.state import WHOLE, Attempt
 from onbeat.storage.compression import decompress
 from onbeat.storage.tables import logs
@@ -82,14 +82,14 @@ class LogReader:
 
     def _forwards(self, tx: Tx) -> Iterator[Any]:
         for query in self._queries:
-            yield from in_batches(tx, query.where(logs.c.serial > self._after))
+            yield from _paged(tx, query.where(logs.c.serial > self._after))
 
     def _backwards(self, tx: Tx, *conditions: Any) -> Iterator[Any]:
         for query in reversed(self._queries):
-            yield from in_batches(tx, query.where(*conditions), backwards=True)
+            yield from _paged(tx, query.where(*conditions), backwards=True)
 
 
-def in_batches(tx: Tx, query: Any, *, backwards: bool = False) -> Iterator[Any]:
+def _paged(tx: Tx, query: Any, *, backwards: bool = False) -> Iterator[Any]:
     """Chunks of one run. The event loop does other work during each query."""
     serial = logs.c.serial
     rest = query = query.order_by(serial.desc() if backwards else serial).limit(_CHUNKS_PER_QUERY)

@@ -10,9 +10,9 @@ from onbeat.core.values import from_json
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.large_values import LargeInput, shown_later
 from onbeat.engine.runs.hooks import Hooks
-from onbeat.engine.runs.instances import Peer, Peers
 from onbeat.engine.runs.outcome import first_failure
 from onbeat.engine.runs.outputs import Outputs
+from onbeat.engine.runs.peers import Peer, Peers
 from onbeat.engine.runs.polling import last_try_of
 from onbeat.engine.runs.queues import starts_process
 from onbeat.engine.runs.state import (

@@ -24,7 +24,7 @@ from onbeat.engine.execution.worker import Orders, Worker
 from onbeat.engine.loop.clock_watch import HELD_UP_BY_FAULT, ClockWatch
 from onbeat.engine.loop.suspects import Suspects, fail_those_at_fault, suspect_runs
 from onbeat.engine.loop.timers import RunTimeouts, fire_timers
-from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.peers import Peers
 from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.wakeups import NEVER, Wakeups
 from onbeat.storage.transaction import Tx

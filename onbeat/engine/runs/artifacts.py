@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, or_, select
 
 from onbeat.core.digests import digest
 from onbeat.core.errors import TooLarge
-from onbeat.engine.runs.reused import rows_of_run
+from onbeat.engine.runs.reused_rows import rows_of_run
 from onbeat.engine.runs.state import WHOLE, Run, StepState
 from onbeat.engine.runs.variables import output_owners
 from onbeat.storage.sql import among

@@ -11,7 +11,7 @@ from onbeat.core.clock import DAY, MINUTE, SECOND, to_iso
 from onbeat.core.values import to_json
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.retention import BATCH
-from onbeat.engine.runs.instances import Peers
+from onbeat.engine.runs.peers import Peers
 from onbeat.schedules.events.accepting import accept, room_for_events
 from onbeat.schedules.events.folders import File, Unreadable
 from onbeat.schedules.model import Schedule

@@ -13,7 +13,7 @@ from onbeat.core.errors import Invalid, OnbeatError, about
 from onbeat.engine.history.log_search import LogSearch
 from onbeat.engine.history.logs import LogReader
 from onbeat.engine.history.runs import find_runs, find_step
-from onbeat.engine.runs.reused import narrowed, rows_of_run
+from onbeat.engine.runs.reused_rows import narrowed, rows_of_run
 from onbeat.server.api.arguments import Header, Query
 from onbeat.server.api.artifacts import download_headers
 from onbeat.server.api.base import Routes, authenticate, error_record, read_own, reply, system_of

@@ -159,6 +159,6 @@ def _setting(key: str, place: Place) -> dict[str, Any]:
 def _event_type(place: Place) -> str:
     text, known = fields.fixed(place, "on"), get_args(EventType)
     if text not in known:
-        hint = did_you_mean(text[:100], known) or f" Use {', '.join(known)}."
+        hint = did_you_mean(text, known) or f" Use {', '.join(known)}."
         raise place.error(f"unknown event {text[:60]!r}.{hint}")
     return text

@@ -62,7 +62,7 @@ def _check(
     at, known = absent
     if (key := str(path[at])) not in optional and key not in more:
         listed = f" It has {first_few(list(known), 10)}." if known else ""
-        advice = did_you_mean(key[:100], known) or listed + hint
+        advice = did_you_mean(key, known) or listed + hint
         cause = f"{spell_path(str(path[0]), path[1:at])} never has the key {key[:60]!r}.{advice}"
         report(place.error(cause, text_line=line))
 

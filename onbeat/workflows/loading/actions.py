@@ -25,7 +25,7 @@ def find_kind(place: Place, kinds: Mapping[str, Kind]) -> Kind:
     name = fields.fixed(place, "the kind")
     if name in kinds:
         return kinds[name]
-    hint = did_you_mean(name[:100], kinds) or f" Known kinds: {', '.join(sorted(kinds)[:20])}."
+    hint = did_you_mean(name, kinds) or f" Known kinds: {', '.join(sorted(kinds)[:20])}."
     raise place.error(f"unknown node kind {name[:60]!r}.{hint}")
 
 

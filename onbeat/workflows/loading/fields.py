@@ -28,7 +28,7 @@ def settings(
     found, has_unknown = entries(place, what, example), False
     for key, member in found.items():
         if key not in known:
-            hint = hints.get(key) or did_you_mean(key[:100].lower(), known) or f" Use {', '.join(known)}."
+            hint = hints.get(key) or did_you_mean(key, known) or f" Use {', '.join(known)}."
             if ":" in key:
                 hint = " Put a space after the colon."
             report(member.error(f"unknown key {key[:60]!r} in {what}.{hint}"))
@@ -60,7 +60,7 @@ def capability(place: Place) -> str:
 def priority(place: Place) -> str:
     written = fixed(place, "priority")
     if written not in get_args(Priority):
-        raise place.error(f"priority must be high, normal or low.{did_you_mean(written[:100], get_args(Priority))}")
+        raise place.error(f"priority must be high, normal or low.{did_you_mean(written, get_args(Priority))}")
     return written
 
 
@@ -125,7 +125,7 @@ def concurrency(place: Place) -> Concurrency:
     usual = Concurrency()
     policy = found["policy"].value() if "policy" in found else usual.policy
     if policy not in get_args(GroupPolicy):
-        hint = did_you_mean(str(policy)[:100], get_args(GroupPolicy))
+        hint = did_you_mean(str(policy), get_args(GroupPolicy))
         report(found["policy"].error(f"policy must be queue, skip or cancel-running.{hint}"))
     return Concurrency(
         group=typed(found["group"], "group") or None if "group" in found else None,

@@ -45,7 +45,7 @@ def _check_steps_exist(usage: Usage, steps: Collection[str], hint_for: Callable[
 
 
 def _hint(name: str, steps: Collection[str]) -> str:
-    return did_you_mean(name[:100], steps) or f" The ids are {first_few(list(steps), 10)}."
+    return did_you_mean(name, steps) or f" The ids are {first_few(list(steps), 10)}."
 
 
 def _check_upstream(steps: dict[str, ReadStep], order: list[str]) -> None:

@@ -28,12 +28,12 @@ def holiday_code(typed: str) -> str | None:
 
 def hint_for_code(typed: str, others: Iterable[str] = ()) -> str:
     """A sentence to append to an error, or nothing."""
-    if hint := did_you_mean(typed[:60], others):
+    if hint := did_you_mean(typed, others):
         return hint
     region = _regions().get(typed.partition("-")[0].upper())
     if region and (parts := _holidays(region).subdivisions):
         return f" {region} has {first_few([f'{region}-{part}' for part in parts], 60)}."
-    return did_you_mean(typed[:60], (code for code in _regions().values() if len(code) > 3))
+    return did_you_mean(typed, (code for code in _regions().values() if len(code) > 3))
 
 
 @lru_cache(maxsize=1024)

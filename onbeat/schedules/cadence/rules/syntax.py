@@ -85,7 +85,7 @@ def _split(text: str) -> dict[str, str]:
         if not has_value:
             raise Invalid(f"{part[:40]!r} is no part of a rule; write NAME=VALUE, as in FREQ=WEEKLY;BYDAY=TU;BYHOUR=9")
         if name not in _PARTS:
-            hint = did_you_mean(name[:40], _PARTS) or f" Use {', '.join(_PARTS)}."
+            hint = did_you_mean(name, _PARTS) or f" Use {', '.join(_PARTS)}."
             raise Invalid(f"a rule has no part {name[:40]!r}.{hint}")
         if name in parts:
             raise Invalid(f"the rule has {name} twice")
