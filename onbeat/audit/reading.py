@@ -25,6 +25,7 @@ def audit_entries(
     workflow: str | None,
     subject: str | None,
     name: str | None,
+    name_part: str | None,
     by: str | None,
     since: int | None,
     before: int | None,
@@ -38,7 +39,9 @@ def audit_entries(
         query = query.where(audit.c.workflow == workflow)
     if subject is not None:
         query = query.where(audit.c.subject == subject)
-    for column, part in ((audit.c.name, name), (audit.c.actor, by)):
+    if name is not None:
+        query = query.where(audit.c.name == name)
+    for column, part in ((audit.c.name, name_part), (audit.c.actor, by)):
         if part:
             query = query.where(column.icontains(part, autoescape=True))
     if since is not None:

@@ -113,3 +113,46 @@ def test_building_the_app_loads_neither_the_console_nor_fastapi():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert [name for name in loaded if "server.console" in name] == ["onbeat.server.console"]
     assert "fastapi" not in loaded
+
+
+def test_each_downtime_has_a_row_with_its_first_and_last_deadline(any_rig):
+    rig = any_rig
+    rig.client.schedules.create(name="hourly", **nap("1s", cron="0 * * * *"))
+    rig.client.schedules.create(name="eager", **nap("1s", cron="0 * * * *", misfirePolicy="fire-once"))
+    rig.restart(down="3h10m")
+    rig.settle()
+    rig.client.maintenance(True)
+    rig.advance("4h")
+    rig.client.maintenance(False)
+    rig.settle()
+    (missed,) = texts_of(rig, "/missed")
+    rows = re.findall(r"(\w+) Missed (\d) downtime: (.*?) until .*?\) \S+T(\d\d)\S+ to \S+T(\d\d)", missed)
+    assert [(name, count, "maintenance" in cause, *hours) for name, count, cause, *hours in rows] == [
+        ("eager", "3", True, "04", "06"),
+        ("hourly", "4", True, "04", "07"),
+        ("eager", "2", False, "01", "02"),
+        ("hourly", "3", False, "01", "03"),
+    ]
+
+
+def test_it_shows_what_is_late_what_waits_and_failures_that_no_streak_shows(any_rig):
+    rig, create = any_rig, any_rig.client.schedules.create
+    create(name="slow", **nap("2h", cron="0 1 * * *", expectBy="30m"))
+    create(name="quiet", **nap("1s", cron="0 4 * * *", expectEvery="1h"))
+    create(name="patient", **shell("exit 1", cron="0 1 * * *", expectBy="12h"))
+    create(name="mended", **shell('[ "$ONBEAT_SCHEDULED_AT" != 2027-01-04T01:00:00Z ]', cron="0 * * * *"))
+    rig.start("steps: [{id: check, approve: {message: 'Ship it?', timeout: 1d}}]")
+    for _ in range(2):
+        rig.run("name: by-hand\nsteps: [{run: exit 7}]")
+    rig.advance("2h10m")
+
+    def panels():
+        (text,) = texts_of(rig, "/")
+        return text.partition("Last and next")[0], re.search("ecent failures (.*) Did not run, and why", text)[1]
+
+    top, failures = panels()
+    assert re.findall(r"(\w+) Late by \S+T(\d\d:\d\d)", top) == [("quiet", "01:00"), ("slow", "01:30")]
+    assert "times out 2027-01-05T00:00:00Z Answer Ship it?" in top
+    assert re.findall(r"(\S+) Failed", failures) == ["mended", "by-hand"]
+    rig.advance("2h")
+    assert "Late" not in panels()[0]

@@ -25,12 +25,16 @@ async def list_audit(
     workflow: Label = None,
     subject: records.AuditSubject | None = None,
     name: Label = None,
+    q: Label = None,
     by: Label = None,
     since: Annotated[str | None, Query(max_length=100, description="a duration, such as 7d")] = None,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Response:
-    """Newest first. `schedule` also finds those that were renamed or deleted. `name` and `by` match any part."""
+    """Newest first. `schedule` also finds those that were renamed or deleted.
+
+    `q` is a part of the name, and `by` a part of who did it, in any letter case.
+    """
     with about("since"):
         since_ms = None if since is None else parse_duration(since)
 
@@ -41,6 +45,7 @@ async def list_audit(
             workflow=workflow,
             subject=subject,
             name=name,
+            name_part=q,
             by=by,
             since=None if since_ms is None else tx.now - since_ms,
             before=int(cursor) if cursor else None,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from onbeat.api.records import Error, RunDetail, Scope
+from onbeat.core.digests import digest
 from onbeat.core.errors import Forbidden, OnbeatError, Unauthorized, Unavailable
 from onbeat.engine.history.large_values import RecordJson
 from onbeat.server.api.arguments import Arguments
@@ -26,10 +27,11 @@ Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 API_PREFIX = "/api/v1"
 LOCAL_PRINCIPAL = "onbeat.principal"  # in the ASGI scope of requests that came through the home's socket
-SESSION_COOKIE = "onbeat_session"
+SESSION_COOKIE = "onbeat_session"  # the start of its name
 # Browsers let no other site set this header, so a request that has it came from the console's own pages.
 CONSOLE_HEADER = "x-onbeat-console"
 _MOST_VALUES_AT_ONCE = 4
+_MOST_SESSIONS = 20
 _NEEDS_KEY = "send a valid key as `Authorization: Bearer KEY`; `onbeat key create` makes one"
 
 
@@ -76,6 +78,18 @@ def require(principal: Principal, scope: Scope, what: str = "this") -> None:
         raise Forbidden(f"{what} needs a key with the scope {scope}, but {principal.name} has {principal.scope}")
 
 
+def session_cookie(request: Request) -> str:
+    """Browsers share cookies between the ports of a host, so each address has a name of its own."""
+    return f"{SESSION_COOKIE}_{digest(request.headers.get('host', ''), size=4)}"
+
+
+def session_tokens(request: Request) -> list[str]:
+    """Its own first. Any may be valid, since a proxy may give each of its servers another `Host`."""
+    own = session_cookie(request)
+    names = sorted((name for name in request.cookies if name.startswith(SESSION_COOKIE)), key=lambda name: name != own)
+    return [request.cookies[name] for name in names[:_MOST_SESSIONS]]
+
+
 async def authenticate(request: Request, recent: RecentKeys | None = None) -> Principal:
     local: Principal | None = request.scope.get(LOCAL_PRINCIPAL)
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
@@ -87,10 +101,10 @@ async def authenticate(request: Request, recent: RecentKeys | None = None) -> Pr
             found = recent.holder_of(key.strip()) if recent else None
             if found is None and (found := await database.read(lambda tx: key_holder(tx, key.strip()))) and recent:
                 recent.note(found)
-        elif token := request.cookies.get(SESSION_COOKIE):
+        elif tokens := session_tokens(request):
             if request.method not in ("GET", "HEAD") and CONSOLE_HEADER not in request.headers:
                 raise Forbidden("this request did not come from the console's own pages")
-            found = await database.read(lambda tx: session_holder(tx, token))
+            found = await database.read(lambda tx: next(filter(None, map(partial(session_holder, tx), tokens)), None))
     except Unavailable:
         # The cause names the database, and this caller has proved nothing yet.
         raise Unavailable("the store does not answer; try again, and see the server's log") from None

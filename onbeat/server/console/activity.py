@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from sqlalchemy import bindparam, func, select, union_all
+from sqlalchemy import bindparam, case, func, select, union_all
 
 from onbeat.core.clock import DAY, MINUTE
 from onbeat.schedules.cadence import Cadence
@@ -28,6 +28,7 @@ SLOT_MS = 30 * MINUTE
 SLOTS_A_DAY = DAY // SLOT_MS
 _AT_ONCE = 200
 _BUSY_SECONDS = 0.003  # the longest that counting keeps the event loop
+_DOWNTIMES_APART = 5  # of one schedule; its earlier ones are counted together
 _KEPT_FOR = 20  # times as long as it took
 
 
@@ -40,13 +41,14 @@ class Limits:
 
 @dataclass
 class Miss:
-    """One schedule's deadlines that got no run, for one cause."""
+    """One schedule's deadlines that got no run, for one cause. Each downtime is a cause of its own."""
 
     schedule_id: str
     label: str
     outcome: str
     count: int
-    latest: int  # the `scheduled_at` of the last such tick
+    first: int
+    latest: int  # the `scheduled_at` of the last such tick, which may stand for later deadlines too
 
 
 @dataclass
@@ -128,11 +130,17 @@ _placed = select(
 ).subquery()
 _GROUPS = (_placed.c.slot, _placed.c.outcome, _placed.c.status)
 _BY_SLOT = select(*_GROUPS, func.sum(_placed.c["count"]), func.count()).group_by(*_GROUPS)
-_MISSES = (
-    select(_day.c.schedule_id, _day.c.outcome, func.sum(_day.c["count"]), func.max(_day.c.scheduled_at))
-    .where(_day.c.outcome.not_in(["triggered", "held"]))
-    .group_by(_day.c.schedule_id, _day.c.outcome)
-)
+_age = func.dense_rank().over(partition_by=[_day.c.schedule_id, _day.c.outcome], order_by=_day.c.decided_at.desc())
+_skipped = select(_day, _age.label("age")).where(_day.c.outcome.not_in(["triggered", "held"])).subquery()
+_is_apart = (_skipped.c.outcome == "skipped:misfire") & (_skipped.c.age <= _DOWNTIMES_APART)
+_caused = select(_skipped, case((_is_apart, _skipped.c.age)).label("downtime")).subquery().c
+_MISSES = select(
+    _caused.schedule_id,
+    _caused.outcome,
+    func.sum(_caused["count"]),
+    func.min(_caused.scheduled_at),
+    func.max(_caused.scheduled_at),
+).group_by(_caused.schedule_id, _caused.outcome, _caused.downtime)
 
 _Plans = dict[tuple[Cadence, int], list[tuple[str, str]]]  # the schedules that share a cadence and a next deadline
 
@@ -171,8 +179,8 @@ def _count_ticks(activity: Activity, page: list[Schedule], most: int, tx: Tx) ->
         activity.slots[int(slot)][_series(outcome, status)] += int(deadlines)
     if any(group.outcome != "triggered" for group in groups):
         activity.misses += [
-            Miss(schedule_id, labels[schedule_id], outcome, int(count), latest)
-            for schedule_id, outcome, count, latest in tx.rows(_MISSES, **window)
+            Miss(schedule_id, labels[schedule_id], outcome, int(count), first, latest)
+            for schedule_id, outcome, count, first, latest in tx.rows(_MISSES, **window)
         ]
     return sum(group[-1] for group in groups)
 

@@ -22,7 +22,7 @@ async def recent_changes(request: Request, **filters: str) -> dict[str, Any] | N
 
 async def index(request: Request) -> View:
     require(caller(request), "admin", "reading the audit log")
-    names = ("name", "by", "subject", "since", "schedule", "workflow", "cursor")
+    names = ("q", "name", "by", "subject", "since", "schedule", "workflow", "cursor")
     filters = {name: request.query_params.get(name, "").strip() for name in names}
     periods = {since: f"Last {since}" for since in [filters["since"]] if since} | _PERIODS
     entries = await api(request, "/audit", limit=PAGE_SIZE, **filters)

@@ -1,4 +1,4 @@
-"""Pages about the whole installation: the overview, what did not run, handlers and workers."""
+"""Pages about the whole installation: the overview, what did not run, and workers."""
 
 from collections import Counter
 from typing import Any
@@ -6,14 +6,18 @@ from typing import Any
 from sqlalchemy import func, select
 from starlette.requests import Request
 
+from onbeat.api import records
 from onbeat.engine.events.handlers import all_handlers
 from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.state import serves
+from onbeat.schedules.history.late import late_schedules
 from onbeat.schedules.history.records import tick_records
+from onbeat.schedules.history.stretches import last_deadline
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import CONSOLE_HEADER, system_of
 from onbeat.server.console.activity import Activity, ActivityCache, Miss
+from onbeat.server.console.attention import recent_failures, waiting_approvals
 from onbeat.server.console.charts import timeline
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.server.console.runs import schedule_labels
@@ -38,8 +42,15 @@ async def _activity(request: Request) -> Activity | None:
     )
 
 
-def _with_reasons(tx: Tx, misses: list[Miss]) -> list[tuple[Miss, Any]]:
-    return [(miss, tick) for miss in misses for tick in tick_records(tx, miss.schedule_id, miss.latest + 1, 1)]
+def _with_reasons(tx: Tx, misses: list[Miss]) -> list[tuple[Miss, records.Tick, int | None]]:
+    """Each with its latest tick and its last deadline."""
+    schedules = Schedules.of(tx).get(miss.schedule_id for miss in misses)
+    return [
+        (miss, tick, last_deadline(tx, schedules[miss.schedule_id], tick))
+        for miss in misses
+        if miss.schedule_id in schedules
+        for tick in tick_records(tx, miss.schedule_id, miss.latest + 1, 1)
+    ]
 
 
 def _count(tx: Tx, column: Any, condition: Any) -> int:
@@ -55,13 +66,18 @@ async def overview(request: Request) -> View:
         counts = {status: _count(tx, runs.c.id, runs.c.status == status) for status in ("running", "queued")}
         counts["failing"] = _count(tx, schedule_states.c.schedule_id, schedule_states.c.failing_since.is_not(None))
         live = [run for status in ("running", "queued") for run in _newest_runs(tx, status)][:_LISTED]
+        failures, waiting = recent_failures(tx, _LISTED), waiting_approvals(tx, _LISTED)
+        late = late_schedules(tx, _COUNTED)
         return {
-            "is_empty": not (live or Schedules.of(tx).page(Filter(), None, 1)),
-            "counts": counts | {"paused": len(paused)},
+            "failures": failures,
+            "waiting": waiting,
+            "late": late[:_LISTED],
+            "is_empty": not (live or failures or Schedules.of(tx).page(Filter(), None, 1)),
+            "counts": counts | {"paused": len(paused), "late": len(late)},
             "failing": failing_page(tx, 0, _LISTED),
             "paused": sorted(paused, key=lambda schedule: -schedule.updated_at)[:_LISTED],
             "live": live,
-            "labels": schedule_labels(tx, live),
+            "labels": schedule_labels(tx, [*live, *failures, *(each.run for each in waiting)]),
             "misses": _with_reasons(tx, activity.misses[:_LISTED]) if activity else [],
         }
 

@@ -7,9 +7,18 @@ from starlette.responses import RedirectResponse, Response
 
 from onbeat.core.clock import SECOND
 from onbeat.core.errors import Forbidden, Unauthorized
-from onbeat.server.api.base import CONSOLE_HEADER, SESSION_COOKIE, authenticate, refuse_narrow, reply, system_of
+from onbeat.server.api.base import (
+    CONSOLE_HEADER,
+    authenticate,
+    refuse_narrow,
+    reply,
+    session_cookie,
+    session_tokens,
+    system_of,
+)
 from onbeat.server.console.pages import HEADERS, View, render
 from onbeat.server.keys import SESSION_MS, begin_session, end_session, key_holder
+from onbeat.storage.transaction import Tx
 
 # Browsers read `//host` and `/\host` as another host, and drop tabs and line breaks before they look.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
@@ -43,9 +52,14 @@ async def with_key(request: Request) -> Response:
 async def sign_out(request: Request) -> Response:
     _refuse_other_sites(request)
     await authenticate(request)
-    await system_of(request).database.write(lambda tx: end_session(tx, request.cookies.get(SESSION_COOKIE, "")))
+
+    def end_all(tx: Tx) -> None:
+        for token in session_tokens(request):
+            end_session(tx, token)
+
+    await system_of(request).database.write(end_all)
     response = reply()
-    response.delete_cookie(SESSION_COOKIE, httponly=True)
+    response.delete_cookie(session_cookie(request), httponly=True)
     return response
 
 
@@ -59,5 +73,7 @@ async def _with_session(request: Request, response: Response, key: str | None) -
     schemes = (request.scope["scheme"], request.headers.get("x-forwarded-proto"), request.headers.get("origin"))
     is_secure = any(scheme and scheme.startswith("https") for scheme in schemes)
     # Lax, so that the link in an alert opens its run. No GET changes anything.
-    response.set_cookie(SESSION_COOKIE, token, SESSION_MS // SECOND, secure=is_secure, httponly=True, samesite="lax")
+    response.set_cookie(
+        session_cookie(request), token, SESSION_MS // SECOND, secure=is_secure, httponly=True, samesite="lax"
+    )
     return response

@@ -69,9 +69,9 @@ def test_the_cookie_is_secure_behind_https(server, http):
 
 def test_signing_out_ends_the_session_on_the_server_too(server, http):
     http.get(server.link())
-    token = http.cookies["onbeat_session"]
+    ((name, token),) = http.cookies.items()
     assert http.post("/sign-out", headers=FROM_CONSOLE).status_code == 204
-    assert http.get("/", headers={"Cookie": f"onbeat_session={token}"}).status_code == 303
+    assert http.get("/", headers={"Cookie": f"{name}={token}"}).status_code == 303
 
 
 @pytest.mark.parametrize("away", ["//a.invalid", "/\\a.invalid", "https://a.invalid", "/\t/a.invalid", "javascript:1"])

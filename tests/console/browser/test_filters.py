@@ -36,6 +36,6 @@ def test_changes_are_filtered_and_paged_both_ways_and_a_chip_keeps_the_search(pa
         expect(newest).to_have_text(shown)
     page.get_by_role("link", name="Previous").click()
     expect(newest).to_have_text("value 99 → value 100")
-    assert page.url.endswith("/audit?name=PAGE&subject=var")
+    assert page.url.endswith("/audit?q=PAGE&subject=var")
     page.get_by_label("Who", exact=True).fill("%")
     expect(page.locator("#audit")).to_contain_text("No change matches")

@@ -9,6 +9,7 @@ const FULL = { month: "short", day: "numeric", ...CLOCK, second: "2-digit" };
 const PARTS = {
   day: { weekday: "short", ...CLOCK },
   full: FULL,
+  date: { weekday: "short", year: "numeric", month: "short", day: "numeric" },
   fire: { weekday: "short", ...FULL },
   exact: { weekday: "short", year: "numeric", ...FULL },
 };
@@ -65,7 +66,7 @@ function write(element) {
   const { style, zone, time } = element.dataset;
   const at = Date.parse(time ?? element.dateTime);
   if (Number.isNaN(at)) return element;
-  const text = MOVING[style]?.(at - now()) ?? (style === "own" ? inOwnZone(at, zone) : formatTime(at, style));
+  const text = MOVING[style]?.(at - now()) ?? (style === "own" ? inOwnZone(at, zone) : formatTime(at, style, style === "date" ? "UTC" : viewerZone));
   if (element.textContent !== text) element.textContent = text;
   if (!time) element.title ||= `${formatTime(at, "exact")} ${viewerZone}\n${inOwnZone(at, zone, "exact")}`.trim();
   return element;

@@ -8,7 +8,8 @@ form.addEventListener("submit", async (event) => {
   event.preventDefault();
   try {
     await send("POST", "/sign-in", { headers: { Authorization: `Bearer ${encodeURIComponent($("#key").value.trim())}` } });
-    location.replace(form.dataset.destination);
+    // The server never sees a hash, but the browser has carried it here.
+    location.replace(form.dataset.destination + location.hash);
   } catch (error) {
     showError(form, "key", error.message);
   }
