@@ -62,8 +62,8 @@ class Tx:
         self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
         self.written: set[Table] = set()
-        self.wrote = False
-        self.notified: dict[str, str] = {}
+        self.wrote = False  # anything that the writer's revision must count
+        self.notified: dict[str, str] = {}  # by instance, the message that it gets after the commit
         self.has_notified = False
         self.round_trip_ms = 0  # to the database, lately
         self.dialect = connection.dialect.name

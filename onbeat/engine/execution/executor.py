@@ -95,5 +95,3 @@ class Executor(Protocol):
 
     def release(self, ended: Sequence[Run]) -> None:
         """What was kept for these runs may go."""
-
-    async def close(self) -> None: ...

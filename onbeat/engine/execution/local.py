@@ -97,9 +97,6 @@ class LocalExecutor(ABC):
     def release(self, ended: Sequence[Run]) -> None:
         self.scratch.release(ended)
 
-    async def close(self) -> None:
-        await self._nodes.close()
-
 
 class LocalCall:
     on_stop: Callable[[bool], None] | None = None

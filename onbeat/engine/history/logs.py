@@ -14,7 +14,7 @@ from onbeat.storage.transaction import Tx
 
 _CHUNKS_PER_QUERY = 64
 _CHARACTERS_PER_READ = 1 << 20
-_FIRST_GAP = 512 << 10  # no release has dropped text before this position
+_FIRST_GAP = 512 << 10  # text is only ever dropped after this position
 
 
 class LogReader:

@@ -73,7 +73,7 @@ def _asked_tails(_tx: Tx) -> dict[tuple[str, str | None], Reply]:
 
 
 def ask_for_tail(tx: Tx, run_id: str, step: str | None) -> Reply:
-    """Of a run that has ended. Those that are asked for together share a round trip."""
+    """Those that are asked for together share a round trip."""
     if (run_id, step) not in (asked := tx.local(_asked_tails)):
         asked[run_id, step] = (
             tx.later(_TAIL, run=run_id) if step is None else tx.later(_STEP_TAIL, run=run_id, step_id=step)
