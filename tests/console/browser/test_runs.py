@@ -52,7 +52,7 @@ def test_a_run_is_cancelled_retried_and_found_by_filters(page, client):
     client.runs.cancel(client.runs.start(kind="graph", target="waits")["id"])
     page.goto("/runs")
     page.get_by_label("Workflow", exact=True).fill("waits")
-    expect(page.locator("tbody .name")).to_have_text(["waits"] * 3)
+    expect(page.locator("tbody .name")).to_have_text(["waits@1"] * 3)
     page.get_by_label("Status").select_option("cancelled")
     expect(page.locator("tbody .status")).to_have_text(["Cancelled"] * 2)
     page.get_by_label("Tag").fill("sleepy")

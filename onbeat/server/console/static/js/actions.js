@@ -12,7 +12,7 @@ export const openRun = (run) => go(`/runs/${run.id}`);
 
 const handlerPath = (name) => `/handlers/${encodeURIComponent(name)}`;
 
-async function change(method, path, body) {
+export async function change(method, path, body) {
   await api(method, path, body);
   await refresh();
 }
@@ -69,7 +69,7 @@ function pause({ id, label }) {
   });
 }
 
-const ACTIONS = {
+export const ACTIONS = {
   "run-now": runNow,
   pause,
   resume: ({ id }) => change("POST", "/schedules/resume", { schedule: id }),
@@ -81,16 +81,6 @@ const ACTIONS = {
       danger: true,
       act: () => api("DELETE", `/schedules/${id}`).then(() => go("/schedules")),
     }),
-  "cancel-run": ({ id }) =>
-    ask({
-      title: "Cancel this run?",
-      content: "Its steps and child runs are stopped. A retry can reuse the steps that have succeeded.",
-      confirm: "Stop the run",
-      decline: "Let it run",
-      danger: true,
-      act: () => change("POST", `/runs/${id}/cancel`),
-    }),
-  "retry-run": ({ id }) => api("POST", `/runs/${id}/retry`).then(openRun),
   publish: ({ id, version }) =>
     publishOrAsk((force) => change("POST", `${workflowPath(id)}/publish`, { version: Number(version), force })),
   "delete-workflow": ({ id }) =>

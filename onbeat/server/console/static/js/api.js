@@ -40,4 +40,13 @@ export async function send(method, address, { body, headers } = {}) {
 
 export const api = (method, path, body) => send(method, `/api/v1${path}`, { body });
 
+/** Throws what a GET would be refused with, for a stream or a download, which cannot tell. */
+export async function confirmAnswers(address) {
+  const response = await fetch(address).catch(() => null);
+  await (response?.ok ? response.body.cancel() : send("GET", address));
+}
+
+/** Without the values that are empty. */
+export const queryOf = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => (value ?? "") !== ""));
+
 export const workflowPath = (name) => `/workflows/${encodeURIComponent(name)}`;

@@ -8,6 +8,8 @@ import { formatDuration } from "./times.js";
 const ROW = 32;
 const LABEL_SHARE = 0.36, LETTER_WIDTH = 7.5; // as in the style sheet
 
+const ranHere = ({ startedAt, reused }) => startedAt && !reused;
+
 export class Gantt {
   #rows = h("div", { class: "gantt-rows" });
   #steps = [];
@@ -59,7 +61,7 @@ export class Gantt {
 
   #draw() {
     let start = Infinity, end = -Infinity;
-    for (const step of this.#steps.filter(({ startedAt }) => startedAt)) {
+    for (const step of this.#steps.filter(ranHere)) {
       start = Math.min(start, Date.parse(step.startedAt));
       end = Math.max(end, endOf(step));
     }
@@ -73,7 +75,7 @@ export class Gantt {
         { class: `gantt-row ${tone}`, "aria-current": step.id === this.#chosen && "true", style: { top: `${(first + index) * ROW}px` } },
         icon(tone),
         h("span", { class: "one-line" }, this.#labelOf(step)),
-        h("span", { class: "track" }, step.startedAt && h("i", { style: { left: share(began - start), width: share(endOf(step) - began) } })),
+        h("span", { class: "track" }, ranHere(step) && h("i", { style: { left: share(began - start), width: share(endOf(step) - began) } })),
         h("span", { class: "took" }, tookOf(step) || step.status),
       );
     });

@@ -1,23 +1,40 @@
-// A run's page: its graph, timeline and log, kept current by one stream of events.
+// A run's page: its approvals, graph, timeline, items, artifacts and log, kept current.
 
 import "../console.js";
-import { api } from "../api.js";
+import { api, queryOf } from "../api.js";
+import { Approvals } from "../approvals.js";
+import { Artifacts } from "../artifacts.js";
 import { complain } from "../dialog.js";
 import { $, clipped, h, icon, oncePerFrame, put } from "../dom.js";
 import { Gantt } from "../gantt.js";
 import { Graph } from "../graph.js";
+import { Items, itemsPath } from "../items.js";
 import { refresh } from "../live.js";
-import { CHARACTERS_TO_FETCH, Log } from "../log.js";
-import { TONES, labelOf, statusBadge, tookOf } from "../steps.js";
-import { time } from "../times.js";
+import { LogPane } from "../log-pane.js";
+import { addRunActions } from "../run-actions.js";
+import { showDetail } from "../step-detail.js";
+import { TONES, hashOf, itemTotals, labelOf, withLinks } from "../steps.js";
 
 const LARGEST_OUTPUT = 100_000; // characters; a longer one comes as a note
-const path = `/runs/${$("#summary").dataset.run}`;
-const graph = new Graph($("#graph"), choose), gantt = new Gantt($("#gantt"), $("#span"), choose), log = new Log($("#log"));
+const MOST_WAITS = 3;
+const runId = $("#summary").dataset.run, path = `/runs/${runId}`;
 const steps = new Map();
-let chosen = null, shownStep;
-let hasBegun = false, isEnded = false, loads = 0, reloadTimer;
-let stream, cursor, isStreamDone = false, reconnectTimer;
+let run, chosen = { step: null, item: null }, chosenItem;
+let loads = 0, reloadTimer, shownWaits;
+
+const allSteps = () => [...steps.values()];
+const isEnded = () => Boolean(run?.finishedAt);
+const graph = new Graph($("#graph"), choose), gantt = new Gantt($("#gantt"), $("#span"), choose);
+const items = new Items(path, chooseItem), artifacts = new Artifacts(path);
+const approvals = new Approvals(path, () => Promise.all([load(), refresh()]));
+const log = new LogPane(runId, {
+  isEnded,
+  onStep(change) {
+    Object.assign(steps.get(change.id) ?? {}, change);
+    redraw();
+  },
+  onEnd: () => isEnded() || Promise.all([load(), refresh()]),
+});
 
 const redraw = oncePerFrame(() => {
   graph.redraw();
@@ -26,129 +43,116 @@ const redraw = oncePerFrame(() => {
   steps.forEach(({ status }) => (counts[status] = (counts[status] ?? 0) + 1));
   const present = Object.keys(TONES).filter((status) => counts[status]);
   put($("#tally"), present.map((status) => h("li", { class: TONES[status] }, icon(TONES[status]), h("b", {}, counts[status].toLocaleString()), status)));
-  showStep(steps.get(chosen));
+  showDetail(steps.get(chosen.step), chosenItem);
+  showWaits();
   $("#failed-step").hidden = steps.size < 2 || !nextFailure();
-  $("#failed-step").textContent = steps.get(chosen)?.status === "failed" ? "Next failed step" : "Show what failed";
+  $("#failed-step").textContent = steps.get(chosen.step)?.status === "failed" ? "Next failed step" : "Show what failed";
 });
 
+/** The step that failed the run comes first. */
+function failures() {
+  const failed = allSteps().filter(({ status, id }) => status === "failed" && id !== run.failedStep);
+  return run.failedStep ? [steps.get(run.failedStep), ...failed] : failed;
+}
+
 function nextFailure() {
-  const failed = [...steps.values()].filter(({ status }) => status === "failed").map(({ id }) => id);
-  const next = failed[(failed.indexOf(chosen) + 1) % failed.length];
-  return next === chosen ? undefined : next;
+  const failed = failures().map(({ id }) => id), next = failed[(failed.indexOf(chosen.step) + 1) % failed.length];
+  return next === chosen.step ? undefined : next;
 }
 
-const withTimes = (text) => text.split(/(\d{4}-\d\d-\d\dT[\d:.]+Z)/).map((part, index) => (index % 2 ? time(part, "full") : part));
-
-function showStep(step) {
-  const state = JSON.stringify(step);
-  if (state === shownStep) return;
-  shownStep = state;
-  $("#step").hidden = !step;
-  if (!step) return;
-  const fact = (name, value) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value));
-  put(
-    $("#step"),
-    h("div", { class: "titled", role: "status" }, h("h3", {}, labelOf(step)), statusBadge(step.status)),
-    h(
-      "dl",
-      { class: "figures" },
-      fact("Kind", step.kind),
-      fact("Needs", clipped(step.needs.join(", "), 120)),
-      fact("Started", step.startedAt && time(step.startedAt, "full")),
-      fact("Took", step.finishedAt && tookOf(step)),
-      fact("Attempts", step.attempts > 1 && String(step.attempts)),
-      fact("Waiting for", !step.finishedAt && step.waitingFor && withTimes(step.waitingFor)),
-      fact("Child run", step.childRunId && h("a", { class: "mono", href: `/runs/${step.childRunId}` }, step.childRunId)),
-    ),
-    step.error && h("p", { class: `notice ${TONES[step.status]}` }, h("span", {}, clipped(step.error, 4000))),
-    step.output !== null && h("pre", { class: "source", tabindex: 0, "aria-label": "Output" }, clipped(JSON.stringify(step.output, null, 2), 20_000)),
-  );
+/** An approval has a card of its own, and a step's first wait for a slot is soon over. */
+function showWaits() {
+  const waiting = allSteps().filter((step) => step.waitingFor && !step.finishedAt && !step.approval && !step.forEach && step.startedAt);
+  const lines = waiting.slice(0, MOST_WAITS).map((step) => `${labelOf(step)} waits for ${clipped(step.waitingFor, 500)}`);
+  if (waiting.length > MOST_WAITS) lines.push(`… and ${(waiting.length - MOST_WAITS).toLocaleString()} more`);
+  if (run.waitingFor && !allSteps().some(({ approval }) => approval)) lines.unshift(`Waiting for ${run.waitingFor}.`);
+  if (lines.join() === shownWaits) return;
+  shownWaits = lines.join();
+  $("#waiting").hidden = !lines.length;
+  put($("#waiting span"), withLinks(lines.join("\n")));
 }
 
-function choose(id) {
-  if (id === chosen && stream) return;
-  chosen = steps.has(id) ? id : null;
-  history.replaceState(null, "", location.pathname + (chosen === null ? "" : `#${encodeURIComponent(chosen)}`));
-  graph.choose(chosen);
-  gantt.choose(chosen);
-  $("#all-steps").hidden = chosen === null;
-  $("#log-title").textContent = chosen === null ? "Log" : "Step and its log";
-  log.clear();
-  cursor = null;
-  isStreamDone = false;
-  listen();
+function choose(id, position = null) {
+  const step = steps.has(id) ? id : null, item = steps.get(id)?.forEach ? position : null;
+  if (step !== chosen.step || item !== chosen.item) show({ step, item });
+}
+
+function chooseItem(step, item) {
+  choose(step, item);
+  $("#log-title").scrollIntoView({ block: "nearest" });
+}
+
+function show(choice) {
+  chosen = choice;
+  chosenItem = undefined;
+  history.replaceState(null, "", location.pathname + hashOf(chosen));
+  graph.choose(chosen.step);
+  gantt.choose(chosen.step);
+  $("#all-steps").hidden = chosen.step === null;
+  $("#log-title").textContent = chosen.step === null ? "Log" : `${chosen.item === null ? "Step" : "Item"} and its log`;
+  log.show(chosen);
+  approvals.show(allSteps(), chosen.step);
+  loadLists();
   redraw();
 }
 
-/** Events carry states; outputs, and what a step waits for, come with the whole record. */
+function chosenByAddress() {
+  const [name, position] = location.hash.slice(1).split(":"), step = allSteps().find(({ id }) => encodeURIComponent(id) === name);
+  const isItem = step?.forEach && /^\d+$/.test(position) && position < itemTotals(step).total;
+  return { step: step?.id ?? null, item: isItem ? Number(position) : null };
+}
+
+/** With no step chosen, the items are those of the for_each that most needs a look. */
+function loadLists() {
+  const candidates = chosen.step === null ? [...failures(), ...allSteps().filter(({ status }) => status === "running"), ...allSteps()] : [steps.get(chosen.step)];
+  const listed = candidates.find((step) => step.forEach && itemTotals(step).total);
+  return Promise.all([items.show(listed, chosen.item), artifacts.show(chosen), chosen.item !== null && loadItem(chosen)]);
+}
+
+async function loadItem(choice) {
+  const query = queryOf({ cursor: choice.item ? choice.item - 1 : null, limit: 1, valueLimit: LARGEST_OUTPUT });
+  const page = await api("GET", `${itemsPath(path, choice.step)}?${query}`).catch(() => null);
+  if (page && choice === chosen) [chosenItem] = page.items;
+  redraw();
+}
+
+/** Events carry states; outputs, items and what a step waits for come with the whole record. */
 async function load() {
   clearTimeout(reloadTimer);
-  const turn = ++loads, began = performance.now();
-  const run = await api("GET", `${path}?valueLimit=${LARGEST_OUTPUT}`).catch((error) => (steps.size ? null : complain(error)));
+  const turn = ++loads, began = performance.now(), isFirst = !run;
+  const fresh = await api("GET", `${path}?valueLimit=${LARGEST_OUTPUT}`).catch((error) => (turn > 1 ? null : complain(error)));
   if (turn !== loads) return;
-  if (run) {
+  if (fresh) {
+    run = fresh;
     for (const step of run.steps) {
       const known = steps.get(step.id), isOvertaken = known?.finishedAt && !step.finishedAt && !run.finishedAt;
       if (!isOvertaken) steps.set(step.id, Object.assign(known ?? {}, step));
     }
-    isEnded = Boolean(run.finishedAt);
-    $("#waiting").hidden = !run.waitingFor;
-    put($("#waiting span"), withTimes(`Waiting for ${run.waitingFor}.`));
-    if (!hasBegun) begin([...steps.values()]);
-    hasBegun = true;
+    if (isFirst) begin();
+    approvals.show(allSteps());
     redraw();
+    if (!isFirst) await loadLists();
   }
-  if (!isEnded) reloadLater(Math.max(2000, 30 * (performance.now() - began)));
+  if (turn === loads && !isEnded()) reloadLater(Math.max(2000, 15 * (performance.now() - began)));
 }
 
 function reloadLater(ms) {
   reloadTimer = setTimeout(() => (document.hidden ? reloadLater(ms) : load()), ms);
 }
 
-function listen() {
-  stream?.close();
-  clearTimeout(reconnectTimer);
-  // Browsers allow few connections to one host, so a tab out of sight gives up its own.
-  if (document.hidden || isStreamDone) return;
-  const query = new URLSearchParams(Object.entries({ step: chosen, cursor, tailCharacters: CHARACTERS_TO_FETCH }).filter(([, value]) => value !== null));
-  const say = (state) => ($("#log-state").textContent = state || "");
-  stream = new EventSource(`/api/v1${path}/logs?${query}`);
-  stream.onopen = () => say(!isEnded && "Live");
-  stream.onerror = () => {
-    say("Reconnecting…");
-    stream.close();
-    reconnectTimer = setTimeout(listen, 3000);
-  };
-  stream.onmessage = ({ data }) => {
-    const chunk = JSON.parse(data);
-    cursor = chunk.cursor;
-    log.add(chunk);
-  };
-  stream.addEventListener("step", ({ data }) => {
-    const change = JSON.parse(data);
-    Object.assign(steps.get(change.id) ?? {}, change);
-    redraw();
-  });
-  stream.addEventListener("end", () => {
-    stream.close();
-    isStreamDone = true;
-    log.end();
-    say(null);
-    if (!isEnded) load();
-    if ($("[data-refresh]")) refresh();
-  });
-}
-
-function begin(all) {
+function begin() {
+  const all = allSteps(), notable = failures()[0] ?? all.find(({ status }) => status === "running");
+  const found = new URLSearchParams(location.search); // by a search of all logs
   graph.show(all, { shrink: true });
   gantt.show(all);
-  const notable = ["failed", "running"].map((status) => all.find((step) => step.status === status)).find(Boolean);
   [graph, gantt].forEach((view) => view.reveal(notable?.id));
-  choose(all.find(({ id }) => location.hash === `#${encodeURIComponent(id)}`)?.id ?? null);
+  show(chosenByAddress());
+  if (found.has("chunk")) log.showLine(found.get("chunk"), found.get("line") ?? "");
   $("#failed-step").addEventListener("click", () => choose(nextFailure()));
   $("#all-steps").addEventListener("click", () => choose(null));
-  document.addEventListener("visibilitychange", listen);
-  setInterval(() => isEnded || redraw(), 1000);
+  addEventListener("hashchange", () => steps.has(chosenByAddress().step) && show(chosenByAddress()));
+  setInterval(() => isEnded() || redraw(), 1000);
 }
 
+addRunActions(allSteps, () => chosen.step ?? run?.failedStep);
 load();
