@@ -61,12 +61,14 @@ RETRIES_KEYS = {
 CONCURRENCY_KEYS = {
     "group": described(TEXT, "Runs of one group share the limit. It may hold expressions over input."),
     "limit": described(count(), "How many run at once. The default is 1."),
-    "policy": described({"enum": list(get_args(GroupPolicy))}, "What a run does when the group is full."),
+    "policy": described(
+        {"enum": list(get_args(GroupPolicy))}, "What a run does when the group is full. The default is queue."
+    ),
     "max_queue": described(count(0), "How many may wait. The default is 100."),
 }
 THROTTLE_KEYS = {
-    "limit": described(count(), "How many runs may start in a period."),
-    "period": described(DURATION, "Such as 1m."),
+    "limit": described(count(), "How many runs are accepted in a period."),
+    "period": described(DURATION, "The length of that period, such as 1m."),
     "key": described(TEXT, "Runs of one key share the limit. It may hold expressions over input."),
 }
 POLL_KEYS = {
@@ -101,7 +103,7 @@ STEP_SETTINGS = {
         {**EXPRESSION, "type": ["array", "string"], "maxItems": MAX_STEPS},
         "A list, or one expression that gives a list. The step runs once for each item.",
     ),
-    "max_parallel": described(count(), "How many items of for_each run at once."),
+    "max_parallel": described(count(), "How many items of for_each run at once. The default is 64."),
     "requires": REQUIRES,
     "artifacts": described(TEXTS, "Paths or globs of files to keep."),
     "poll": described(closed_map(POLL_KEYS, ["timeout"]), "Repeats the step until it succeeds."),
