@@ -106,3 +106,14 @@ def test_what_may_run_correctly_is_valid_and_nothing_is_run(sqlite_rig, tmp_path
     ]:
         assert errors(sqlite_rig, text) == [], text
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_command_of_a_handler_is_checked_too(sqlite_rig):
+    text = "handlers:\n  good: {on: run.failed, run: [if]}\n  bad: {on: run.failed, run: if true; then}\n"
+    ((line, message),) = errors(sqlite_rig, text, "onbeat.yaml")
+    assert line == 3 and message.startswith("bad shell text")
+
+
+def test_only_the_first_faults_of_a_large_file_cost_a_hint(sqlite_rig):
+    text = "nodes:\n" + "".join(f"  step_{n}: {{sleep: 1s, needs: [stpe_{n}]}}\n" for n in range(2_500))
+    assert ["Did you mean" in message for _, message in errors(sqlite_rig, text)] == [True] * 4 + [False] * 96

@@ -71,8 +71,12 @@ def _read(
     kinds = kinds_with(signals) | unapplied
     with all_faults() as faults:
         reading = _Reading(faults)
-        if read_declarations(file, kinds) is None:
+        if (declared := read_declarations(file, kinds)) is None:
             workflow = read_workflow(file["body"], file["path"], None, kinds, file_keys)
             reading.graph, reading.commands = None if faults else workflow.graph, commands_in(workflow)
             check_keys_exist(workflow)
+        else:
+            places = (each.place for each in declared if each.subject == "handler")
+            commands = (run for place in places if (run := place.at("run")) is not place)
+            reading.commands = [(run.content, run) for run in commands if isinstance(run.content, str)]
     return reading

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from functools import cache, partial
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from itertools import count
 
 from onbeat.core.faults import report
 from onbeat.core.names import did_you_mean
@@ -11,10 +12,12 @@ from onbeat.core.wording import first_few
 from onbeat.expressions.usage import Usage
 from onbeat.workflows.loading.steps import ReadStep
 
+_MOST_COMPARED = 10_000
+
 
 def check_order(steps: dict[str, ReadStep]) -> None:
     are_all_known = True
-    hint_for = cache(partial(_hint, steps=steps))  # an inherited env or an alias repeats one fault in many steps
+    hint_for = _hints(steps)
     for read in steps.values():
         for index, need in enumerate(read.step.needs):
             if need not in steps:
@@ -35,7 +38,7 @@ def check_order(steps: dict[str, ReadStep]) -> None:
 
 
 def check_steps_exist(usage: Usage, steps: Collection[str]) -> None:
-    _check_steps_exist(usage, steps, partial(_hint, steps=steps))
+    _check_steps_exist(usage, steps, _hints(steps))
 
 
 def _check_steps_exist(usage: Usage, steps: Collection[str], hint_for: Callable[[str], str]) -> None:
@@ -44,8 +47,17 @@ def _check_steps_exist(usage: Usage, steps: Collection[str], hint_for: Callable[
             report(place.error(f"there is no step {name[:100]!r} to read.{hint_for(name)}", text_line=line))
 
 
-def _hint(name: str, steps: Collection[str]) -> str:
-    return did_you_mean(name, steps) or f" The ids are {first_few(list(steps), 10)}."
+def _hints(steps: Collection[str]) -> Callable[[str], str]:
+    """Each compares a name with every id, so in a large file only the first few faults get one."""
+    compared = count(0, len(steps))
+
+    @cache  # an inherited env or an alias repeats one fault in many steps
+    def hint_for(name: str) -> str:
+        if next(compared) >= _MOST_COMPARED:
+            return ""
+        return did_you_mean(name, steps) or f" The ids are {first_few(list(steps), 10)}."
+
+    return hint_for
 
 
 def _check_upstream(steps: dict[str, ReadStep], order: list[str]) -> None:
