@@ -13,6 +13,7 @@ from onbeat.engine.runs.state import Run
 from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect, left_over_warnings, missing_warnings
 from onbeat.secrets.vault import shown
 from onbeat.server.apply import apply
+from onbeat.server.listeners import account_name
 from onbeat.server.system import System
 from onbeat.storage.transaction import Tx
 
@@ -31,7 +32,7 @@ async def apply_paths(system: System, paths: Sequence[str], python: str | None, 
         request["files"] = [
             file for file in request["files"] if file.get("body") or file.get("signals") or file.get("broadcasts")
         ]
-    applied = await apply(system, request, "apply")
+    applied = await apply(system, request, account_name())
     changes = [change for change in applied["changes"] if change["action"] != "unchanged"]
     for change in changes[:_MOST_LINES]:
         log.info("%s %s %s", change["action"], change["subject"], change["name"])

@@ -104,11 +104,14 @@ class Listeners:
                     log.info("commands in this home now reach this server")
 
 
-def _as_owner(app: ASGIApp) -> ASGIApp:
-    name = f"uid {os.getuid()}"
+def account_name() -> str:
     with suppress(KeyError, OSError):
-        name = getpass.getuser()
-    owner = Principal(name, "admin")
+        return getpass.getuser()
+    return f"uid {os.getuid()}"
+
+
+def _as_owner(app: ASGIApp) -> ASGIApp:
+    owner = Principal(account_name(), "admin")
 
     async def local(scope: Scope, receive: Receive, send: Send) -> None:
         scope[LOCAL_PRINCIPAL] = owner

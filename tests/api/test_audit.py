@@ -47,7 +47,7 @@ RECORDED = {
     "remove_handler": "delete handler",
     "set_calendar": "update calendar",
     "delete_calendar": "delete calendar",
-    "set_var": "create var",
+    "set_var": "update var",
     "delete_var": "delete var",
     "set_secret": "update secret",
     "post_secret": "create secret",
@@ -63,6 +63,7 @@ CHANGING_BODIES = {
     "backfill_schedule": {"from": "2027-01-01", "to": "2027-01-01T01:00:00Z"},
     "set_schedule": {**SHELL, "interval": "3h"},
     "apply_files": {**BODIES["apply_files"], "files": [_CHANGED_APP, BODIES["apply_files"]["files"][1]]},
+    "set_var": {"value": "us"},
     "cancel_runs": {"status": "queued"},
     "switch_maintenance": {"enabled": True},
 }
@@ -202,3 +203,31 @@ def test_the_command_shows_what_changed(api):
         "job",
         " interval: 1h -> 2h",
     ]
+
+
+def test_vars_calendars_and_an_import_are_recorded_with_their_values(sqlite_rig, make_rig, tmp_path):
+    client = sqlite_rig.client
+    for value in ("eu", "us"):
+        client.vars.set("REGION", value)
+        client.calendars.set("office", f"weekend: [{'Sun' if value == 'eu' else 'Sat'}]")
+    client.export_to(file := tmp_path / "export.yaml")
+    client.vars.delete("REGION")
+    client.calendars.delete("office")
+    of = {
+        subject: changes(entry for entry in client.audit.list()[::-1] if entry["subject"] == subject)
+        for subject in ("var", "calendar")
+    }
+    eu, us = {"value": "eu"}, {"value": "us"}
+    assert of["var"] == [("create", None, eu), ("update", eu, us), ("delete", us, None)]
+    sun, sat = {"body": "weekend: [Sun]"}, {"body": "weekend: [Sat]"}
+    assert [(action, *(each and {"body": each["body"]} for each in values)) for action, *values in of["calendar"]] == [
+        ("create", None, sun),
+        ("update", sun, sat),
+        ("delete", sat, None),
+    ]
+
+    new = make_rig(home=tmp_path / "new").client
+    new.import_from(file)
+    imported = {entry["subject"]: entry for entry in new.audit.list()}
+    assert {entry["by"] for entry in imported.values()} == {getpass.getuser()}
+    assert imported["var"]["after"]["value"] == "us" and "Sat" in str(imported["calendar"]["after"])

@@ -40,6 +40,17 @@ def test_a_workflow_takes_env_over_its_own_and_keeps_it_through_restarts_and_ret
     assert printed(rig, plain) == "file step  0"
 
 
+def test_a_separate_worker_uses_it_too(make_rig, neighbour):
+    server = make_rig(work="none")
+    worker, runs = neighbour(server, ticking=False), server.client.runs
+    text = "steps: [{run: echo $WHO}, {code: 'import os; print(os.environ[\"WHO\"])'}]"
+    server.publish("flow", text)
+    started = [runs.start(**body, env={"WHO": "ann"})["id"] for body in (WORKFLOW, server.pipeline(text))]
+    started.append(runs.start(**WORKFLOW, env={"WHO": "bo"})["id"])
+    worker.until(lambda: server.pump() or all(runs.get(run)["finishedAt"] for run in started))
+    assert list(map(server.log, started)) == ["ann\nann\n", "ann\nann\n", "bo\nbo\n"]
+
+
 def test_a_bad_env_is_refused_and_a_script_does_not_pass_its_own_to_a_workflow(sqlite_rig):
     client = sqlite_rig.client
     sqlite_rig.publish("flow", FLOW)
