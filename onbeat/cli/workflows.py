@@ -222,8 +222,9 @@ def apply(
     counts = Counter(change["action"] for change in applied["changes"])
     summary = joined(f"{count:,} {action}" for action, count in counts.items())
     tell((summary or "No workflow file or Python app was found") + (". This was a dry run." if dry_run else "."))
-    if client.is_remote and not with_files and any(each["subject"] == "workflow" for each in applied["changes"]):
-        tell("Scripts and other files beside the workflows were not sent; --with-files sends those that git tracks.")
+    has_bodies = any(each["subject"] in ("workflow", "signal", "handler") for each in applied["changes"])
+    if client.is_remote and has_bodies and not with_files:
+        tell("Scripts, Python apps and other files were not sent; --with-files sends those that git tracks.")
     left_over = left_over_warnings(applied["leftOver"], paths, python, with_files=with_files)
     for line in missing_warnings(applied["missing"]) + left_over:
         warn(line)

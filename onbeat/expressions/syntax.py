@@ -1,6 +1,7 @@
 """Finds the expressions in text, and learns what each looks at without running it."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -70,6 +71,20 @@ def has_expression(value: Any) -> bool:
     if isinstance(value, dict):
         return any(map(has_expression, value.values()))
     return isinstance(value, list) and any(map(has_expression, value))
+
+
+def texts_with_expressions(value: Any) -> Iterator[str]:
+    members = [value]
+    for member in members:
+        check_allowance()
+        if isinstance(member, dict | list | tuple):
+            members += member.values() if isinstance(member, dict) else member
+        elif isinstance(member, str) and OPEN in member:
+            yield member
+
+
+def expressions_in(value: Any) -> Iterator[Expression]:
+    return (part for text in texts_with_expressions(value) for part in split(text) if isinstance(part, Expression))
 
 
 def _closing_braces(text: str, start: int) -> int:

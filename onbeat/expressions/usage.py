@@ -20,6 +20,7 @@ from onbeat.expressions.expression import (
 from onbeat.expressions.syntax import split
 
 WITHOUT_ITEM = tuple(name for name in VARIABLES if name != "item")
+AT_ADMISSION = ("input", "vars")  # for the keys of groups and throttles
 _STEP_FIELDS = ("status", "output", "error", "artifacts")
 
 
@@ -77,7 +78,7 @@ class Usage:
             self.variables.add(ZONE)
         for name, *keys in expression.paths:
             if name not in allowed:
-                why = f"only {', '.join(allowed)} is known here"
+                why = f"only {', '.join(allowed)} can be used here"
                 if name == OUTPUT:
                     why = "it exists only in the `until` of a poll; write steps.ID.output"
                 elif "steps" in allowed:

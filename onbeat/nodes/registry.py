@@ -5,6 +5,8 @@ import resource
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
+from msgspec.structs import replace
+
 from onbeat.core.names import did_you_mean
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
@@ -49,9 +51,7 @@ class Nodes:
 
     def load_signals(self, signals: Mapping[str, SignalSource]) -> None:
         """Replace the set of signals that run here."""
-        replacement = {
-            name: SignalSource(os.path.abspath(source.path), source.python) for name, source in signals.items()
-        }
+        replacement = {name: replace(source, path=os.path.abspath(source.path)) for name, source in signals.items()}
         self._signals.clear()
         self._signals.update(replacement)
 

@@ -11,10 +11,11 @@ from onbeat.core.errors import Conflict, Invalid, OnbeatError, about
 from onbeat.core.ids import random_id
 from onbeat.core.limits import MAX_PREVIEW
 from onbeat.core.times import parse_time
-from onbeat.core.values import checked_json
+from onbeat.core.values import checked_json, from_json
 from onbeat.core.wording import first_few
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.commands import accepted
+from onbeat.engine.events.event_input import mentions_vars
 from onbeat.engine.history.bodies import edited_request
 from onbeat.engine.runs.auditing import note_starter
 from onbeat.engine.runs.body import compile_body, launch_of
@@ -31,6 +32,7 @@ from onbeat.schedules.events.upstreams import (
 )
 from onbeat.schedules.expectations import expect_success, revise_expectations
 from onbeat.schedules.model import MANUAL, Schedule, Settings
+from onbeat.schedules.narrow_schedules import check_edit, refuse_replacing
 from onbeat.schedules.settings import edited_settings, read_name, read_settings
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.stored_calendars import stored_calendars, with_current_calendar
@@ -63,13 +65,17 @@ def create(tx: Tx, request: ScheduleRequest) -> Schedule:
 def _read_whole(tx: Tx, name: str | None, request: ScheduleRequest, replaced: Schedule | None) -> Settings:
     old = replaced.settings if replaced else None
     cadence = read_cadence(request, tx.now, old.cadence if old else None, partial(stored_calendars, tx))
-    settings = read_settings(request, compile_body(tx, request, templated_input=names_events(request)), cadence)
+    reads_vars = not tx.narrow_key and mentions_vars(request.get("input"))
+    body = compile_body(tx, request, templated_input=reads_vars or names_events(request))
+    settings = read_settings(request, body, cadence)
+    settings = settings.reading_vars() if reads_vars else settings
     return checked_triggers(tx, Planned(replaced.id if replaced else None, name, settings), old)
 
 
 def replace_settings(tx: Tx, schedule: Schedule, request: ScheduleRequest) -> None:
     """What `request` does not mention goes back to its default, apart from the pause."""
     refuse_if_file_defined(schedule, "edit")
+    refuse_replacing(tx, schedule)
     reconfigure(tx, schedule, schedule.name, _read_whole(tx, schedule.name, request, schedule))
     set_setting(tx, LAST_INPUT_EDIT, tx.serial())
     if request.get("enabled") is not None:
@@ -127,13 +133,18 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
     if patch.keys() - {"enabled"}:
         refuse_if_file_defined(schedule, "edit")
         old = schedule.settings
-        body = old.body
+        body, reads_vars = old.body, old.reads_vars
+        if "input" in patch and patch["input"] != from_json(body.input):
+            reads_vars = not schedule.narrow_key and mentions_vars(patch["input"])
         if patch.keys() & _BODY_FIELDS:
             request = edited_request(tx, body, patch)
             literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
-            body = compile_body(tx, request, literal=literal, templated_input=bool(old.triggers) or names_events(patch))
+            is_templated = reads_vars or bool(old.triggers) or names_events(patch)
+            body = compile_body(tx, request, literal=literal, templated_input=is_templated)
             set_setting(tx, LAST_INPUT_EDIT, tx.serial())
         settings = edited_settings(old, patch, body, tx.now, partial(stored_calendars, tx))
+        settings = settings.reading_vars() if reads_vars else settings
+        check_edit(tx, schedule, settings)
         name = read_name(patch.get("name", schedule.name))
         reconfigure(tx, schedule, name, checked_triggers(tx, Planned(schedule.id, name, settings), old))
     if patch.get("enabled") is False:
@@ -153,7 +164,7 @@ def reconfigure(tx: Tx, schedule: Schedule, name: str | None, settings: Settings
     if is_changed:
         cadence, deadline = cadence.take_over(before, schedule.anchor, now)
         schedule.plan(not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
-    old, old_name = schedule.settings, schedule.name
+    old, old_name = schedule.settings, schedule.followed_name
     schedule.configure(name, replace(settings, cadence=cadence if is_changed else before))
     follow_edit(tx, schedule, old, settings)
     if old_name and old_name != name:
@@ -238,7 +249,7 @@ def remove(tx: Tx, schedule: Schedule) -> list[str]:
     state.failing_since = state.failing_reason = None
     state.deleted_name = schedule.name
     Schedules.of(tx).delete(schedule)
-    return sources_of_schedule(schedule.id, schedule.name)
+    return sources_of_schedule(schedule.id, schedule.followed_name)
 
 
 def run_now(tx: Tx, schedule: Schedule, *, alongside: bool, event: dict[str, Any] | None = None) -> list[Run]:

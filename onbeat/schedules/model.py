@@ -5,9 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from onbeat.api.setting_types import Policies
+from onbeat.core.values import from_json
+from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.runs.body import Body
 from onbeat.expressions.expression import OPEN
 from onbeat.schedules.cadence import Cadence
@@ -23,11 +25,16 @@ class Settings(Policies, frozen=True):
     body: Body
     cadence: Cadence
     triggers: Triggers | None = None
+    reads_vars: bool = False  # never for a narrow key's input, or one that was stored when it could only be data
 
     @property
-    def has_event_input(self) -> bool:
-        """Whether its input is worked out for each event, and can only be checked then."""
-        return self.triggers is not None and OPEN in self.body.input
+    def has_templated_input(self) -> bool:
+        """Whether its input is worked out for each run, and can only be checked then."""
+        return self.reads_vars or (self.triggers is not None and OPEN in self.body.input)
+
+    def reading_vars(self) -> "Settings":
+        check_event_input(from_json(self.body.input), has_events=bool(self.triggers))
+        return replace(self, reads_vars=True)
 
     def describe(self) -> str:
         """When it fires, in plain English."""
@@ -87,6 +94,11 @@ class Schedule(msgspec.Struct, dict=True):
         return self.name or self.id
 
     @property
+    def followed_name(self) -> str | None:
+        """The name by which others may follow it. A narrow key could choose one that was meant for another."""
+        return None if self.narrow_key else self.name
+
+    @property
     def paused_until(self) -> int | None:
         return None if self.enabled else self.due_at
 
@@ -114,5 +126,7 @@ class Schedule(msgspec.Struct, dict=True):
             self.due_at = None if deadline is None else deadline + offset_ms
 
     def for_event(self) -> dict[str, Any]:
-        shown = {"id": self.id, "name": self.name, "tags": list(self.settings.body.tags)}
-        return {**shown, "narrowKey": self.narrow_key} if self.narrow_key else shown
+        """Without a narrow key's tags, which must select no handler, not even through its condition."""
+        if self.narrow_key:
+            return {"id": self.id, "name": self.name, "tags": [], "narrowKey": self.narrow_key}
+        return {"id": self.id, "name": self.name, "tags": list(self.settings.body.tags)}

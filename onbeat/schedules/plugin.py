@@ -73,7 +73,7 @@ def rejected_inputs(
         body = schedule.settings.body
         if body.kind in WORKFLOW_KINDS and body.version is None and body.target == workflow:
             try:
-                check(schema, body.input, schedule.settings.has_event_input)
+                check(schema, body.input, schedule.settings.has_templated_input)
             except Invalid as error:
                 name = f"{schedule.name} ({schedule.id})" if schedule.name else schedule.id
                 reasons[f"schedule {name}"] = error.message

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, overload
 from onbeat.api.settings import ENTRY_KEYS, EVENT_SOURCES, TIMINGS
 from onbeat.core.errors import Invalid
 from onbeat.core.names import check_name, did_you_mean
+from onbeat.sdk.packages import import_root
 from onbeat.sdk.signature import Signature
 
 if TYPE_CHECKING:
@@ -203,15 +204,6 @@ def _declare(known: dict[str, Any], declaration: Any, what: str) -> None:
     if declaration.name in known or (what, declaration.name) in in_file:
         raise Invalid(f"the {what} {declaration.name!r} is declared twice; give one another name")
     known[declaration.name] = in_file[what, declaration.name] = declaration
-
-
-def import_root(path: str) -> str:
-    """The folder that a file is imported from: its own, or the one above its outermost package."""
-    folder, name = os.path.split(path)
-    if name.endswith(".py") and name.count(".") == 1:
-        while os.path.basename(folder).isidentifier() and os.path.isfile(os.path.join(folder, "__init__.py")):
-            folder = os.path.dirname(folder)
-    return folder
 
 
 def module_name(path: str) -> str:

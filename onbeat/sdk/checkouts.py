@@ -11,6 +11,7 @@ from onbeat.api.records import Applied
 from onbeat.api.requests import ApplyRequest, SentFile
 from onbeat.core.errors import Invalid, InvalidFile, OnbeatError, TooLarge
 from onbeat.core.limits import MAX_BYTES, MAX_SENT_BYTES
+from onbeat.sdk.packages import import_root
 from onbeat.sdk.transport import Transport
 
 _HOSTED = re.compile(r"(?!file:)[^/]+:.*?([\w.-]+(?:/[\w.-]+)?)/?")
@@ -25,26 +26,33 @@ def apply_with_files(transport: Transport, request: ApplyRequest) -> Applied:
         error.args = (error.message,)
         raise
     applied["files"] = list(map(checkouts.with_local_paths, applied["files"]))
-    for each in (*applied["changes"], *applied["leftOver"]):
+    for each in (*applied["changes"], *applied["leftOver"], *applied["missing"]):
         each["source"] = checkouts.with_local_paths(each["source"])
     return applied
 
 
 class _Checkouts:
     def __init__(self, request: ApplyRequest) -> None:
-        """Changes `request`. Python apps keep their paths, by which workers load them."""
+        """Changes `request`."""
         self._local: dict[str, str] = {}  # each folder here, by its path in its repository
         self._size = 0
         folders = {root: root if os.path.isdir(root) else os.path.dirname(root) for root in request["roots"]}
-        portable = {folder: _portable_path(folder) for folder in sorted(set(folders.values()), reverse=True)}
+        given = sorted(set(folders.values()), reverse=True)
+        portable = {folder: _portable_path(folder) for folder in given}
         for file in request["files"]:
-            if "body" in file:
-                path = file["localPath"] = file["path"]
-                folder = next(folder for folder in portable if Path(path).is_relative_to(folder))
-                file["path"] = os.path.join(portable[folder], os.path.relpath(path, folder))
-                self._local[portable[folder]] = folder
+            path = file["localPath"] = file["path"]
+            folder = next(folder for folder in given if Path(path).is_relative_to(folder))
+            if "body" not in file:
+                folder = _with_whole_package(folder, path)
+            portable[folder] = portable.get(folder) or _portable_path(folder)
+            file["path"] = os.path.join(portable[folder], os.path.relpath(path, folder))
+            self._local[portable[folder]] = folder
         request["roots"] += [portable[folder] + root.removeprefix(folder) for root, folder in folders.items()]
         request["folders"] = [{"path": path, "files": self._tracked(folder)} for path, folder in self._local.items()]
+        sent = {f"{folder['path']}/{file['path']}" for folder in request["folders"] for file in folder["files"]}
+        for file in request["files"]:
+            if file.get("signals") and file["path"] not in sent:
+                raise InvalidFile(file["localPath"], None, "--with-files sends what git tracks; `git add` this file")
 
     def with_local_paths(self, text: str) -> str:
         for path, folder in self._local.items():
@@ -76,6 +84,12 @@ class _Checkouts:
             }
             for name, each in found.items()
         ]
+
+
+def _with_whole_package(folder: str, app: str) -> str:
+    """`folder`, or the app's outermost package if that lies above it."""
+    root = import_root(app)
+    return folder if Path(root).is_relative_to(folder) else os.path.join(root, Path(app).relative_to(root).parts[0])
 
 
 def _portable_path(folder: str) -> str:

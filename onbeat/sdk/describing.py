@@ -9,7 +9,8 @@ from typing import Any
 
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid
-from onbeat.sdk.app import Signal, import_root, load_file, locate, module_name
+from onbeat.sdk.app import Signal, load_file, locate, module_name
+from onbeat.sdk.packages import import_root
 
 
 def _describe_signal(declared: Signal) -> dict[str, Any]:

@@ -34,7 +34,7 @@ from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Delete, Insert
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.sent_files import Archive, load_archive
+from onbeat.workflows.sent_files import Archive, archives_of_signals, load_archive
 
 Document = dict[str, Any]
 _FORMAT = 1
@@ -101,7 +101,8 @@ def export(tx: Tx) -> bytes:
         query = select(tables.graphs.c.id, tables.graphs.c.document).where(among(tables.graphs.c.id, "ids"))
         graphs.update(tx.rows(query, ids=ids))
     document["graphs"] = bodies = tx.wait_for(lambda: {key: from_json(graphs[key]) for key in sorted(graphs)})
-    archive_ids = sorted({graph["files"]["archive"] for graph in bodies.values() if "files" in graph})
+    of_graphs = {graph["files"]["archive"] for graph in bodies.values() if "files" in graph}
+    archive_ids = sorted(of_graphs | archives_of_signals(tx))
     archives = dict(load_archive(tx, archive_id) for archive_id in archive_ids)
 
     def finish() -> bytes:

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from onbeat.core.extras import require_extra
@@ -14,6 +15,7 @@ from onbeat.engine.execution.file_calls import FileExecutor
 from onbeat.engine.execution.local import LocalExecutor
 from onbeat.engine.execution.pacing import Pacer
 from onbeat.engine.execution.scratch import Scratch, scratch_root
+from onbeat.engine.execution.signal_copies import SignalCopies
 from onbeat.engine.execution.worker import Worker
 from onbeat.engine.loop.loop import Loop
 from onbeat.engine.runs.artifact_store import ArtifactStore
@@ -46,6 +48,7 @@ class WorkerSetup:
         self._scratch = Scratch(scratch_root(config.work_folder))
         self._artifacts: ArtifactStore = engine.database.services[ArtifactStore]
         self._copies = ArtifactCopies(self._artifacts, config.work_folder / "artifacts")
+        self._signal_copies = SignalCopies(engine.database, config.work_folder / "signals")
         self._nodes = Nodes(ProcessRegistry(loop.instance.processes_folder), runnable_kinds)
         self._source = (Family if config.work == "own" else Source)(config.provides)
         self._dispatcher = _dispatcher(config, engine) if config.executor == "celery" and config.ticking else None
@@ -81,6 +84,7 @@ class WorkerSetup:
         database = self._engine.database
         await self._scratch.sweep(database)
         await self._copies.sweep(database)
+        await asyncio.to_thread(self._signal_copies.sweep, (await database.read(known_signals)).values())
         if not self._config.ticking:  # no server can reach its home
             await self._artifacts.prune(database.clock.now(), only_home=True)
 
@@ -97,13 +101,19 @@ class WorkerSetup:
             return
         self._signals = signals
         files = dict(self._signal_files)
-        # A separate worker loads only what it was given. A server also loads what is applied on its machine.
+        # A separate worker loads what it was given or sent. A server also loads what is applied on its machine.
         if self._config.ticking or self._config.work == "own":
             files = {name: signal.source for name, signal in signals.items() if os.path.isfile(signal.source)} | files
-        self._source.capabilities = {*self._config.provides, *(CAPABILITY_PREFIX + name for name in files)}
         pythons = {name: signal.declaration.get("python") for name, signal in signals.items()}
         sources = {name: SignalSource(path, self._config.python or pythons.get(name)) for name, path in files.items()}
+        sources = {name: self._sent_source(signal) for name, signal in signals.items() if signal.sent} | sources
+        self._source.capabilities = {*self._config.provides, *(CAPABILITY_PREFIX + name for name in sources)}
         self._event_loop.call_soon_threadsafe(self._load, sources)
+
+    def _sent_source(self, signal: Signal) -> SignalSource:
+        """Its interpreter may have been that of the machine which applied it."""
+        copy, python = self._signal_copies.of(signal), signal.declaration.get("python")
+        return SignalSource(copy.path, self._config.python or (python and shutil.which(python)), copy)
 
     def _join_fleet(self, executor: LocalExecutor, inbox: Inbox) -> None:
         broker = _broker(self._config)
@@ -113,14 +123,18 @@ class WorkerSetup:
         config, loop = self._config, self._loop
         self._source = offers = Offers(config.provides, loop.wake)
         loop.worker = Worker(loop.instance.id, config.slots, offers, executor, inbox, self._pacer(executor))
-        for_signals = (f"{own} {CAPABILITY_PREFIX}{name}" for own in config.provides for name in self._signal_files)
-        self._consumer = Consumer(broker, [*config.provides, *for_signals], loop.worker, offers)
+        self._consumer = Consumer(broker, [*config.provides, *self._lanes_of(self._signal_files)], loop.worker, offers)
+
+    def _lanes_of(self, signals: Iterable[str]) -> list[str]:
+        return [f"{own} {CAPABILITY_PREFIX}{name}" for name in signals for own in self._config.provides]
 
     def _pacer(self, executor: LocalExecutor) -> Pacer:
         return Pacer(executor, self._loop.wake, self._loop.renew_soon)
 
     def _load(self, sources: dict[str, SignalSource]) -> None:
         self._nodes.load_signals(sources)
+        if self._consumer:
+            self._consumer.add_lanes(self._lanes_of(sources))
         if self._loop.worker and self._loop.worker.accepting:
             self._loop.announce(self._source.capabilities)
 

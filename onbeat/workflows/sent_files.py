@@ -6,7 +6,7 @@ from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from sqlalchemy import select
 
@@ -14,15 +14,24 @@ from onbeat.api.requests import SentFile
 from onbeat.core.clock import DAY
 from onbeat.core.errors import Invalid, OnbeatError, TooLarge
 from onbeat.core.limits import MAX_SENT_BYTES, MAX_SENT_FILES
+from onbeat.core.values import from_json
 from onbeat.storage.database import Database
-from onbeat.storage.tables import archives, graphs
+from onbeat.storage.tables import applied, archives, graphs
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.stored_graphs import load_graphs
 
+SENT = "sent"
 _PART_BYTES = 512 << 10  # as much as one turn stores
 _MODE_SHIFT = 16
 _c = archives.c
 _WITH_FILES = select(graphs.c.id).where(graphs.c.document.contains('"files":{"archive":'))
+
+
+class SentSignal(TypedDict):
+    """Stored with a signal's declaration, under `SENT`."""
+
+    archive: str
+    path: str  # of its file, inside the archive
 
 
 class Archive(NamedTuple):
@@ -93,14 +102,19 @@ def load_archive(tx: Tx, archive_id: str) -> Archive:
     return archive
 
 
+def archives_of_signals(tx: Tx) -> set[str]:
+    declarations = map(from_json, tx.scalars(select(applied.c.content).where(applied.c.subject == "signal")))
+    return {each[SENT]["archive"] for each in declarations if SENT in each}
+
+
 async def prune_archives(database: Database) -> None:
-    """One lasts as long as a graph that names it. An apply stores it shortly before that graph."""
+    """One lasts as long as a graph or a signal that names it. An apply stores it shortly before that."""
     is_old = _c.stored_at < database.clock.now() - DAY
 
     def unused(tx: Tx) -> set[str]:
         old = set(tx.scalars(select(_c.id).where(is_old).distinct()))
         users = load_graphs(tx, tx.scalars(_WITH_FILES) if old else ())
-        return old - {graph.files.archive for graph in users.values() if graph.files}
+        return old - archives_of_signals(tx) - {graph.files.archive for graph in users.values() if graph.files}
 
     def delete(archive_id: str, tx: Tx) -> None:
         tx.write(archives.delete().where(_c.id == archive_id, is_old))

@@ -3,7 +3,7 @@
 import pytest
 
 from onbeat import Client
-from onbeat.core.errors import Forbidden, Invalid, NotFound, Unauthorized
+from onbeat.core.errors import Conflict, Forbidden, Invalid, NotFound, Unauthorized
 from onbeat.server import keys
 from onbeat.server.api.base import CONSOLE_HEADER, SESSION_COOKIE
 from onbeat.server.console.site import router as console
@@ -141,10 +141,11 @@ def test_it_has_no_say_in_what_is_executed(api, connect):
     assert shop.runs.start(kind="node", target="fetch_rates", delay="1h")["status"] == "queued"
     refused(NotFound, connect(api, narrow_key(rig, "other", ["shell"])).runs.start, kind="node", target="shell")
     assert shop.schedules.create(**signal, cron="@daily", overlapPolicy="buffer-one")["overlapScope"] == "schedule"
-    for change in ({"target": "deploy"}, {**JOB, "afterRun": "deploy"}, SHELL):
-        api.client.schedules.update("own", **change)
-        refused(Forbidden, shop.schedules.update, "own", input={"a": 1})
-        refused(Forbidden, shop.schedules.run, "own")
+    for change in ({"target": "deploy"}, {"afterRun": "deploy"}, {"env": {"TOKEN": "abc"}}, SHELL):
+        assert refused(Conflict, api.client.schedules.update, "own", **change).code == "narrow_key"
+    assert shop.schedules.get("own")["target"] == "job"
+    api.client.schedules.update("own", expectEvery="1d")
+    assert shop.schedules.update("own", **signal, input={"currency": "EUR"})["target"] == "fetch_rates"
 
 
 def test_its_input_stays_text_and_its_tags_select_no_handler(api, connect):
@@ -153,9 +154,11 @@ def test_its_input_stays_text_and_its_tags_select_no_handler(api, connect):
     rig.publish("job", "steps: [{code: \"return input['text'][::-1]\"}]")
     for event in ("schedule.tick", "run.succeeded"):
         api.client.handlers.set(event.replace(".", "-"), on=event, scheduleTag="ops", **SHELL)
+        condition = "'ops' in event.schedule.tags"
+        api.client.handlers.set(f"if-{event}", on=event, allSchedules=True, condition=condition, **SHELL)
     api.client.handlers.set("all", on="run.succeeded", allSchedules=True, **SHELL)
-    shop, text = connect(api, narrow_key(rig)), "${{ secrets.TOKEN }}"
-    assert shop.schedules.create(**HOURLY, tags=["ops"], input={"text": text})["owners"] == []
+    shop, text = connect(api, narrow_key(rig)), "${{ secrets.TOKEN }} ${{ vars.REGION }}"
+    assert shop.schedules.create(**HOURLY, tags=["ops"], input={"text": text})["owners"] == ["if-schedule.tick"]
     rig.advance("1h")
     assert [run["output"] for run in shop.runs.list()] == [text[::-1]]
     assert [tag for run in api.client.runs.list() for tag in run["tags"] if "handler:" in tag] == ["handler:all"]
@@ -194,6 +197,64 @@ def test_each_key_has_its_own_runs_schedules_and_idempotency_keys(any_api, conne
     assert ids(successor.schedules.list()) == {made[0]}
     refused(Forbidden, successor.schedules.resume, made[0])
     refused(Forbidden, successor.runs.retry, started[0])
+
+
+def test_a_name_that_it_takes_first_gives_it_nothing(api, connect):
+    rig, admin = api.rig, api.client
+    rig.publish("job", HELLO)
+    admin.schedules.create(name="nightly", cron="@yearly", **SHELL)
+    admin.schedules.create(name="follower", afterRun="nightly", **SHELL)
+    admin.schedules.delete("nightly")
+    shop = connect(api, narrow_key(rig))
+    taken = shop.schedules.create(name="nightly", **HOURLY)["id"]
+    shop.schedules.create(name="job", **HOURLY)
+    file = rig.folder / "onbeat.yaml"
+    file.write_text("handlers: {own: {on: schedule.tick, schedule: nightly, run: 'true'}}")
+
+    for error in (
+        refused(Conflict, admin.schedules.set, "nightly", **HOURLY),
+        refused(Conflict, admin.schedules.create, afterRun="nightly", **SHELL),
+        refused(Conflict, admin.handlers.set, "own", on="schedule.tick", schedule="nightly", **SHELL),
+        refused(Invalid, admin.apply, file),
+    ):
+        assert "narrow key" in error.message
+    refused(Conflict, admin.schedules.resume, "follower")
+    admin.schedules.create(afterRun="job", enabled=False, **SHELL)
+    by_id = admin.schedules.create(afterRun=taken, **SHELL)["id"]
+    rig.advance("1h")
+    assert [len(admin.schedules.history(each)) for each in ("follower", by_id)] == [0, 1]
+    shop.schedules.update("nightly", name="other")
+    assert admin.schedules.get("follower")["afterRun"] == ["nightly"]
+
+    admin.handlers.set("own", on="schedule.tick", schedule=taken, **rig.node("shell", run="exit 7"))
+    rig.advance("1h")
+    assert [client.schedules.history(taken)[0]["runStatus"] for client in (admin, shop)] == ["failed", None]
+
+
+def test_a_retry_passes_over_no_check_and_spends_an_approval_once(api, connect):
+    rig = api.rig
+    rig.publish("job", "steps: [{approve: Pay}, {id: pay, sleep: 1h}]")
+    shop = connect(api, narrow_key(rig))
+    run = shop.runs.start(**JOB)["id"]
+    rig.settle()
+    api.client.runs.approve(run)
+    shop.runs.cancel(run)
+    rig.settle()
+    assert refused(Forbidden, shop.transport.call, "POST", f"/runs/{run}/retry", {"from": "pay"}).field == "from"
+    assert shop.runs.retry(run)["id"] in refused(Conflict, shop.runs.retry, run).message
+
+
+def test_what_it_made_is_its_own_after_an_export_and_an_import(api, make_rig, tmp_path):
+    api.rig.publish("job", HELLO)
+    api.client.schedules.create(name="rival", **HOURLY)
+    api.bare.put("/api/v1/schedules/own", json=HOURLY, headers=bearer(narrow_key(api.rig)))
+    new = make_rig(home=tmp_path / "new")
+    new.client.transport.call("POST", "/import", {"export": api.http.get("/export").json()})
+    new.client.maintenance(False)
+    new.advance("1h")
+    headers = bearer(narrow_key(new))
+    schedules, runs = (new.client.transport.call("GET", path, headers=headers) for path in ("/schedules", "/runs"))
+    assert [each["name"] for each in schedules["items"]] == [each["scheduleName"] for each in runs["items"]] == ["own"]
 
 
 def test_making_one(sqlite_rig):

@@ -7,6 +7,7 @@ import pytest
 
 from onbeat.engine.execution.celery.dispatcher import Line
 from tests.fleet.servers import Redis, rabbitmq_vhost
+from tests.support.checkouts import checkout
 from tests.support.processes import eventually
 
 CELERY = ("--executor", "celery")
@@ -88,6 +89,9 @@ def test_a_scheduled_graph_runs_on_workers_chosen_by_capability(fleet, broker):
     assert (steps["each"]["output"], steps["priced"]["output"]) == ([2, 4, 6, 8, 10], 42)
     assert {step["attempts"] for step in run["steps"]} == {1}
     eventually(lambda: not queued(broker, "onbeat.gpu"))
+
+    api.apply(checkout(fleet.folder / "ci", {"sent.py": SIGNALS.replace("price", "sent")}), with_files=True)
+    assert fleet.ended(api.runs.start(kind="signal", target="sent")["id"])["output"] == 42
 
 
 def test_cancel_timeout_a_lost_broker_and_a_killed_worker(fleet, broker):

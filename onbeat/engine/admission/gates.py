@@ -14,6 +14,7 @@ from onbeat.core.values import from_json
 from onbeat.engine.admission.decisions import Group, Refusal, enter_group, room_at
 from onbeat.engine.runs.slow_work import Pending, Results
 from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Delay, Run
+from onbeat.engine.runs.stored_vars import vars_for
 from onbeat.engine.runs.submission import Patience, Submission
 from onbeat.expressions.rendering import render_text
 from onbeat.secrets.masking import Masker
@@ -161,12 +162,14 @@ class Gates:
             graph = launch.program.graph
             file = f"{graph.folder or ''}/{graph.filename}"[-300:] if graph.filename else launch.program.graph_id
             return launch.program.workflow or submission.schedule_id or file
-        given, masker = (template, launch.arguments or launch.input, what), self._vault.masker
+        given = template, launch.arguments or launch.input, vars_for(self._tx, template), what
+        masker = self._vault.masker
         return Results.of(self._tx).shared(launch.program.job, [given, self._vault.revision], _key, *given, masker)
 
 
-def _key(template: str, document: str, what: str, masker: Masker) -> str:
+def _key(template: str, document: str, stored: dict[str, str], what: str, masker: Masker) -> str:
+    variables = {"input": from_json(document), "vars": stored}
     try:
-        return check_label(masker.mask(render_text(template, {"input": from_json(document)}).strip()), "name")
+        return check_label(masker.mask(render_text(template, variables).strip()), "name")
     except OnbeatError as error:
         raise OnbeatError(masker.mask(f"{what}: {error.message}")) from None

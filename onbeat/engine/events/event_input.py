@@ -1,5 +1,7 @@
-"""An input that holds expressions over `event`, and so is worked out and checked for each event."""
+"""An input that holds expressions over `event` and `vars`, and so is worked out and checked for each run."""
 
+import re
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,16 +11,18 @@ from onbeat.core.errors import Invalid, about
 from onbeat.core.values import checked_json, from_json
 from onbeat.engine.runs.body import Body, input_schema_of, launch_of
 from onbeat.engine.runs.slow_work import Results
+from onbeat.engine.runs.stored_vars import vars_for
 from onbeat.engine.runs.submission import Launch
-from onbeat.expressions.expression import OPEN, Expression, Path
+from onbeat.expressions.expression import OPEN, BadExpression, Expression, Path
 from onbeat.expressions.rendering import render
-from onbeat.expressions.syntax import split
+from onbeat.expressions.syntax import expressions_in, texts_with_expressions
 from onbeat.secrets.masking import Masker
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.inputs import check_input
 
 _LONGEST_REASON = 1_000
+_VARS = re.compile(r"\bvars\b")
 
 
 def check_sees_only_event(expression: Expression, what: str) -> None:
@@ -27,19 +31,22 @@ def check_sees_only_event(expression: Expression, what: str) -> None:
             raise Invalid(f"{what} sees only `event`, not {variable!r}")
 
 
+def mentions_vars(value: Any) -> bool:
+    """What makes the input of a schedule without events more than data. ${{ '${{ vars.A }}' }} counts too."""
+    for text in texts_with_expressions(value):
+        with suppress(BadExpression):
+            if _VARS.search(text) and any(_VARS.search(each.source) for each in expressions_in(text)):
+                return True
+    return False
+
+
 @about("input")
-def check_event_input(value: Any) -> set[Path]:
-    """Returns the fields that its expressions look at."""
-    members, paths = [value], set[Path]()
-    for member in members:
-        check_allowance()
-        if isinstance(member, dict | list):
-            members += member.values() if isinstance(member, dict) else member
-        elif isinstance(member, str):
-            for part in split(member):
-                if isinstance(part, Expression):
-                    check_sees_only_event(part, "an expression in the input")
-                    paths.update(part.paths)
+def check_event_input(value: Any, *, has_events: bool = True) -> set[Path]:
+    """Returns the fields of `event` that its expressions look at."""
+    paths = {path for expression in expressions_in(value) for path in expression.paths if path[0] != "vars"}
+    if unknown := sorted(str(name) for name, *_ in paths if not (has_events and name == "event")):
+        known = "`event` and `vars`" if has_events else "`vars` in a schedule without events"
+        raise Invalid(f"an expression in the input sees only {known}, not {unknown[0]!r}")
     return paths
 
 
@@ -48,10 +55,11 @@ def launch_for_event(tx: Tx, body: Body, event: str) -> Launch:
     launch = launch_of(tx, body)
     if OPEN not in body.input:
         return launch
-    given = body.input, event, input_schema_of(tx, body, launch.program.graph)
+    given = body.input, event, vars_for(tx, body.input), input_schema_of(tx, body, launch.program.graph)
     vault = vault_of(tx)
     document = Results.of(tx).shared(launch.program.job, [given, vault.revision], _input, *given, vault.masker)
-    return replace(launch, input=document)
+    arguments = launch.arguments and launch_of(tx, replace(body, input=document)).arguments
+    return replace(launch, input=document, arguments=arguments)
 
 
 def as_reason(error: Invalid, masker: Masker) -> str:
@@ -59,9 +67,10 @@ def as_reason(error: Invalid, masker: Masker) -> str:
     return masker.mask(error.message).replace("\0", "\ufffd")[:_LONGEST_REASON]
 
 
-def _input(template: str, event: str, schema: dict[str, Any] | None, masker: Masker) -> str:
+def _input(template: str, event: str, stored: dict[str, str], schema: dict[str, Any] | None, masker: Masker) -> str:
     check_allowance(len(template) + len(event))
     try:
-        return checked_json(check_input(schema, render(from_json(template), {"event": from_json(event)})), "the input")
+        rendered = render(from_json(template), {"event": from_json(event), "vars": stored})
+        return checked_json(check_input(schema, rendered), "the input")
     except Invalid as error:
         raise Invalid(as_reason(error, masker), field=error.field) from None

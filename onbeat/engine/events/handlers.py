@@ -63,7 +63,7 @@ class Handler(msgspec.Struct, frozen=True, omit_defaults=True):
             return not (self.schedule_id or self.schedule_tag or self.all_schedules)
         if self.schedule_id:
             return schedule["id"] in self.schedule_ids
-        return self.schedule_tag is None or (self.schedule_tag in schedule["tags"] and "narrowKey" not in schedule)
+        return self.schedule_tag is None or self.schedule_tag in schedule["tags"]
 
     def wants(self, tx: Tx, event: Event) -> bool:
         """Raises `Pending`."""

@@ -20,12 +20,16 @@ _copying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 async def copy_files(database: Database, files: Files, workspace: str) -> None:
     """Once for all of the run's steps here. A retry on a later version gets its files over the earlier ones."""
-    mark = Path(workspace, _MARK)
     async with _copying.setdefault(workspace, asyncio.Lock()):
-        with suppress(FileNotFoundError):
-            if mark.read_text() == files.archive:
-                return
-        await aside(_unpack_once, await database.read(lambda tx: load_archive(tx, files.archive)), files, mark)
+        if not has_copy(workspace, files.archive):
+            archive = await database.read(lambda tx: load_archive(tx, files.archive))
+            await aside(_unpack_once, archive, files, Path(workspace, _MARK))
+
+
+def has_copy(folder: str, archive_id: str) -> bool:
+    with suppress(FileNotFoundError), open(f"{folder}/{_MARK}") as mark:
+        return mark.read() == archive_id
+    return False
 
 
 def _unpack_once(archive: Archive, files: Files, mark: Path) -> None:

@@ -10,7 +10,7 @@ from onbeat.api.requests import SignalDeclaration
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.places import Place
 from onbeat.engine.runs.signals import CAPABILITY_PREFIX, known_signals
-from onbeat.expressions.usage import WITHOUT_ITEM, Usage
+from onbeat.expressions.usage import AT_ADMISSION, WITHOUT_ITEM, Usage
 from onbeat.storage.memory import cached
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Concurrency, Graph, Retries, Throttle
@@ -34,7 +34,7 @@ def read_signal_settings(declaration: SignalDeclaration) -> SignalSettings:
     given = {key: Place.of(value, name) for key in _KEYS if (value := declaration.get(key)) is not None}
     try:
         for key in given.keys() & {"env", "concurrency", "throttle"}:
-            Usage().scan(given[key], _IN_ENV if key == "env" else ("input",))
+            Usage().scan(given[key], _IN_ENV if key == "env" else AT_ADMISSION)
         env = fields.environment(given["env"]) if "env" in given else {}
         group = fields.concurrency(given["concurrency"]) if "concurrency" in given else None
         throttle = fields.throttle(given["throttle"]) if "throttle" in given else None

@@ -1,5 +1,7 @@
 """The signals that `apply` has registered. Each is a kind of step."""
 
+from typing import cast
+
 import msgspec
 
 from onbeat.api.requests import SignalDeclaration
@@ -8,6 +10,7 @@ from onbeat.storage.tables import applied
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.kinds.registry import installed_kinds
+from onbeat.workflows.sent_files import SENT, SentSignal
 
 CAPABILITY_PREFIX = "signal:"
 
@@ -15,6 +18,10 @@ CAPABILITY_PREFIX = "signal:"
 class Signal(msgspec.Struct, frozen=True):
     source: str
     declaration: SignalDeclaration
+
+    @property
+    def sent(self) -> SentSignal | None:
+        return cast(SentSignal | None, self.declaration.get(SENT))
 
 
 @cached

@@ -19,6 +19,11 @@ def stored_vars(tx: Tx) -> dict[str, str]:
     return {row.name: row.value for row in tx.rows(_ALL)}
 
 
+def vars_for(tx: Tx, template: str) -> dict[str, str]:
+    """Most templates cannot read one, and are spared the cost of them all."""
+    return stored_vars(tx) if "vars" in template else {}
+
+
 def check_var(name: str, value: str) -> None:
     with about("name"):
         check_name(name, "var name")

@@ -1,5 +1,6 @@
 """The `code` kind and signals, which run in pools of warm workers."""
 
+import asyncio
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -11,10 +12,10 @@ from onbeat.nodes.config import text_of
 from onbeat.nodes.environment import own_variables
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
-from onbeat.nodes.protocol import Call, Node, Upcoming, failure
+from onbeat.nodes.protocol import STOPPED, Call, Failed, Node, Upcoming, failure
 from onbeat.nodes.python.job import JobKey, run_dir_of
 from onbeat.nodes.python.pool import Pool
-from onbeat.nodes.python.signals import SignalSource
+from onbeat.nodes.python.signals import Copy, SignalSource
 from onbeat.nodes.python.source_usage import SourceUsage, usage_of
 from onbeat.nodes.python.worker.wire import VARIABLES
 
@@ -44,7 +45,11 @@ class PythonNode(Node):
         used = set()
         for call in calls:
             try:
-                used.add(self._add(call))
+                signal = self._signals.get(call.kind)
+                if signal and signal.copy and not signal.copy.is_there():
+                    self._start_after(call, signal.copy)
+                else:
+                    used.add(self._add(call))
             except Exception as error:
                 call.finish(failure(error))
         for pool in used:
@@ -53,6 +58,25 @@ class PythonNode(Node):
     async def close(self) -> None:
         while self._pools:
             await self._pools.popitem()[1].close()
+
+    def _start_after(self, call: Call, copy: Copy) -> None:
+        def go_on(fetching: "asyncio.Task[None]") -> None:
+            call.on_stop = None
+            if fetching.cancelled() or fetching in stopped:
+                call.finish(Failed(STOPPED))
+            elif isinstance(error := fetching.exception(), Exception):
+                call.finish(failure(error))
+            else:
+                self.start([call])
+
+        def stop(_kill: bool) -> None:
+            stopped.append(task)  # it may be too late to cancel
+            task.cancel()
+
+        stopped: list[asyncio.Task[None]] = []
+        task = asyncio.create_task(copy.fetch())
+        task.add_done_callback(go_on)
+        call.on_stop = stop
 
     def _pool(self, python: str) -> Pool:
         if python not in self._pools:

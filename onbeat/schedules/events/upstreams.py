@@ -16,7 +16,7 @@ from onbeat.engine.runs.outputs import Outputs
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.events.accepting import accept
 from onbeat.schedules.model import Schedule, Settings
-from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.stores.repository import Schedules, named_by_narrow_key
 from onbeat.schedules.ticking.stored_events import Event, source_of
 from onbeat.schedules.triggers import UPSTREAM_KINDS, Upstream
 from onbeat.secrets.vault import shown_json, vault_of
@@ -28,6 +28,7 @@ from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Workflows
 
 _FOLLOWERS = Prepared(select(upstreams.c.schedule_id).where(among(upstreams.c.source, "sources")))
+_OF_NARROW_KEY = "narrow"  # a kind of source that nothing can follow
 _INSERT, _DELETE = Insert(upstreams), Delete(upstreams)
 
 
@@ -83,9 +84,12 @@ def existing_sources(tx: Tx, wanted: Iterable[Upstream]) -> set[str]:
     """What these may mean, of the workflows and schedules that there are."""
     names = list({name for each in wanted for name in (each.name, each.source.partition(":")[2]) if name})
     schedules = Schedules.of(tx)
-    found = {*schedules.taken(names), *schedules.get(name for name in names if name.startswith("sch-"))}
+    schedules.look_up_names(taken := schedules.taken(names))
+    ids = [*filter(None, map(schedules.named, taken)), *(name for name in names if name.startswith("sch-"))]
+    found = {name for each in schedules.get(ids).values() for name in (each.id, each.followed_name) if name}
     workflows = tx.service(Workflows).existing(tx, names)
-    return {f"schedule:{name}" for name in found} | {f"workflow:{name}" for name in workflows}
+    kinds = {"schedule": found, "workflow": workflows, _OF_NARROW_KEY: taken - found}
+    return {f"{kind}:{name}" for kind, existing in kinds.items() for name in existing}
 
 
 def missing_upstream(tx: Tx, settings: Settings) -> str | None:
@@ -102,6 +106,8 @@ def resolved(settings: Settings, existing: Collection[str]) -> Settings:
         sources = [source for source in meanings if source in existing]
         if not sources:
             kind, _, name = upstream.source.partition(":")
+            if f"{_OF_NARROW_KEY}:{name or upstream.name}" in existing:
+                raise named_by_narrow_key(name or upstream.name)
             raise NotFound(f"there is no {kind or 'workflow or schedule'} {name or upstream.name!r} to run after")
         if len(sources) > 1:
             raise Invalid(f"{upstream.name!r} is both a workflow and a schedule; write {' or '.join(sources)}")
@@ -164,7 +170,7 @@ def start_followers(tx: Tx, ended: list[Run]) -> None:
 
 def _sources_of_run(run: Run, schedules: Mapping[str, Schedule]) -> list[str]:
     schedule = schedules.get(run.schedule_id or "")
-    own = sources_of_schedule(schedule.id, schedule.name) if schedule else []
+    own = sources_of_schedule(schedule.id, schedule.followed_name) if schedule else []
     return [f"workflow:{run.workflow}", *own] if run.workflow else own
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Select, bindparam, case, func, select
+from sqlalchemy import Select, and_, bindparam, case, func, select
 
 from onbeat.api import records
 from onbeat.core.clock import to_iso
 from onbeat.core.ids import run_id_time
 from onbeat.core.values import from_json
 from onbeat.engine.history.bodies import body_records
-from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG
+from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG, visible_runs
 from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.events.seen_files import existing_files
 from onbeat.schedules.events.webhooks import webhook_fields
@@ -112,7 +112,7 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
 def tick_records(tx: Tx, schedule_id: str, before: int | None, limit: int) -> list[records.Tick]:
     query = (
         select(*columns_of(Tick, ticks), runs.c.status, runs.c.error)
-        .outerjoin(runs, runs.c.id == ticks.c.run_id)
+        .outerjoin(runs, and_(runs.c.id == ticks.c.run_id, *visible_runs(tx)))  # the run may be a handler's
         .where(ticks.c.schedule_id == schedule_id)
         .order_by(ticks.c.scheduled_at.desc())
         .limit(limit)

@@ -11,7 +11,7 @@ from onbeat.core.faults import on_its_own, report
 from onbeat.core.names import did_you_mean
 from onbeat.core.places import Place, exact_value
 from onbeat.core.yaml import read_places
-from onbeat.engine.events.event_input import check_event_input
+from onbeat.engine.events.event_input import check_event_input, mentions_vars
 from onbeat.engine.runs.body import check_tags
 from onbeat.schedules.cadence import check_cadence
 from onbeat.schedules.settings import read_expectations, read_name
@@ -50,8 +50,9 @@ def check_entries(_value: Any, place: Place) -> list[ScheduleRequest]:
 
 def _check_triggers(request: ScheduleRequest) -> None:
     has_cadence = any(timing.field in request for timing in TIMINGS)
-    if read_triggers(request, has_cadence=has_cadence, folder="/"):
-        check_event_input(request.get("input"))
+    triggers = read_triggers(request, has_cadence=has_cadence, folder="/")
+    if triggers or mentions_vars(request.get("input")):
+        check_event_input(request.get("input"), has_events=bool(triggers))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from onbeat.api.requests import RunRequest, ScheduleRequest
 from onbeat.core.digests import digest
 from onbeat.core.ids import random_id
 from onbeat.core.values import from_json, to_json
+from onbeat.engine.events.event_input import mentions_vars
 from onbeat.engine.runs.body import Body, common_fields
 from onbeat.expressions.syntax import has_expression
 from onbeat.schedules import commands
@@ -107,7 +108,8 @@ class FileSchedules:
                 # As of the epoch: an entry that has run out is stored paused, and does not fail the apply.
                 previous = schedule.settings.cadence if schedule else None
                 cadence = read_cadence(request, 0, previous, lambda: self._calendars)
-                is_templated = names_events(request) and has_expression(request.get("input"))
+                reads_vars = mentions_vars(request.get("input"))
+                is_templated = reads_vars or (names_events(request) and has_expression(request.get("input")))
                 if schema and not is_templated:
                     check_input(schema, request.get("input") or {})
             if request.get("onFile") and not (self._is_remote or (file and file.files)):
@@ -116,7 +118,8 @@ class FileSchedules:
             if kind != WORKFLOW:
                 own, graph = with_graph(own, self._kinds, checks_input=not is_templated)
             names = (name, f"{target}.{name}") if name else (target,)
-            entry = _Entry(key, names, read_settings(request, own, cadence), graph)
+            settings = read_settings(request, own, cadence)
+            entry = _Entry(key, names, settings.reading_vars() if reads_vars else settings, graph)
             self.edits.append(
                 ScheduleEdit(path, schedule, entry, _change("", "updated" if schedule else "added", path))
             )

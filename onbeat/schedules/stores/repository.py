@@ -28,6 +28,10 @@ def _recalled(_tx: Tx) -> dict[str, Schedule]:
     return {}
 
 
+def named_by_narrow_key(name: str) -> Conflict:
+    return Conflict(f"a narrow key made the schedule {name!r} and chose its name; if you mean that one, give its id")
+
+
 class Schedules(Part):
     def __init__(self, tx: Tx) -> None:
         super().__init__(tx)
@@ -78,6 +82,12 @@ class Schedules(Part):
             hint = did_you_mean(reference[:200], names) or " See `onbeat schedule list`."
             raise NotFound(f"there is no schedule {reference[:200]!r}.{hint}")
         return found[0]
+
+    def find_for_handler(self, reference: str) -> Schedule:
+        found = self.find(reference)
+        if reference == found.name != found.followed_name:
+            raise named_by_narrow_key(reference)
+        return found
 
     def look_up_names(self, names: Collection[str]) -> None:
         if missing := [name for name in names if name not in self._names and name.isprintable()]:

@@ -43,13 +43,14 @@ def plan_runs(
         tags = tuple(dict.fromkeys((*tags, *cause.tags)))
         deadline = deadline if cause.scheduled_at is None else cause.scheduled_at
     if handlers := owners(tx, schedule):
+        is_templated = schedule.settings.has_templated_input
         event = make_event(
             tx,
             "schedule.tick",
             f"is due for {to_iso(deadline)}",
             schedule=schedule.for_event(),
             scheduled_at=deadline,
-            input=from_json(launch_for(tx, schedule, seen).input if schedule.settings.has_event_input else body.input),
+            input=from_json(launch_for(tx, schedule, seen).input if is_templated else body.input),
         )
         if seen:
             event |= from_json(seen)
@@ -71,12 +72,12 @@ def plan_runs(
 def launch_for(tx: Tx, schedule: Schedule, event: str | None) -> Launch:
     """`event` is JSON. A manual run or a backfill has none."""
     settings = schedule.settings
-    if not settings.has_event_input:
+    if not settings.has_templated_input:
         return launch_of(tx, settings.body)
     try:
         return launch_for_event(tx, settings.body, event or "null")
     except Invalid as error:
-        if event or isinstance(error, Pending):
+        if event or not settings.triggers or isinstance(error, Pending):
             raise
         raise Invalid(
             f"the input of schedule {schedule.label} is made from an event, and this run has none: {error.message}\n"

@@ -75,7 +75,7 @@ async def _store(request: Request, name: str, fields: requests.HandlerRequest) -
     def store(tx: Tx) -> records.Handler:
         refuse_if_applied(tx, "handler", name, "edit")
         body = compile_body(tx, fields, templated_input=True)
-        schedule_ids = [Schedules.of(tx).find(each).id for each in references]
+        schedule_ids = [Schedules.of(tx).find_for_handler(each).id for each in references]
         handler = make_handler(tx, name, fields, body, schedule_ids, read_by_input)
         put_handler(tx, handler)
         return _records(tx, [handler])[0]

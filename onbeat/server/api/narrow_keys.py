@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from onbeat.api.requests import ScheduleRequest, StartRequest
+from onbeat.api.requests import RetryRequest, ScheduleRequest, StartRequest
 from onbeat.api.setting_types import CadenceFields
-from onbeat.core.errors import Forbidden
+from onbeat.core.errors import Conflict, Forbidden
 from onbeat.core.wording import first_few
 from onbeat.engine.runs.body import WORKFLOW_KINDS
+from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import Schedule
 from onbeat.server.keys import Principal
 
@@ -58,8 +59,14 @@ def checked_schedule(principal: Principal, fields: ScheduleRequest) -> ScheduleR
 
 
 def check_still_allowed(principal: Principal, schedule: Schedule) -> None:
-    """An admin may have changed the key's schedule since, or replaced the key by one with other jobs."""
+    """The key may have been replaced by one with other jobs."""
+    check_target(principal, schedule.target)
+
+
+def check_retry(principal: Principal, run: Run, fields: RetryRequest) -> None:
+    """It could otherwise pass over a workflow's checks, or spend one approval many times."""
     if principal.only is not None:
-        _check_fields(principal, {"kind": schedule.kind, "target": schedule.target}, _JOB_FIELDS)
-        if schedule.settings.triggers:  # its input would be worked out, and not literal
-            raise Forbidden(f"schedule {schedule.label} now fires on events, so only an admin can change or run it")
+        check_target(principal, run.title)  # it sees the children of its runs too
+        _check_fields(principal, fields, {"latest"})
+        if later := run.context.retried_by:
+            raise Conflict(f"{run.id} has been retried already; retry {later}, or start a new run")

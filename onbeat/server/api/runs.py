@@ -43,7 +43,7 @@ from onbeat.server.api.base import (
     write,
 )
 from onbeat.server.api.batches import each_checked, write_in_turns
-from onbeat.server.api.narrow_keys import check_target, checked_run
+from onbeat.server.api.narrow_keys import check_retry, checked_run
 from onbeat.server.api.paging import Cursor, Label, Limit, RunCursor, ValueLimit, page_record
 from onbeat.server.api.reading import LARGEST_BATCH
 from onbeat.server.keys import Principal
@@ -252,7 +252,7 @@ async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Respo
 async def retry_run(request: Request, run: str, fields: requests.RetryRequest | None = None) -> Response:
     def retry(tx: Tx) -> records.RunDetail:
         found = get_run(tx, run)
-        check_target(caller(request), found.title)  # it sees the children of its runs too
+        check_retry(caller(request), found, fields or {})
         return run_detail(tx, commands.retry_run(tx, found, fields or {}))
 
     return await reply_started(request, await write(request, retry))

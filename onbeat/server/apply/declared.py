@@ -108,7 +108,9 @@ class Declared:
                     workflow = (new or tx.service(Workflows).resolve(tx, body.target, body.version)).graph
                     tx.wait_for(partial(check_fixed_input, workflow.input_schema, from_json(body.input)))
                 named = chosen_schedules(request)
-                found = [planned[each] if each in planned else Schedules.of(tx).find(each) for each in named]
+                found = [
+                    planned[each] if each in planned else Schedules.of(tx).find_for_handler(each) for each in named
+                ]
                 if gone := [each.label for each in found if each and each.id in leaving]:
                     raise Invalid(f"this apply removes the schedule {gone[0]}; take it out here too", field="schedule")
                 ids = [schedule.id if schedule else each for schedule, each in zip(found, named, strict=True)]
@@ -141,9 +143,9 @@ class Declared:
     def new_graphs(self) -> list[EncodedGraph]:
         return [each.graph for each in self._handlers if each.graph and ("handler", each.name) in self.writes]
 
-    def graphs(self) -> list[tuple[str, Graph]]:
-        """Those of the handlers, each with the path of its file."""
-        return [(each.place.file, each.graph.graph) for each in self._handlers if each.graph]
+    def handlers(self) -> list[tuple[str, Graph | None, list[HandlerRequest]]]:
+        """Of each, the path of its file, its own graph and its request."""
+        return [(each.place.file, each.graph.graph if each.graph else None, [each.request]) for each in self._handlers]
 
     def needs(self) -> Iterator[Need]:
         """Of the handlers that change."""
@@ -181,7 +183,7 @@ class Declared:
 def _put_handler(handler: Handler, graph: EncodedGraph | None, tx: Tx) -> None:
     """Until now it has had the names of the schedules that this apply adds, in place of their ids."""
     store_graphs(tx, [graph] if graph else [])
-    ids = [Schedules.of(tx).find(each).id for each in handler.schedule_ids]
+    ids = [Schedules.of(tx).find_for_handler(each).id for each in handler.schedule_ids]
     put_handler(tx, replace(handler, updated_at=tx.now, schedule_id=one_or_several(ids) if ids else None))
 
 

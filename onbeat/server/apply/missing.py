@@ -1,14 +1,15 @@
 """What the files of an apply name, and does not exist yet. Steps that need it would fail."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from onbeat.api.records import Missing
-from onbeat.api.requests import ScheduleRequest
+from onbeat.api.requests import SignalDeclaration
+from onbeat.engine.events.event_input import mentions_vars
 from onbeat.engine.runs.stored_vars import stored_vars
 from onbeat.expressions.expression import OPEN, Expression
 from onbeat.expressions.optional_keys import optional_keys
-from onbeat.expressions.syntax import parse, split
+from onbeat.expressions.syntax import expressions_in, parse
 from onbeat.secrets.vault import EXISTING
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
@@ -21,16 +22,28 @@ _Key = tuple[str, str]
 Named = tuple[str, str, str]  # the subject, its name, and the file that names it
 
 
-def named_in(path: str, graph: Graph | None, entries: Iterable[ScheduleRequest] = ()) -> Iterator[Named]:
-    for entry in entries:
-        if secret := entry.get("webhookSecret"):
+def named_in(path: str, graph: Graph | None, requests: Iterable[Mapping[str, Any]]) -> Iterator[Named]:
+    """`requests` are those of the file's schedules, or of a handler."""
+    for request in requests:
+        if secret := request.get("webhookSecret"):
             yield "secret", secret, path
+        if mentions_vars(request.get("input")):
+            yield from _read_by(path, list(expressions_in(request["input"])))
     if graph is None:
         return
     for step in graph.steps:
         if step.kind == WorkflowKind.name and OPEN not in (child := str(step.config["name"])):
             yield "workflow", child.partition("@")[0], path
-    expressions = list(_expressions_of(graph)) if _SUBJECTS.keys() & graph.uses else []
+    if _SUBJECTS.keys() & graph.uses:
+        yield from _read_by(path, list(_expressions_of(graph)))
+
+
+def named_in_signals(path: str, signals: Iterable[SignalDeclaration]) -> Iterator[Named]:
+    settings = [signal.get(key) for signal in signals for key in ("env", "concurrency", "throttle")]
+    return _read_by(path, list(expressions_in(settings)))
+
+
+def _read_by(path: str, expressions: list[Expression]) -> Iterator[Named]:
     optional = set().union(*map(optional_keys, expressions))
     for expression in expressions:
         for variable, *keys in expression.paths:
@@ -60,17 +73,11 @@ def find_missing(
 
 
 def _expressions_of(graph: Graph) -> Iterator[Expression]:
-    yield from _expressions_in(graph.output)
+    yield from expressions_in(
+        [graph.output, graph.concurrency and graph.concurrency.group, graph.throttle and graph.throttle.key]
+    )
     for step in graph.steps:
         yield from map(parse, filter(None, (step.condition, step.poll and step.poll.until)))
-        yield from _expressions_in(
+        yield from expressions_in(
             [None if graph.form == "script" else step.config, step.env, step.cwd, step.for_each, step.artifacts]
         )
-
-
-def _expressions_in(value: Any) -> Iterator[Expression]:
-    if isinstance(value, str):
-        yield from (part for part in split(value) if isinstance(part, Expression))
-    elif isinstance(value, dict | list | tuple):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _expressions_in(member)

@@ -40,13 +40,14 @@ from onbeat.server.apply.broadcasts import broadcast_text
 from onbeat.server.apply.declarations import read_declarations
 from onbeat.server.apply.declared import Declared, StoredDeclarations
 from onbeat.server.apply.folders import SentFolders
-from onbeat.server.apply.missing import find_missing, named_in
+from onbeat.server.apply.missing import find_missing, named_in, named_in_signals
 from onbeat.server.apply.paths import AppliedPaths
 from onbeat.server.apply.writing import APPLIED_ROWS, AppliedRow, DefinitionEdit, Edit, write_edits
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Files, Graph
 from onbeat.workflows.kinds.registry import runnable_kinds
 from onbeat.workflows.loading.compile import load_workflow
+from onbeat.workflows.sent_files import SENT
 from onbeat.workflows.stored_graphs import EncodedGraph, encode_graph, load_graphs
 from onbeat.workflows.versions import Workflows
 
@@ -114,7 +115,10 @@ class Planner:
         with_schema = [name for name, encoded in self._published.items() if encoded.graph.input_schema is not None]
         self._checked_targets = set() if self._force else {*with_schema, *self._changed_signals}
         self._named = [each for path, _, entries, _, graph in self._wanted for each in named_in(path, graph, entries)]
-        self._named += (each for path, graph in self._declared.graphs() for each in named_in(path, graph))
+        self._named += (
+            each for file in request["files"] for each in named_in_signals(file["path"], file.get("signals", ()))
+        )
+        self._named += (each for handler in self._declared.handlers() for each in named_in(*handler))
 
     def look_up(self, tx: Tx) -> None:
         removed = [key for key in self._before if key[0] == "var" and key not in self._rows]
@@ -175,7 +179,7 @@ class Planner:
         ]
         return Plan(
             {"changes": changes, "leftOver": self._left_over(), "files": self._folders.paths, "missing": self._missing},
-            [*self._folders.turns(graphs), *turns],
+            [*self._folders.turns(graphs, has_new_signals=bool(self._changed_signals)), *turns],
             self._checked_targets,
         )
 
@@ -243,7 +247,7 @@ class Planner:
         return [each for each in undefined if paths.is_under_roots(each["source"]) and not paths.has(each["source"])]
 
     def _check_signal_inputs(self, signal: str, users: list[Schedule]) -> None:
-        for schedule in (each for each in users if each.kind == "signal" and not each.settings.has_event_input):
+        for schedule in (each for each in users if each.kind == "signal" and not each.settings.has_templated_input):
             try:
                 with_graph(schedule.settings.body, self._kinds)
             except Invalid as error:
@@ -269,6 +273,8 @@ class Planner:
             read_signal_settings(signal)
             entries = _entries(signal["schedules"], file["path"])
             declaration = {**signal, "schedules": []}
+            if sent := self._folders.for_signals(file):
+                declaration[SENT] = sent
             before = self._before.get(("signal", name))
             if before and (python := from_json(before.content).get("python")):
                 declaration.setdefault("python", python)

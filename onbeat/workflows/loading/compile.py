@@ -14,7 +14,7 @@ from onbeat.core.places import Place
 from onbeat.core.values import checked_json
 from onbeat.core.yaml import checked_text, read_places
 from onbeat.expressions.expression import VARIABLES, ZONE
-from onbeat.expressions.usage import WITHOUT_ITEM, Usage
+from onbeat.expressions.usage import AT_ADMISSION, WITHOUT_ITEM, Usage
 from onbeat.workflows.graph import Graph, Step
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.kinds.registry import SCRIPT_KIND
@@ -207,7 +207,7 @@ def _read_setting(key: str, place: Place, usage: Usage) -> dict[str, Any]:
         return {key: fields.priority(place)}
     if key in ("concurrency", "throttle"):
         limit = fields.concurrency(place) if key == "concurrency" else fields.throttle(place)
-        usage.scan(place, ("input",))
+        usage.scan(place, AT_ADMISSION)
         return {key: limit}
     if key == "output":
         usage.scan(place, WITHOUT_ITEM)

@@ -120,3 +120,59 @@ def test_a_retry_needs_the_first_worker_only_if_a_step_wrote_in_the_copy(make_ri
     reads, writes = map(runs.get, retries)
     assert reads["status"] == "succeeded"
     assert "this worker does not have them" in writes["error"]
+
+
+PACKAGE = {
+    "src/shop/__init__.py": "",
+    "src/shop/prices.py": "RATE = 2",
+    "src/shop/jobs/__init__.py": "",
+    "src/shop/jobs/billing.py": """\
+from onbeat import App
+from shop.prices import RATE
+
+app = App()
+
+
+@app.signal(every="1h")
+def bill(n: int = 1) -> int:
+    return n * RATE
+
+
+app.broadcast("billing", {bill: []})
+""",
+}
+
+
+def test_signals_run_from_the_sent_files_on_any_worker(make_rig, neighbour, tmp_path):
+    rig = make_rig(work="none")
+    worker = neighbour(rig, ticking=False)
+
+    def apply(place, changed):
+        repository = checkout(tmp_path / place, PACKAGE | changed)
+        applied = rig.client.apply(repository / "src/shop/jobs", with_files=True)
+        shutil.rmtree(repository)
+        return actions(applied)
+
+    def outputs(*bodies):
+        ids = [rig.client.runs.start(kind=kind, target=target, input={"n": 10})["id"] for kind, target in bodies]
+        worker.until(lambda: rig.pump() or all(rig.client.runs.get(each)["finishedAt"] for each in ids))
+        return [run["error"] or run["output"] for run in map(rig.client.runs.get, ids)]
+
+    assert (apply("a", {}), apply("b", {})) == ({"added"}, {"unchanged"})
+    assert outputs(("signal", "bill"), ("graph", "billing")) == [20, 20]
+    assert "updated" in apply("c", {"src/shop/prices.py": "RATE = 3"})
+    assert outputs(("signal", "bill")) == [30]
+
+    rig.clock.advance(2 * 86_400_000)
+    rig.prune()
+    rig.client.export_to(file := tmp_path / "export.yaml")
+    new = make_rig(home=tmp_path / "new")
+    new.client.import_from(file)
+    run = new.client.schedules.run("bill")
+    new.settle()
+    assert new.client.runs.get(run["id"])["output"] == 3
+
+    untracked = checkout(tmp_path / "d", PACKAGE) / "src/shop/new.py"
+    untracked.write_text(PACKAGE["src/shop/jobs/billing.py"])
+    with pytest.raises(Invalid, match="git add"):
+        new.client.apply(untracked, with_files=True)

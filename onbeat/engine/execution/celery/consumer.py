@@ -63,6 +63,9 @@ class Consumer:
         self._thread = threading.Thread(target=self._run, name="onbeat-celery", daemon=True)
         self._thread.start()
 
+    def add_lanes(self, lanes: Sequence[str]) -> None:
+        self._queues = list(dict.fromkeys([*self._queues, *map(self._broker.queue, lanes)]))
+
     async def close(self) -> None:
         state.should_stop = True
         self._offers.close()
@@ -85,6 +88,7 @@ class Consumer:
 
     def _on_connect(self, parent: Any) -> None:
         self._connected = True
+        self._joined: list[str] = []
         self._ack_failed = False
         channel = parent.task_consumer.channel
         channel.basic_ack = partial(self._acknowledge, channel.basic_ack)
@@ -118,6 +122,10 @@ class Consumer:
         if not self._is_consuming:
             self._is_consuming, self._failure = True, None
             log.info("taking steps from %s, on %s", self._broker.address, ", ".join(self._queues))
+        if self._joined is not (queues := self._queues):
+            for queue in queues:
+                parent.add_task_queue(queue)  # it passes over those that it has
+            self._joined = queues
         if not self._worker.accepting:
             state.should_stop = True
         elif self._ack_failed:

@@ -16,7 +16,8 @@ from onbeat.nodes.python.worker.loading import loading
 from onbeat.nodes.python.worker.modules import LocalModules, import_roots, standard_module
 from onbeat.nodes.python.worker.settings import Settings
 from onbeat.nodes.python.worker.surroundings import Place, Surroundings
-from onbeat.sdk.app import Signal, import_root, load_file, module_name
+from onbeat.sdk.app import Signal, load_file, module_name
+from onbeat.sdk.packages import import_root
 
 
 class Application:
