@@ -69,5 +69,8 @@ async def versions(request: Request) -> View:
     diff = await api(request, f"{path}/diff", old=query.get("old"), new=query.get("new"))
     lines = diff["diff"].split("\n")[2:]  # after the two file names
     shown = {"lines": lines[:_DIFF_LINES], "left_out": max(0, len(lines) - _DIFF_LINES)}
-    changes = await recent_changes(request, workflow=values["workflow"].name)
+    changes = await recent_changes(request, subject="workflow", name=values["workflow"].name)
+    for entry in changes["entries"] if changes else ():
+        for side in filter(None, (entry["before"], entry["after"])):
+            side.pop("body", None)  # the difference shows it better
     return View("versions.html", values | shown | {"versions": found, "diff": diff, "changes": changes})

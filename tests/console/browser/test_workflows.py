@@ -76,10 +76,13 @@ def test_a_new_workflow_cannot_take_a_name_in_use_and_runs_from_its_schema(page,
 def test_publishing_what_would_break_a_schedule_asks_first(page, client):
     client.workflows.set("relied-on", body=FIRST, publish=True)
     client.schedules.create(name="relies", kind="graph", target="relied-on", **YEARLY)
+    client.schedules.create(name="far-off", kind="graph", target="relied-on", input={"region": "mars"}, **YEARLY)
     client.workflows.set("relied-on", body=ASKING)
     page.goto("/workflows/relied-on")
     press(page, "Publish")
-    expect(page.get_by_role("dialog")).to_contain_text("relies")
+    expect(page.locator("dialog li", has_text="relies")).to_contain_text("input.region is required")
+    expect(page.locator("dialog li", has_text="far-off")).to_contain_text("input.region must be one of")
+    expect(page.get_by_role("dialog")).to_contain_text("unchecked")
     assert client.workflows.get("relied-on")["version"] == 1
     press(page, "Publish anyway")
     expect(page.locator(".titled .status")).to_have_text("Version 2, published")

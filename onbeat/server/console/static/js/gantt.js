@@ -6,14 +6,14 @@ import { TONES, chooseByKeys, endOf, labelOf, tookOf } from "./steps.js";
 import { formatDuration } from "./times.js";
 
 const ROW = 32;
-const LABEL_SHARE = 0.36, LETTER_WIDTH = 7.5; // as in the style sheet
+const LABEL_SHARE = 0.36; // as in the style sheet
 
 const ranHere = ({ startedAt, reused }) => startedAt && !reused;
 
 export class Gantt {
   #rows = h("div", { class: "gantt-rows" });
   #steps = [];
-  #labels = new Map();
+  #shortLabel;
   #chosen = null;
 
   redraw = oncePerFrame(() => this.#draw());
@@ -49,13 +49,13 @@ export class Gantt {
   }
 
   #fitLabels() {
-    this.#labels = shortLabels(this.#steps, Math.max(10, Math.floor((LABEL_SHARE * (this.view.clientWidth - 32)) / LETTER_WIDTH)));
+    this.#shortLabel = shortLabels(this.#steps, LABEL_SHARE * (this.view.clientWidth - 32) - 2, "13px");
     this.redraw();
   }
 
   /** Where only its end would go, the style sheet cuts it more exactly. */
   #labelOf(step) {
-    const short = this.#labels.get(step.id);
+    const short = this.#shortLabel(step);
     return labelOf(step).startsWith(short.slice(0, -1)) ? labelOf(step) : short;
   }
 

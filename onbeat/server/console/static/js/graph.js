@@ -12,6 +12,8 @@ const DRAWN_WHOLE = 300, MOST_EDGES = 1500;
 const SMALLEST = 0.15, SMALLEST_LEGIBLE = 0.6, COMFORTABLE = 0.75, LARGEST = 1.6;
 const MARK = 16;
 
+const textStart = (step) => (step?.status ? 34 : 12); // after the icon of its state
+
 /** What sets a step apart, each as an icon and its meaning. */
 export const marksOf = (step) =>
   [
@@ -29,7 +31,7 @@ export class Graph {
   #picture = svg("svg", {}, this.#world);
   #layout = layOut([]);
   #drawn = new Map();
-  #labels = new Map();
+  #shortLabel;
   #scale = 1;
   #size = { width: 0, height: 0 };
   #isDown = false;
@@ -63,7 +65,7 @@ export class Graph {
     const fitsDown = down.width * SMALLEST_LEGIBLE <= this.view.offsetWidth;
     this.#isDown = fitsDown && this.#fitting(down) - this.#fitting(across) > (isWide ? 0.1 : -0.001);
     this.#size = this.#isDown ? down : across;
-    this.#labels = shortLabels(steps, steps[0]?.status ? 17 : 20);
+    this.#shortLabel = shortLabels(steps, WIDTH - 8 - textStart(steps[0]), "550 13px");
     this.#drawn.clear();
     put(this.#boxes);
     const fitting = this.#fitting(this.#size), scale = fitting >= SMALLEST_LEGIBLE ? fitting : COMFORTABLE;
@@ -161,7 +163,7 @@ export class Graph {
     drawn.box.setAttribute("class", `node ${tone ?? ""}`);
     drawn.box.setAttribute("aria-label", label);
     drawn.box.setAttribute("aria-pressed", isChosen);
-    const x = tone ? 34 : 12;
+    const x = textStart(step);
     put(
       drawn.box,
       svg("title", {}, label),
@@ -170,7 +172,7 @@ export class Graph {
       svg(
         "svg", // cuts off wide letters
         { width: WIDTH - 6, height: HEIGHT },
-        svg("text", { x, y: 21 }, this.#labels.get(step.id)),
+        svg("text", { x, y: 21 }, this.#shortLabel(step)),
         svg("text", { x, y: 37, class: "note" }, clipped(note, 22 - 3 * marks.length)),
       ),
       marks.map(([shape], index) => svg("use", { class: "mark", href: `#i-${shape}`, x: WIDTH - 6 - MARK * (marks.length - index), y: 27, width: 13, height: 13 })),

@@ -135,7 +135,7 @@ export class SchemaForm {
     return { read, element: field(this.name, this.label, control, { hint: this.hint }) };
   }
 
-  /** Fields for an object. `outer` has the schemas of those around it. Its keys keep their order. */
+  /** Fields for an object. `outer` tells which are around it, since a schema may hold itself. Its keys keep their order. */
   #group(name, label, schema, value, outer) {
     const entries = new Map(Object.entries(value)), keys = new Set([...Object.keys(schema.properties), ...entries.keys()]);
     const members = new Map([...keys].map((key) => [key, this.#member(name, key, schema, entries.get(key), outer)]));
@@ -154,11 +154,11 @@ export class SchemaForm {
     const isNeeded = group.required.includes(key) && schema.default === undefined, isRequired = isNeeded && !schema.isNullable;
     const label = [schema.title ?? key, isRequired && h("span", { class: "required", "aria-hidden": "true" }, "required")];
     // An empty field is null where the key must be there, or was null before.
-    const blank = schema.isNullable && (isNeeded || value === null) ? null : undefined;
+    const blank = schema.isNullable && (isNeeded || (value === null && schema.default == null)) ? null : undefined;
     const shown = value === blank ? undefined : value, size = Object.keys(schema.properties ?? {}).length;
     const isPlain = shown === undefined || (isObject(shown) && !(shown instanceof Unreadable) && Object.keys(shown).length > 0);
-    if (size > 0 && size <= MOST_FIELDS && isPlain && outer.length < 2 && !outer.includes(written)) {
-      const { element, read } = this.#group(name, label, schema, shown ?? {}, [...outer, written]);
+    if (size > 0 && size <= MOST_FIELDS && isPlain && outer.length < 2 && !outer.includes(schema.$ref ?? written)) {
+      const { element, read } = this.#group(name, label, schema, shown ?? {}, [...outer, schema.$ref ?? written]);
       const orBlank = (typed) => (Object.keys(typed).length || isRequired ? typed : blank);
       return { element, read: (faults) => orBlank(read(faults)) };
     }
