@@ -200,6 +200,7 @@ def describe_each(found: "Iterable[ValidationError]", what: str) -> Iterator[tup
         elif rule == "additionalProperties":
             known = fault.schema.get("properties", {})
             for key in _other_keys(fault.instance, fault.schema):
+                check_allowance()
                 hint = did_you_mean(key, known) or f" Known keys: {', '.join(known)[:200] or 'none'}."
                 yield [*path, key], f"{spell_path(what, path)} has an unknown key {key[:60]!r} ({rule}).{hint}"
         else:

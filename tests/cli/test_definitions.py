@@ -26,6 +26,8 @@ def test_versions_are_stored_compared_published_and_deleted(cli, name):
     assert re.search(rf"{name} +1 +2", cli("workflow list").stdout)
     assert "shell" in cli(f"workflow get {name}@2").stdout
     assert cli(f"workflow get {name} --body").stdout == "steps: [{run: echo one}]\n"
+    cli.write("late.yaml", "steps: [{run: echo late}]\n")
+    assert "has changed since version 1" in cli.refused(f"workflow set {name} late.yaml --if-latest 1")
     cli(f"workflow delete {name}")
     assert "no workflow" in cli.refused(f"workflow get {name}")
 
