@@ -16,6 +16,7 @@ from onbeat.secrets.parts import is_plain_address, parts_of
 
 MASK = "********"
 _TELLING_END = 16  # in an error, so is a start or an end of one that is at least this long
+_REST_OF_WORD = re.compile(r"""^[^\s'"…]+""")
 _LONGEST_ERROR = 4_000
 _ESCAPE_LAYERS = 3  # such as the repr of JSON that holds JSON
 _BASE64_LINES = (64, 76)  # as `openssl` and `base64` wrap it
@@ -92,10 +93,12 @@ class Masker:
 
 
 def _mask_starts(text: str, spelling: str) -> str:
+    """To the end of the word. Else whoever gets their input quoted could try out a secret letter by letter."""
     end = 0
     while (start := text.find(spelling[:_TELLING_END], end)) != -1:
         length = sum(takewhile(bool, map(str.__eq__, text[start:], spelling)))
-        text, end = text[:start] + MASK + text[start + length :], start + len(MASK)
+        after = _REST_OF_WORD.sub("", text[start + length :])
+        text, end = text[:start] + MASK + after, start + len(MASK)
     return text
 
 

@@ -257,6 +257,16 @@ def test_what_it_made_is_its_own_after_an_export_and_an_import(api, make_rig, tm
     assert [each["name"] for each in schedules["items"]] == [each["scheduleName"] for each in runs["items"]] == ["own"]
 
 
+def test_an_error_that_quotes_its_input_gives_away_no_letter_of_a_secret(api, connect):
+    api.client.secrets.set("DB", "postgresql://app:k9Zq4Tw7@db/shop")
+    api.rig.publish("job", "steps: [{code: \"raise ValueError(input['who'])\"}]")
+    shop = connect(api, narrow_key(api.rig))
+    runs = [shop.runs.start(**JOB, input={"who": f"postgresql://app:{guess}"})["id"] for guess in ("k9", "kx", "xx")]
+    api.rig.settle()
+    (error,) = {shop.runs.get(run)["error"] for run in runs}
+    assert "ValueError: ********" in error
+
+
 def test_making_one(sqlite_rig):
     client = sqlite_rig.client
     for scope, only in (("admin", ["job"]), ("read", ["job"]), ("run", []), ("run", ["job@1"]), ("run", [""])):

@@ -115,4 +115,4 @@ def test_the_path_of_a_secret_address_is_masked_on_another_host_and_when_shorten
     path = "/services/T0123/B0456/abcdefghijklmnop"
     masker = Masker([f"https://hooks.example.com{path}"])
     assert masker.mask_error(f"moved to https://new.example.com{path}") == f"moved to https://new.example.com{MASK}"
-    assert masker.mask_error(f"'https://hooks.example.com{path[:-3]}...'") == f"'https://hooks.example.com{MASK}...'"
+    assert masker.mask_error(f"'https://hooks.example.com{path[:-3]}...'") == f"'https://hooks.example.com{MASK}'"
