@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from onbeat.core.errors import Invalid
 from onbeat.core.ids import random_id
@@ -22,10 +23,15 @@ _ENTRY_POINT = str(Path(__file__).parent / "worker" / "__main__.py")
 _SECONDS_TO_EXIT = 5
 
 
+class Interpreter(NamedTuple):
+    python: str
+    env: tuple[tuple[str, str], ...]  # what it must start with, over the worker's own
+
+
 class ForkServer:
     def __init__(
         self,
-        python: str,
+        interpreter: Interpreter,
         registry: ProcessRegistry,
         on_exit: Callable[[int, int], None],
         on_lost: Callable[[str], None],
@@ -33,7 +39,7 @@ class ForkServer:
         """`on_exit` gets a worker's number and exit code, `on_lost` the reason the fork server is gone."""
         # Its first byte is never part of UTF-8, so no text is held back as a possible frame.
         self.mark = b"\xff" + secrets.token_bytes(wire.MARK_SIZE - 1).replace(b"\xff", b"\xfe")
-        self._python = python
+        self._python = python = interpreter.python
         self._on_exit = on_exit
         self._on_lost = on_lost
         self._unread = b""
@@ -46,7 +52,8 @@ class ForkServer:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
-                env=base_environment(registry),
+                env=base_environment(registry)
+                | {os.fsencode(name): os.fsencode(text) for name, text in interpreter.env},
                 start_new_session=True,
             )
         except OSError as error:

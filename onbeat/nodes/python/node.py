@@ -13,6 +13,7 @@ from onbeat.nodes.environment import own_variables
 from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import Reaper
 from onbeat.nodes.protocol import STOPPED, Call, Failed, Node, Upcoming, failure
+from onbeat.nodes.python.interpreters import Interpreters
 from onbeat.nodes.python.job import JobKey, run_dir_of
 from onbeat.nodes.python.pool import Pool
 from onbeat.nodes.python.signals import Copy, SignalSource
@@ -24,13 +25,11 @@ _encode = msgspec.json.Encoder().encode
 
 class PythonNode(Node):
     def __init__(self, registry: ProcessRegistry, reaper: Reaper, signals: Mapping[str, SignalSource]) -> None:
-        self._registry = registry
-        self._reaper = reaper
         self._signals = signals
-        self._pools: dict[str, Pool] = {}
+        self._interpreters = Interpreters(registry, reaper)
 
     def warm(self) -> None:
-        self._pool(sys.executable).warm()
+        self._interpreters.pool(sys.executable).warm()
 
     def expect(self, upcoming: Iterable[Upcoming]) -> None:
         names: dict[str, set[str]] = {}
@@ -39,7 +38,7 @@ class PythonNode(Node):
             python = step.python or (signal.python if signal else None)
             names.setdefault(_interpreter(python, step.cwd), set()).add(signal.path if signal else step.job)
         for python, jobs in names.items():
-            self._pool(python).expect(jobs)
+            self._interpreters.pool(python).expect(jobs)
 
     def start(self, calls: list[Call]) -> None:
         used = set()
@@ -56,8 +55,7 @@ class PythonNode(Node):
             pool.dispatch()
 
     async def close(self) -> None:
-        while self._pools:
-            await self._pools.popitem()[1].close()
+        await self._interpreters.close()
 
     def _start_after(self, call: Call, copy: Copy) -> None:
         def go_on(fetching: "asyncio.Task[None]") -> None:
@@ -78,11 +76,6 @@ class PythonNode(Node):
         task.add_done_callback(go_on)
         call.on_stop = stop
 
-    def _pool(self, python: str) -> Pool:
-        if python not in self._pools:
-            self._pools[python] = Pool(python, self._registry, self._reaper)
-        return self._pools[python]
-
     def _add(self, call: Call) -> Pool:
         env = tuple(own_variables(call).items()) if call.env else ()
         cwd, python = call.cwd, call.python
@@ -96,7 +89,7 @@ class PythonNode(Node):
             cwd, python = cwd or beside_file, python or signal.python
             key = JobKey(signal.path, signal.path, folder or beside_file, env)
             values = [call.config, call.variables.get("input") if call.is_root else None]
-        pool = self._pool(_interpreter(python, call.cwd))
+        pool = self._interpreters.pool(_interpreter(python, call.cwd), env)
         job = pool.job(key)
         habits = job.habits_of(source_or_name)
         # Else the worker asks if it must. A first call gets what is cheap to send.

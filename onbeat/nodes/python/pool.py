@@ -22,7 +22,7 @@ from onbeat.nodes.process_registry import ProcessRegistry
 from onbeat.nodes.processes import FIRST_LOOK_SECONDS, Reaper, describe_exit, prefer_for_oom_kill
 from onbeat.nodes.protocol import STOPPED, Answer, Call, Failed, Succeeded, failure
 from onbeat.nodes.python.channel import Report
-from onbeat.nodes.python.fork_server import ForkServer
+from onbeat.nodes.python.fork_server import ForkServer, Interpreter
 from onbeat.nodes.python.idle_workers import IdleWorkers
 from onbeat.nodes.python.job import Habits, Job, JobChannel, JobKey, Request
 from onbeat.nodes.python.worker import wire
@@ -42,8 +42,8 @@ _SECONDS_TO_CLOSE = 2
 
 
 class Pool:
-    def __init__(self, python: str, registry: ProcessRegistry, reaper: Reaper) -> None:
-        self._python = python
+    def __init__(self, interpreter: Interpreter, registry: ProcessRegistry, reaper: Reaper) -> None:
+        self._interpreter = interpreter
         self._registry = registry
         self._reaper = reaper
         self._loop = asyncio.get_running_loop()
@@ -75,6 +75,10 @@ class Pool:
         missing = len(names - self._idle.hold(names))
         self._spares_wanted = _SPARES + min(missing, self._idle.room())
         self.dispatch()
+
+    def is_in_use(self) -> bool:
+        busy = (channel.requests or channel.ending for channel in self._channels.values())
+        return bool(self._changed or self._short_of_workers or any(busy))
 
     def job(self, key: JobKey) -> Job:
         job = self._jobs.get(key)
@@ -228,7 +232,9 @@ class Pool:
         try:
             slot = self._registry.reserve()
             if self._fork_server is None:
-                self._fork_server = ForkServer(self._python, self._registry, self._on_exit, self._on_fork_server_lost)
+                self._fork_server = ForkServer(
+                    self._interpreter, self._registry, self._on_exit, self._on_fork_server_lost
+                )
                 self._fork_server_works = False
             channel = JobChannel(next(self._numbers), slot, self._fork_server, self._on_readable)
         except (Invalid, OSError) as error:

@@ -1,5 +1,6 @@
 """A process serves one job, and each `code` step finds it as a fresh script would."""
 
+import psutil
 import pytest
 
 PID = "import os; return os.getpid()"
@@ -25,6 +26,23 @@ def test_a_job_is_its_name_folder_interpreter_and_env(rig, bare_python):
     first, second = ([rig.python(PID, **job).output for job in jobs] for _ in range(2))
     assert first == second
     assert len(set(first)) == len(jobs)
+
+
+def test_variables_that_python_reads_as_it_starts_take_effect_in_their_own_job_only(rig):
+    source = "import sys, locale\nreturn [sys.flags.hash_randomization, __debug__, locale.setlocale(locale.LC_CTYPE)]"
+    usual = rig.python(source).output
+    env = {"PYTHONHASHSEED": "0", "PYTHONOPTIMIZE": "1", "PYTHONWARNINGS": "error", "LC_ALL": "C"}
+    assert rig.python(source, env=env).output == [0, False, "C"]
+    assert rig.python(source, job="other").output == usual != [0, False, "C"]
+
+
+def test_few_interpreters_stay_when_such_a_variable_differs_for_each_run(rig):
+    steps = [rig.code("import os; return os.getppid()", env={"PYTHONHASHSEED": str(n)}) for n in range(1, 7)]
+    rig.finish(*steps)
+    fork_servers = {step.output for step in steps}
+    assert len(fork_servers) == 6
+    rig.until(lambda: sum(map(psutil.pid_exists, fork_servers)) == 4)
+    assert rig.python("return 1", env={"PYTHONHASHSEED": "1"}).output == 1
 
 
 def test_the_runs_of_a_job_share_a_process_but_not_the_modules_in_their_own_folders(rig):
