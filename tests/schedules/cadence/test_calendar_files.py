@@ -69,6 +69,31 @@ def test_a_series_ends_with_its_count_or_goes_on_for_decades():
     assert closed_days(ics("DTSTART;VALUE=DATE:16040704", "RRULE:FREQ=YEARLY")) == {"07-04": "Party"}
 
 
+def test_a_change_to_an_occurrence_and_all_later_ones_moves_renames_or_ends_the_series():
+    def change(day, *lines, extent=";RANGE=THISANDFUTURE"):
+        return "END:VEVENT", "BEGIN:VEVENT", "UID:a", f"RECURRENCE-ID{extent}:2027{day}T080000Z", *lines
+
+    berlin = "DTSTART;TZID=Europe/Berlin:2027"
+    mondays = "UID:a", f"{berlin}0104T090000", "RRULE:FREQ=WEEKLY", "EXDATE:20270201T080000Z"
+    text = ics(
+        *mondays,
+        *change("0301", "STATUS:CANCELLED"),
+        *change("0215", "DTSTART;VALUE=DATE:20270214", "SUMMARY:Sundays"),
+        *change("0111", f"{berlin}0112T230000", "DURATION:PT2H", "SUMMARY:Nights"),
+        *change("0125", f"{berlin}0129T090000", "SUMMARY:Once", extent=""),
+    )
+    assert closed_days(text) == {
+        "01-04": "Party",
+        **dict.fromkeys(["01-12..01-13", "01-19..01-20", "02-09..02-10"], "Nights"),
+        "01-29": "Once",
+        **dict.fromkeys(["02-14", "02-21"], "Sundays"),
+    }
+    own_rule = change("0111", f"{berlin}0113T090000", "RRULE:FREQ=MONTHLY;COUNT=2", "SUMMARY:Monthly")
+    assert closed_days(ics(*mondays, *own_rule)) == {"01-04": "Party", "01-13": "Monthly", "02-13": "Monthly"}
+    with pytest.raises(Invalid, match="has only THISANDFUTURE"):
+        closed_days(ics(*mondays, *change("0111", f"{berlin}0113T090000", extent=";RANGE=THISANDPRIOR")))
+
+
 def test_an_event_that_has_only_utc_closes_its_day_in_the_zone_of_the_schedule():
     calendars = stored(ics("DTSTART:20270102T020000Z", "DTEND:20270102T030000Z"))
     for zone, closed in (("America/Los_Angeles", "2027-01-01T20:00:00Z"), ("Asia/Tokyo", "2027-01-02T03:00:00Z")):

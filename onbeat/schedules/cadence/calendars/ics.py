@@ -1,9 +1,10 @@
 """The days that the events of an iCalendar file close."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from icalendar import Calendar, Component
 
@@ -27,6 +28,15 @@ _STEPS_A_YEAR = 4
 _EXTENSION = re.compile("X-(?!WR-TIMEZONE)")  # these say nothing of days, and are not always well formed
 _HELD_IN = {"RDATE": "dts", "EXDATE": "dts", "RRULE": "to_ical"}  # for the others it is `dt`
 _READ = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
+
+
+class _Timing(NamedTuple):
+    start: datetime  # on the wall clock of `zone`
+    length: timedelta
+    zone: tzinfo | None
+    has_time: bool
+    is_utc: bool
+    name: str
 
 
 def read_ics(text: str, file: str) -> Definition:
@@ -84,23 +94,25 @@ class _Reader:
             for name, error in each.errors:
                 if name in (None, *_READ):
                     raise Invalid(f"its {name or 'text'} cannot be read: {error}")
-        first = _one(event, "DTSTART")
-        if not isinstance(first, date):
-            raise Invalid("it needs a DTSTART that is a date or a time")
-        zone, name = first.tzinfo if isinstance(first, datetime) else None, _name(event)
-        start = _wall(first, zone)
-        length = _length(event, start, zone) or (timedelta() if isinstance(first, datetime) else timedelta(days=1))
-        dropped = [*_values(event, "EXDATE"), *map(_replaced_start, replaced)]
+        own = _timing(event)
+        start, zone = own.start, own.zone
+        dropped = [*_values(event, "EXDATE"), *(_one(change, "RECURRENCE-ID") for change in replaced)]
         # A date drops its whole day, and so does any time for an all-day event.
-        times = {_wall(at, zone) for at in dropped if isinstance(at, datetime) and isinstance(first, datetime)}
-        days = {
-            _wall(at, zone).date() for at in dropped if not (isinstance(at, datetime) and isinstance(first, datetime))
-        }
-        is_utc = zone is not None and start.replace(tzinfo=zone).tzname() == "UTC"
-        for begin, duration in self._occurrences(event, start, length, zone):
+        times = {_wall(at, zone) for at in dropped if isinstance(at, datetime) and own.has_time}
+        days = {_wall(at, zone).date() for at in dropped if not (isinstance(at, datetime) and own.has_time)}
+        changes = _lasting_changes(own, replaced)
+        changed_from = sorted(changes)
+        for begin, duration in self._occurrences(event, start, own.length, zone):
+            timing: _Timing | None = own
+            is_dropped = begin in times or begin.date() in days
+            if passed := bisect_right(changed_from, begin):
+                since = changed_from[passed - 1]
+                if timing := changes[since]:
+                    begin, duration = timing.start + (begin - since), timing.length
             self._step(1 + duration.days // 366)
-            if begin not in times and begin.date() not in days:
-                self._close(begin, begin + max(duration - timedelta.resolution, timedelta()), name, is_utc, file_zone)
+            if timing and not is_dropped:
+                last = begin + max(duration - timedelta.resolution, timedelta())
+                self._close(begin, last, timing.name, timing.is_utc, file_zone)
 
     def _close(self, begin: datetime, last: datetime, name: str, is_utc: bool, file_zone: str | None) -> None:
         """An event closes the days of its own zone. One in UTC has that of the file, or else that of the schedule."""
@@ -158,11 +170,30 @@ def _values(event: Component, name: str) -> list[Any]:
     return [value.dt for line in _listed(event, name) for value in line.dts]
 
 
-def _replaced_start(change: Component) -> Any:
-    start = _one(change, "RECURRENCE-ID")
-    if change["RECURRENCE-ID"].params.get("RANGE"):
-        raise Invalid("a change with RANGE=THISANDFUTURE is not supported; end the series, and begin another")
-    return start
+def _timing(event: Component) -> _Timing:
+    first = _one(event, "DTSTART")
+    if not isinstance(first, date):
+        raise Invalid("it needs a DTSTART that is a date or a time")
+    has_time, zone = isinstance(first, datetime), getattr(first, "tzinfo", None)
+    start = _wall(first, zone)
+    length = _length(event, start, zone) or timedelta(days=not has_time)
+    is_utc = zone is not None and start.replace(tzinfo=zone).tzname() == "UTC"
+    return _Timing(start, length, zone, has_time, is_utc, _name(event))
+
+
+def _lasting_changes(series: _Timing, replaced: list[Component]) -> dict[datetime, _Timing | None]:
+    """By the occurrence from which each holds. None ends the series: it is cancelled, or goes on by another rule."""
+    changes = {}
+    for change in replaced:
+        if extent := change["RECURRENCE-ID"].params.get("RANGE"):
+            if extent.upper() != "THISANDFUTURE":
+                raise Invalid(f"RANGE={extent} is not part of the standard, which has only THISANDFUTURE")
+            at = _one(change, "RECURRENCE-ID")
+            since = _wall(at, series.zone)
+            if not (series.has_time and isinstance(at, datetime)):
+                since = datetime.combine(since, series.start.time())
+            changes[since] = None if _is_cancelled(change) or "RRULE" in change else _timing(change)
+    return changes
 
 
 def _length(event: Component, start: datetime, zone: tzinfo | None) -> timedelta | None:
