@@ -40,6 +40,21 @@ def test_a_date_and_an_output_flow_down_a_chain_from_ticks_and_backfills(sqlite_
     assert len(told()) == 4
 
 
+def test_a_date_is_the_same_all_down_a_chain_until_a_schedule_has_a_zone_of_its_own(sqlite_rig):
+    rig = sqlite_rig
+    dated = rig.pipeline("output: ${{ schedule.scheduled_at | date('%F %R') }}\nsteps: [{sleep: 0s}]")
+    create(rig, name="nightly", cron="0 2 * * *", timezone="Asia/Tokyo")
+    follow(rig, "load", "nightly")
+    follow(rig, "report", "load", **dated)
+    follow(rig, "abroad", "report", timezone="America/New_York", **dated)
+    follow(rig, "last", "abroad", **dated)
+
+    rig.advance("24h")
+
+    seen = [column(runs_of(rig, name, "trigger:after"), "output") for name in ("report", "abroad", "last")]
+    assert seen == [["2027-01-05 02:00"], ["2027-01-04 12:00"], ["2027-01-04 12:00"]]
+
+
 def test_only_a_success_starts_a_follower_and_a_secret_in_its_output_stays_masked(sqlite_rig):
     rig = sqlite_rig
     rig.client.secrets.set("KEY", "hunter2-hunter2")
