@@ -19,6 +19,8 @@ def date(value: Any, format: Any, tz: Any) -> str:
     at = _read(value, tz, "date")
     if not isinstance(format, str) or len(format) > _LONGEST_FORMAT:
         raise Invalid(f'date takes a format of up to {_LONGEST_FORMAT} characters, such as date("%Y-%m-%d")')
+    if "%" not in format:
+        raise Invalid(f'{format!r} would give the same text for every time; date takes a format such as "%Y-%m-%d"')
     # The C library would work %s out in this machine's zone.
     format = _DIRECTIVE.sub(lambda found: str(at // SECOND) if found[0] == "%s" else found[0], format)
     return to_datetime(at).astimezone(load_zone(tz)).strftime(format)

@@ -41,26 +41,26 @@ class Paths:
         return found
 
     def _joined(self, parts: list[str | tuple[Expression, Any]], what: str) -> FilePath:
-        written, pattern, first = "", "", None
+        written, pattern, starts = "", "", list[tuple[Expression, str]]()
         for part in parts:
             text = part if isinstance(part, str) else as_text(part[1])
             if not isinstance(part, str):
-                first = first or (part[0], written)
-            elif not (written or first):
+                starts.append((part[0], written))
+            elif not (written or starts):
                 text = os.path.expanduser(text)
             written += text
             pattern += text if isinstance(part, str) else glob.escape(text)
         if not without_nul(written, f"a path in {what}"):
             raise Invalid(f"a path in {what} is empty")
-        if first and self._leads_out(written, first[1]):
-            raise Invalid(
-                f"{shown(first[0].source)} makes {written[:200]!r} of a path in {what}, which leads out of "
-                + (
-                    f"{os.path.dirname(first[1])!r}"
-                    if "/" in first[1]
-                    else "the step's folder; write the folder before it"
+        for expression, before in reversed(starts):  # the one nearest to the way out is to blame
+            if self._leads_out(written, before):
+                folder = (
+                    repr(os.path.dirname(before)) if "/" in before else "the step's folder; write the folder before it"
                 )
-            )
+                raise Invalid(
+                    f"{shown(expression.source)} makes {written[:200]!r} of a path in {what}, "
+                    f"which leads out of {folder}"
+                )
         return FilePath(os.path.join(self._folder, written), os.path.join(glob.escape(self._folder), pattern))
 
     def _leads_out(self, path: str, before: str) -> bool:

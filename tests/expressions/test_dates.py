@@ -42,6 +42,8 @@ def test_days_follow_the_local_calendar(expression, expected):
         ("'soon' | date", "is not a time"),
         ("'2027-03-01' | date('%F', 'Mars/Olympus')", "unknown time zone"),
         ("'2027-03-01' | date('%c' * 1000)", "up to 200 characters"),
+        ("'2027-03-01' | date('YYYY-MM-DD')", 'a format such as "%Y-%m-%d"'),
+        ("'2027-03-01' | date('Europe/Berlin')", "the same text for every time"),
         ("'2027-03-01' | shift('-1mo')", "months and years vary"),
         ("'2027-03-01' | shift('-30000d')", "before 1970"),
         ("'9998-12-31' | shift('30000d')", "out of range"),

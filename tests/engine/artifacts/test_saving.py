@@ -183,6 +183,7 @@ def test_data_cannot_lead_out_of_the_folder_that_is_written_before_it(sqlite_rig
         ("${{ run.dir }}/${{ input.x }}", "../../../../../private"),
     ]:
         assert "leads out of" in outcome(path, value), (path, value)
+    assert outcome("${{ run.dir }}/out/${{ input.x }}", "../x").startswith("${{ input.x }} makes")
     assert outcome("${{ input.x }}", "~/.profile").endswith("/work/~/.profile is missing")
     assert outcome("../work/out/${{ input.x }}", "inside") == ["inside"]
     assert outcome("${{ input.x }}", str(rig.folder / "beside")) == ["beside"]
