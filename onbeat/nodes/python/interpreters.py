@@ -27,7 +27,8 @@ class Interpreters:
     def pool(self, python: str, env: Iterable[tuple[str, str]] = ()) -> Pool:
         at_start = {name: text for name, text in env if _READ_AT_START.fullmatch(name) and os.getenv(name) != text}
         key = Interpreter(python, tuple(sorted(at_start.items())))
-        pool = self._pools[key] = self._pools.pop(key, None) or Pool(key, self._registry, self._reaper)
+        known = self._pools.pop(key, None)
+        pool = self._pools[key] = known or Pool(key, self._registry, self._reaper)
         if at_start and not self._tidying:
             self._tidying = asyncio.create_task(self._tidy())
         return pool
