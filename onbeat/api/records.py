@@ -89,6 +89,7 @@ class Pause(TypedDict):
 class Schedule(Body, CadenceRecord, EventRecord, PolicyRecord):
     id: str
     name: str | None
+    revision: str  # changes with its name or settings
     enabled: bool
     pausedReason: str | None
     pausedUntil: str | None
@@ -139,6 +140,14 @@ class SkippedFires(TypedDict):
     count: int
 
 
+class PreviewDay(TypedDict):
+    date: str  # in the schedule's zone
+    fires: int  # that are yet to come
+    first: str | None
+    skipped: int  # by hand
+    closed: str | None  # why, if its calendar closes the day
+
+
 class Preview(TypedDict):
     fires: list[str]
     skipped: list[SkippedFires]  # before and between them
@@ -146,6 +155,7 @@ class Preview(TypedDict):
     timezone: str | None
     notes: list[str]  # where the cadence may not do what its author expects
     clockChanges: list[ClockChange]
+    days: NotRequired[list[PreviewDay]]  # of the month that was asked for
 
 
 class Fire(TypedDict):

@@ -45,6 +45,10 @@ class ScheduleRequest(RunRequest, CadenceFields, EventFields, PolicyFields, tota
     enabled: bool | None
 
 
+class ScheduleEdit(ScheduleRequest, total=False):
+    revision: str | None  # the one that was read; the edit is refused if the schedule has another
+
+
 class CancelRequest(Strict, total=False):
     """Either `ids` (or unique prefixes), or filters as for listing runs."""
 
@@ -73,13 +77,12 @@ class RetryRequest(_From, Strict, total=False):
     latest: bool  # on the published version
 
 
-class PreviewRequest(Strict, total=False):
+class CadencePreviewRequest(Strict, CadenceFields, total=False):
     n: int | None
     after: str | None
-
-
-class CadencePreviewRequest(PreviewRequest, CadenceFields):
-    pass
+    month: str | None  # such as 2030-03, or `next` for that of the next fire
+    expectBy: str | None  # with either of these, an interval may have a zone
+    giveUp: str | None
 
 
 class _ChosenSchedules(Strict, total=False):

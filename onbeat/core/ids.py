@@ -10,7 +10,11 @@ _serial = count()
 
 
 def random_id(prefix: str, length: int = 16) -> str:
-    return prefix + "-" + "".join(_DIGITS[byte & 31] for byte in secrets.token_bytes(length))
+    return id_from(prefix, secrets.token_bytes(length))
+
+
+def id_from(prefix: str, source: bytes) -> str:
+    return prefix + "-" + "".join(_DIGITS[byte & 31] for byte in source)
 
 
 @lru_cache(maxsize=64)

@@ -7,8 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from onbeat.api.requests import RunRequest, ScheduleRequest
+from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid, OnbeatError, about
-from onbeat.core.ids import random_id
+from onbeat.core.ids import id_from, random_id
 from onbeat.core.limits import MAX_PREVIEW
 from onbeat.core.times import parse_time
 from onbeat.core.values import checked_json, from_json
@@ -16,7 +17,7 @@ from onbeat.core.wording import first_few
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.commands import accepted
 from onbeat.engine.events.event_input import mentions_vars
-from onbeat.engine.history.bodies import edited_request
+from onbeat.engine.history.bodies import edited_request, noting_file
 from onbeat.engine.runs.auditing import note_starter
 from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
@@ -41,7 +42,7 @@ from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.conditions import filtered
 from onbeat.schedules.ticking.firing import plan_runs
 from onbeat.schedules.ticking.planned_skips import ManualSkip, manual_skip, set_manual_skip
-from onbeat.schedules.ticking.resuming import end_pause, not_yet_decided, resume_if_due
+from onbeat.schedules.ticking.resuming import end_pause, plan_under, resume_if_due
 from onbeat.schedules.ticking.skips import drop_held, drop_held_events, stop_firing
 from onbeat.schedules.ticking.stored_events import Event
 from onbeat.schedules.ticking.ticker import downtime, in_maintenance
@@ -56,15 +57,37 @@ _RETIMED = "the schedule's timing was changed"
 _RUNS_NAMED = 10
 
 
-def create(tx: Tx, request: ScheduleRequest) -> Schedule:
-    name = read_name(request.get("name"))
-    settings = _read_whole(tx, name, request, None)
-    return add(tx, name, settings, enabled=request.get("enabled") is not False)
+def create(tx: Tx, request: ScheduleRequest, idempotency_key: str | None = None) -> Schedule:
+    """A repeat with the same key gives the same schedule."""
+    name, schedule_id = read_name(request.get("name")), None
+    if idempotency_key:
+        schedule_id = id_for_key(idempotency_key, tx.narrow_key)
+        made = Schedules.of(tx).by_id(schedule_id)
+        if made and _is_as_requested(tx, made, name, request):
+            return made
+        if ScheduleStates.of(tx).exists(schedule_id):  # a state outlives its schedule, with the history
+            since = "has other settings" if made else "was deleted"
+            raise Conflict(f"this Idempotency-Key has made {schedule_id}, which {since}", code="key_reused")
+    settings = _read_whole(tx, name, request, None, idempotency_key)
+    return add(tx, name, settings, enabled=request.get("enabled") is not False, schedule_id=schedule_id)
 
 
-def _read_whole(tx: Tx, name: str | None, request: ScheduleRequest, replaced: Schedule | None) -> Settings:
-    old = replaced.settings if replaced else None
-    cadence = read_cadence(request, tx.now, old.cadence if old else None, partial(stored_calendars, tx))
+def id_for_key(idempotency_key: str, narrow_key: str | None = None) -> str:
+    """The id follows from the key, so the key itself need not be stored."""
+    return id_from("sch", bytes.fromhex(digest([narrow_key, idempotency_key], size=16)))
+
+
+def _is_as_requested(tx: Tx, schedule: Schedule, name: str | None, request: ScheduleRequest) -> bool:
+    stored, wanted = schedule.settings, _read_whole(tx, name, request, schedule)
+    is_same = name == schedule.name and replace(wanted, cadence=stored.cadence) == stored
+    return is_same and not wanted.cadence.differs_from(stored.cadence)
+
+
+def _read_whole(
+    tx: Tx, name: str | None, request: ScheduleRequest, replaced: Schedule | None, seed: str | None = None
+) -> Settings:
+    old, seed = (replaced.settings, replaced.id) if replaced else (None, seed)
+    cadence = read_cadence(request, tx.now, old.cadence if old else None, partial(stored_calendars, tx), seed)
     reads_vars = not tx.narrow_key and mentions_vars(request.get("input"))
     body = compile_body(tx, request, templated_input=reads_vars or names_events(request))
     settings = read_settings(request, body, cadence)
@@ -82,10 +105,12 @@ def replace_settings(tx: Tx, schedule: Schedule, request: ScheduleRequest) -> No
         update(tx, schedule, {"enabled": request["enabled"]})
 
 
-def add(tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True) -> Schedule:
+def add(
+    tx: Tx, name: str | None, settings: Settings, *, enabled: bool = True, schedule_id: str | None = None
+) -> Schedule:
     now, cadence = tx.now, with_current_calendar(tx, settings.cadence).begun(tx.now)
     schedule = Schedule(
-        id=random_id("sch"),
+        id=schedule_id or random_id("sch"),
         serial=tx.serial(),
         name=None,
         kind="",
@@ -141,8 +166,9 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
             literal = body.literal and (request.get("target"), request.get("config")) == (body.target, body.config)
             is_templated = reads_vars or bool(old.triggers) or names_events(patch)
             body = compile_body(tx, request, literal=literal, templated_input=is_templated)
+            body = noting_file(body, old.body, patch)
             set_setting(tx, LAST_INPUT_EDIT, tx.serial())
-        settings = edited_settings(old, patch, body, tx.now, partial(stored_calendars, tx))
+        settings = edited_settings(schedule, patch, body, tx.now, partial(stored_calendars, tx))
         settings = settings.reading_vars() if reads_vars else settings
         check_edit(tx, schedule, settings)
         name = read_name(patch.get("name", schedule.name))
@@ -157,21 +183,21 @@ def reconfigure(tx: Tx, schedule: Schedule, name: str | None, settings: Settings
     now, before, cadence = tx.now, schedule.settings.cadence, with_current_calendar(tx, settings.cadence)
     Schedules.of(tx).take_name(schedule, name)
     retimed = not cadence.has_timing_of(before)
-    if is_changed := cadence.differs_from(before):
+    if cadence.differs_from(before):
         decide_before_edit(tx, [schedule])
     if retimed:
         drop_held(tx, schedule, _RETIMED)
-    if is_changed:
-        cadence, deadline = cadence.take_over(before, schedule.anchor, now)
-        schedule.plan(not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
     old, old_name = schedule.settings, schedule.followed_name
-    schedule.configure(name, replace(settings, cadence=cadence if is_changed else before))
+    schedule.configure(name, replace(settings, cadence=plan_under(schedule, cadence, now)))
     follow_edit(tx, schedule, old, settings)
     if old_name and old_name != name:
         follow_rename(tx, schedule, old_name)
     revise_expectations(tx, schedule, old)
     ScheduleStates.of(tx).get(schedule.id).wake()
     _pause_if_ended(tx, schedule)
+    goes_on = schedule.deadline is not None or not cadence.has_deadlines
+    if goes_on and cadence.differs_from(before) and ScheduleStates.of(tx).get(schedule.id).pause_cause == "ended":
+        schedule.paused_reason = "an edit has given it more to do; resume it"
 
 
 def decide_before_edit(tx: Tx, schedules: list[Schedule]) -> None:
@@ -190,7 +216,7 @@ def pause(
     with about("until"):
         resume_at = None if until is None else parse_time(until, schedule.settings.cadence.timezone)
         if resume_at is not None and resume_at <= tx.now:
-            raise Invalid(f"--until {until} is in the past; choose a later time")
+            raise Invalid(f"{until} is in the past; choose a later time")
     close_arrivals(tx, schedule, downtime(tx), "the schedule was paused")
     stop_firing(tx, schedule, cause, None if reason is None else _as_reason(reason))
     schedule.due_at = None if resume_at is None or _why_unusable(tx, schedule) else resume_at
@@ -211,12 +237,12 @@ def _why_unusable(tx: Tx, schedule: Schedule) -> str | None:
     except OnbeatError as error:
         return error.message
     source = missing_upstream(tx, schedule.settings)
-    return source and f"its upstream {source} is gone; update --after-run"
+    return source and f"its upstream {source} is gone; choose another for it to run after"
 
 
 def skip_next(tx: Tx, schedule: Schedule, count: int, reason: str | None) -> None:
     if not 0 <= count <= MAX_PREVIEW:
-        raise Invalid(f"cannot skip {count} deadlines; give 0 to {MAX_PREVIEW:,}, or pause it with --until", field="n")
+        raise Invalid(f"cannot skip {count} deadlines; give 0 to {MAX_PREVIEW:,}, or pause it until a time", field="n")
     if not schedule.settings.cadence.has_deadlines:
         raise Conflict(f"schedule {schedule.label} has no deadlines to skip; pause it instead")
     why = f"skipped by {tx.actor}" + (f": {_as_reason(reason)}" if reason else "")

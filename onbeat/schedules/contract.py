@@ -146,7 +146,7 @@ class StoreContract:
             Filter(), Filter(kind="graph"), Filter(enabled=False), Filter(due=True), Filter(due=False),
             Filter(tag="etl"), Filter(target="etl"), Filter(text="JOB_1%"), Filter(source="/"), Filter(source="/a"),
             Filter(planned_after=PAST + 1), Filter(target="ETL", source="crontab:", kind="node", due=True),
-            Filter(named=True), Filter(named=False),
+            Filter(named=True), Filter(named=False), Filter(text="SCH-000000000000001"),
         ):  # fmt: skip
             found: list[Schedule] = []
             while page := bench.read(store.select, wanted, found[-1].serial if found else None, 50):

@@ -16,6 +16,7 @@ from onbeat.schedules.cadence import Cadence
 from onbeat.schedules.triggers import Triggers
 
 CRONTAB_SOURCE = "crontab:"
+_COMMAND_SHOWN = 200
 
 # A run's `origin`. A retry has the origin of the run that it retries.
 TICK, MANUAL, BACKFILL = "tick", "manual", "backfill"
@@ -35,6 +36,15 @@ class Settings(Policies, frozen=True):
     def reading_vars(self) -> "Settings":
         check_event_input(from_json(self.body.input), has_events=bool(self.triggers))
         return replace(self, reads_vars=True)
+
+    @property
+    def runs_what(self) -> str:
+        """Its target, or the start of a node's command or address, which says more."""
+        body = self.body
+        config = (body.config or {}) if body.kind == "node" else {}
+        if isinstance(command := config.get("run") or config.get("url"), str):
+            return f"{body.target}: {' '.join(command[:_COMMAND_SHOWN].split())}"
+        return body.target if body.version is None else f"{body.target}@{body.version}"
 
     def describe(self) -> str:
         """When it fires, in plain English."""
@@ -116,9 +126,14 @@ class Schedule(msgspec.Struct, dict=True):
         body = settings.body
         self.name, self.kind, self.target = name, body.kind, body.target
         self.tags = "\n".join(("", *body.tags, ""))
-        calendar = [settings.cadence.calendar.name] if settings.cadence.calendar else []
-        self.search = "\n".join((self.id, name or "", body.target, *body.tags, *calendar)).casefold()
+        self.search = self.words_shown(settings)
         self.settings_json = msgspec.json.encode(settings).decode()
+
+    def words_shown(self, settings: Settings) -> str:
+        """What its row in a list says, for searching. The description names its calendar."""
+        crons = settings.cadence.cron or ()
+        when = settings.describe(), *([crons] if isinstance(crons, str) else crons)
+        return "\n".join((self.label, settings.runs_what, *settings.body.tags, *when)).casefold().replace("\0", "")
 
     def plan(self, deadline: int | None, offset_ms: int, now: int) -> None:
         self.deadline, self.planned_at = deadline, now

@@ -1,5 +1,6 @@
 """From a request to a schedule's settings, and back."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from onbeat.api.requests import ScheduleRequest
@@ -14,7 +15,7 @@ from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.runs.body import Body
 from onbeat.expressions.syntax import has_expression
 from onbeat.schedules.cadence import Cadence, StoredCalendars, edited_cadence
-from onbeat.schedules.model import Settings
+from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.triggers import (
     Triggers,
     edited_trigger_fields,
@@ -53,12 +54,16 @@ def read_expectations(request: ScheduleRequest) -> tuple[str | None, str | None]
         return None if by is None else parse_due(by), every
 
 
+def cadence_after_edit(schedule: Schedule, patch: Mapping[str, Any], now: int, calendars: StoredCalendars) -> Cadence:
+    old = schedule.settings
+    fields = {**trigger_fields(old.triggers), **policy_fields(old), **patch}
+    return edited_cadence(old.cadence, fields, now, calendars, schedule.id)
+
+
 def edited_settings(
-    old: Settings, patch: ScheduleRequest, body: Body, now: int, calendars: StoredCalendars
+    schedule: Schedule, patch: ScheduleRequest, body: Body, now: int, calendars: StoredCalendars
 ) -> Settings:
-    cadence = edited_cadence(
-        old.cadence, {**trigger_fields(old.triggers), **policy_fields(old), **patch}, now, calendars
-    )
+    old, cadence = schedule.settings, cadence_after_edit(schedule, patch, now, calendars)
     events = edited_trigger_fields(old.triggers, patch, has_cadence=cadence.has_deadlines)
     policies = policy_fields(old)
     if old.overlap == _default_overlap(old.cadence):

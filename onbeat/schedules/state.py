@@ -115,6 +115,9 @@ class ScheduleStates(Part):
     def get(self, schedule_id: str) -> ScheduleState:
         return self._known.get(schedule_id) or self.load([schedule_id])[schedule_id]
 
+    def exists(self, schedule_id: str) -> bool:
+        return self.tx.first(_BY_ID, ids=[schedule_id]) is not None
+
     def add(self, schedule_id: str) -> ScheduleState:
         state = self._known[schedule_id] = ScheduleState(schedule_id)
         state.track(self._changes, is_stored=False)

@@ -17,7 +17,7 @@ class Filter(Struct, frozen=True):
     due: bool | None = None  # at the transaction's `now`
     tag: str | None = None
     target: str | None = None
-    text: str | None = None  # a part of the id, name, target, calendar or a tag, in any letter case
+    text: str | None = None  # a part of `search` or the start of the id, in any letter case
     source: str | None = None  # a prefix
     planned_after: int | None = None
     named: bool | None = None
@@ -31,13 +31,20 @@ class Filter(Struct, frozen=True):
             and self.due in (None, schedule.due_at is not None and schedule.due_at <= now)
             and self.target in (None, schedule.target)
             and (self.tag is None or f"\n{self.tag}\n" in schedule.tags)
-            and (self.text is None or self.text.casefold() in schedule.search)
+            and (self.text is None or self.text.casefold() in schedule.search or self._begins(schedule.id))
             and (self.source is None or (schedule.source is not None and schedule.source.startswith(self.source)))
             and (self.planned_after is None or schedule.planned_at > self.planned_after)
             and self.named in (None, schedule.name is not None)
             and self.narrow_key in (None, schedule.narrow_key)
             and (self.kinds is None or schedule.kind in self.kinds)
         )
+
+    @property
+    def id_prefix(self) -> str | None:
+        return text if (text := (self.text or "").casefold()).startswith("sch-") else None
+
+    def _begins(self, schedule_id: str) -> bool:
+        return self.id_prefix is not None and schedule_id.startswith(self.id_prefix)
 
 
 class StaleSchedule(Exception):

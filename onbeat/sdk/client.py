@@ -36,10 +36,12 @@ def _once(key: str | None) -> dict[str, str] | None:
 class Schedules(Resource):
     """`schedule` is an id, a name, or a unique prefix of an id."""
 
-    def create(self, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
-        return self._call("POST", "/schedules", fields)
+    def create(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[requests.ScheduleRequest]
+    ) -> records.Schedule:
+        return self._call("POST", "/schedules", fields, headers=_once(idempotency_key))
 
-    def set(self, name: str, /, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
+    def set(self, name: str, /, **fields: Unpack[requests.ScheduleEdit]) -> records.Schedule:
         """Create it, or replace all its settings. Its id and its pause stay."""
         return self._call("PUT", f"/schedules/{segment(name)}", fields)
 
@@ -50,7 +52,8 @@ class Schedules(Resource):
     def get(self, schedule: str) -> records.Schedule:
         return self._call("GET", f"/schedules/{segment(schedule)}")
 
-    def update(self, schedule: str, **fields: Unpack[requests.ScheduleRequest]) -> records.Schedule:
+    def update(self, schedule: str, **fields: Unpack[requests.ScheduleEdit]) -> records.Schedule:
+        """With the `revision` of a record, it is refused if the schedule has been edited since."""
         return self._call("PATCH", f"/schedules/{segment(schedule)}", fields)
 
     def delete(self, schedule: str) -> None:
@@ -86,7 +89,7 @@ class Schedules(Resource):
         return self._all(f"/schedules/{segment(schedule)}/ticks", limit)
 
     def preview(self, schedule: str | None = None, **fields: Unpack[requests.CadencePreviewRequest]) -> records.Preview:
-        """Of a stored schedule, or of the cadence in `fields`."""
+        """Of the cadence in `fields`, or of a stored schedule as an update of those fields would leave it."""
         return self._call("POST", f"/schedules/{segment(schedule)}/preview" if schedule else "/preview", fields)
 
     def backfill(

@@ -14,7 +14,7 @@ def test_an_edit_keeps_what_it_does_not_mention_and_null_restores_a_default(rig)
     after = schedules.update("job", input={"nap": "1s"}, overlapPolicy=None, until=at("1h"))
 
     changed = {"input": {"nap": "1s"}, "overlapPolicy": "skip", "until": at("1h"), "updatedAt": at("20s")}
-    assert after == schedules.get("job") == before | changed
+    assert after == schedules.get("job") == before | changed | {"revision": after["revision"]}
 
 
 def test_only_timing_edits_restart_the_countdown(sqlite_rig):

@@ -3,8 +3,11 @@
 import os
 from typing import Any
 
+from msgspec.structs import replace
+
 from onbeat.api import records
 from onbeat.api.requests import RunRequest
+from onbeat.core.digests import digest
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import Invalid
 from onbeat.core.text import read_text
@@ -12,7 +15,6 @@ from onbeat.core.values import from_json
 from onbeat.engine.runs.body import FIELDS_OF_KIND, KIND_FIELDS, ONE_STEP_KINDS, Body
 from onbeat.engine.runs.state import DEFAULT_CAPABILITY
 from onbeat.storage.transaction import Tx
-from onbeat.workflows.graph import Graph
 from onbeat.workflows.stored_graphs import load_graphs
 
 
@@ -31,11 +33,23 @@ def edited_request(tx: Tx, body: Body, patch: RunRequest) -> RunRequest:
     return {**record, **patch, "kind": kind}  # type: ignore[typeddict-item]
 
 
+def noting_file(edited: Body, before: Body, patch: RunRequest) -> Body:
+    """When the stored text is edited, its file differs from it, but has not changed."""
+    if (text := patch.get("body")) is None:
+        is_same_file = (edited.folder, edited.target) == (before.folder, before.target)
+        return replace(edited, file_at_edit=before.file_at_edit if is_same_file else None)
+    return replace(edited, file_at_edit=_file_if_different(edited.folder, edited.target, text))
+
+
 def body_records(tx: Tx, bodies: list[Body], *, check_files: bool = True) -> list[records.Body]:
     graphs = load_graphs(
         tx, [body.graph_id for body in bodies if body.graph_id and body.kind in ("script", "pipeline")]
     )
-    changed = {graph_id for graph_id, graph in graphs.items() if check_files and _differs_on_disk(graph)}
+    differing = {
+        graph_id: _file_if_different(graph.folder, graph.filename, graph.source)
+        for graph_id, graph in graphs.items()
+        if check_files
+    }
     return [
         {
             "kind": body.kind,
@@ -53,17 +67,17 @@ def body_records(tx: Tx, bodies: list[Body], *, check_files: bool = True) -> lis
             "python": body.options.python,
             "timeout": format_duration(body.options.timeout_ms) if body.options.timeout_ms else None,
             "retries": body.options.retries,
-            "fileChanged": body.graph_id in changed,
+            "fileChanged": differing.get(body.graph_id or "") not in (None, body.file_at_edit),
         }
         for body in bodies
     ]
 
 
-def _differs_on_disk(graph: Graph) -> bool:
-    if not (graph.folder and graph.filename):
-        return False
-    path = os.path.join(graph.folder, graph.filename)
+def _file_if_different(folder: str | None, filename: str | None, stored: str | None) -> str | None:
+    """A digest of the file on disk, unless it is missing or has the stored text."""
+    if not (folder and filename and os.path.isfile(path := os.path.join(folder, filename))):
+        return None
     try:
-        return os.path.isfile(path) and read_text(path) != graph.source
+        return None if (text := read_text(path)) == stored else digest(text, size=8)
     except Invalid:
-        return True
+        return "unreadable"

@@ -59,6 +59,7 @@ class Body(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     requires: str | None = None
     priority: records.Priority | None = None
+    file_at_edit: str | None = None  # a digest of its file on disk, if its text was edited apart from that
 
 
 def compile_body(

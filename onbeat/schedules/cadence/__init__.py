@@ -7,6 +7,7 @@ from onbeat.schedules.cadence.calendars.public_holidays import holiday_code
 from onbeat.schedules.cadence.cron.dialects import without_random_ranges
 from onbeat.schedules.cadence.cron.kind import ever_matches
 from onbeat.schedules.cadence.model import KINDS, Cadence, Span
+from onbeat.schedules.cadence.months import month_of_fires
 from onbeat.schedules.cadence.parsing import cadence_fields, check_cadence, edited_cadence, read_cadence
 from onbeat.schedules.cadence.previews import describe_calendar, preview
 from onbeat.schedules.cadence.wording import describe_time
@@ -26,6 +27,7 @@ __all__ = [
     "ever_matches",
     "find_calendar",
     "holiday_code",
+    "month_of_fires",
     "preview",
     "read_cadence",
     "read_calendar",

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from onbeat.api.settings import CADENCE, EVENT_SOURCES, ON_CLOSED, TIMINGS, ZONE
 from onbeat.core.clock import DAY, to_iso
+from onbeat.core.digests import digest
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.times import parse_time
@@ -21,10 +22,17 @@ _UNSET = dict.fromkeys(setting.field for setting in CADENCE)
 
 
 def read_cadence(
-    fields: Mapping[str, Any], now: int, previous: Cadence | None = None, calendars: StoredCalendars = dict
+    fields: Mapping[str, Any],
+    now: int,
+    previous: Cadence | None = None,
+    calendars: StoredCalendars = dict,
+    seed: str | None = None,
 ) -> Cadence:
-    """A cadence that fires after `now`. From `previous` it keeps the offset, if their jitter is equal."""
-    cadence = _read(fields, now, previous, calendars)
+    """A cadence that fires after `now`. From `previous` it keeps the offset, if their jitter is equal.
+
+    A new offset follows from `seed`, so that a preview can show the one that is then stored.
+    """
+    cadence = _read(fields, now, previous, calendars, seed)
     kind = cadence.kind
     is_kept = previous is not None and previous.kind.spelled() == kind.spelled()
     if not is_kept and (ambiguity := kind.ambiguity()):
@@ -34,10 +42,12 @@ def read_cadence(
 
 def check_cadence(fields: Mapping[str, Any]) -> None:
     """Refuses what is wrong whatever the time and whatever is stored, as a file must stay valid."""
-    _read(fields, 0, None, lambda: {fields["calendar"].strip(): Definition().pack()})
+    _read(fields, 0, None, lambda: {fields["calendar"].strip(): Definition().pack()}, None)
 
 
-def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None, calendars: StoredCalendars) -> Cadence:
+def _read(
+    fields: Mapping[str, Any], now: int, previous: Cadence | None, calendars: StoredCalendars, seed: str | None
+) -> Cadence:
     fields = _translated(fields)
     chosen = [kind for kind in KINDS if fields.get(kind.field) is not None]
     if not chosen and any(fields.get(source.field) for source in EVENT_SOURCES):
@@ -58,7 +68,7 @@ def _read(fields: Mapping[str, Any], now: int, previous: Cadence | None, calenda
     on_closed = ON_CLOSED.read(fields.get("onClosed"))
     if calendar is None and on_closed != ON_CLOSED.default:
         raise Invalid("--on-closed needs a --calendar to say which days are closed", field="onClosed")
-    jitter_ms, offset_ms = _read_jitter(fields.get("jitter"), previous)
+    jitter_ms, offset_ms = _read_jitter(fields.get("jitter"), previous, seed)
     cadence = Cadence(
         **{kind.stored_as: stored},
         timezone=zone,
@@ -100,20 +110,22 @@ def cadence_fields(cadence: Cadence) -> dict[str, Any]:
     }
 
 
-def edited_cadence(cadence: Cadence, patch: Mapping[str, Any], now: int, calendars: StoredCalendars = dict) -> Cadence:
+def edited_cadence(
+    cadence: Cadence, patch: Mapping[str, Any], now: int, calendars: StoredCalendars = dict, seed: str | None = None
+) -> Cadence:
     """A setting that only qualifies another goes when that one does."""
     before, patch = cadence_fields(cadence), _translated(patch)
     fields, kind = dict(before), type(cadence.kind)
     for each in KINDS:
         if patch.get(each.field):
-            fields[cadence.kind.field], kind = None, each
+            fields, kind = fields | dict.fromkeys(timing.field for timing in TIMINGS), each
     if patch.get("calendar", before["calendar"]) is None:
         fields["onClosed"] = None
     if kind.is_elapsed_time and not _has_use_for_zone({**before, **patch}):
         fields["timezone"] = None
     fields |= {key: value for key, value in patch.items() if key in before}
     # Unchanged, it is not checked again: it may well have run out by now.
-    return cadence if fields == before else read_cadence({**patch, **fields}, now, cadence, calendars)
+    return cadence if fields == before else read_cadence({**patch, **fields}, now, cadence, calendars, seed)
 
 
 def _translated(fields: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -135,7 +147,7 @@ def _read_time(fields: Mapping[str, Any], field: str, zone: str | None) -> int |
         return parse_time(typed, zone, is_end=field == "until")
 
 
-def _read_jitter(typed: str | None, previous: Cadence | None) -> tuple[int | None, int]:
+def _read_jitter(typed: str | None, previous: Cadence | None, seed: str | None) -> tuple[int | None, int]:
     """The range, and the offset in it."""
     if typed is None:
         return None, 0
@@ -144,7 +156,7 @@ def _read_jitter(typed: str | None, previous: Cadence | None) -> tuple[int | Non
             raise Invalid("the jitter is too long; --jitter can be at most 24h")
     if previous is not None and previous.jitter_ms == jitter_ms:
         return jitter_ms, previous.offset_ms
-    return jitter_ms, secrets.randbelow(jitter_ms)
+    return jitter_ms, int(digest(seed, size=8), 16) % jitter_ms if seed else secrets.randbelow(jitter_ms)
 
 
 def _never_fires(cadence: Cadence, now: int) -> Invalid:

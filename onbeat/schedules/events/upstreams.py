@@ -121,14 +121,14 @@ def refuse_cycles(tx: Tx, planned: Iterable[Planned], leaving: Collection[str] =
     seen = {*leaving, *(each.id for each in known)}
     reached = known
     while reached:
-        followers = followers_of(tx, {source for each in reached for source in _sources_of(each)})
+        followers = followers_of(tx, {source for each in reached for source in sources_of(each)})
         reached = [Planned(each.id, each.name, each.settings) for each in followers if each.id not in seen]
         seen.update(each.id for each in reached)
         known += reached
     order = TopologicalSorter[int | str]()
     for position, each in enumerate(known):
         order.add(position, *(upstream.source for upstream in upstreams_of(each.settings)))
-        for source in _sources_of(each):
+        for source in sources_of(each):
             order.add(source, position)
     try:
         order.prepare()
@@ -139,7 +139,8 @@ def refuse_cycles(tx: Tx, planned: Iterable[Planned], leaving: Collection[str] =
         ) from None
 
 
-def _sources_of(schedule: Planned) -> list[str]:
+def sources_of(schedule: Planned | Schedule) -> list[str]:
+    """What its runs count as, to those that follow."""
     body = schedule.settings.body
     return sources_of_schedule(schedule.id, schedule.name) + [f"workflow:{body.target}"] * (body.kind in WORKFLOW_KINDS)
 

@@ -6,17 +6,22 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice, starmap, takewhile
 
+from msgspec.structs import replace
+
 from onbeat.api import records
+from onbeat.api.requests import CadencePreviewRequest
 from onbeat.core.clock import to_iso
 from onbeat.core.errors import OnbeatError
 from onbeat.core.times import parse_time
-from onbeat.schedules.cadence import describe_time, preview
+from onbeat.schedules.cadence import describe_time, month_of_fires, preview
 from onbeat.schedules.model import Schedule
+from onbeat.schedules.settings import cadence_after_edit
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
+from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.planned_skips import manual_skip
-from onbeat.schedules.ticking.resuming import upcoming
+from onbeat.schedules.ticking.resuming import plan_under, upcoming
 from onbeat.storage.transaction import Tx
 
 _PAGE = 500
@@ -31,8 +36,11 @@ def next_fire_at(schedule: Schedule, stored_skip: str | None) -> int | None:
     return schedule.due_at if schedule.enabled else None
 
 
-def preview_stored(tx: Tx, schedule: Schedule, after: str | None, n: int) -> records.Preview:
-    """One that is paused until further notice is shown as if it were resumed now."""
+def preview_stored(tx: Tx, schedule: Schedule, fields: CadencePreviewRequest, n: int) -> records.Preview:
+    """As an edit of these fields would leave it. One that is paused until further notice is shown as if resumed now."""
+    schedule, after = replace(schedule), fields.get("after")
+    edited = plan_under(schedule, cadence_after_edit(schedule, fields, tx.now, partial(stored_calendars, tx)), tx.now)
+    schedule.configure(schedule.name, replace(schedule.settings, cadence=edited))
     cadence, first = schedule.settings.cadence, _next_deadline(schedule, tx.now)
     skipped = _skipped_by_hand(schedule, ScheduleStates.of(tx).get(schedule.id).manual_skip, first)
     if after is not None:
@@ -40,6 +48,8 @@ def preview_stored(tx: Tx, schedule: Schedule, after: str | None, n: int) -> rec
         at = max(at, _resumed_at(schedule, tx.now)) if at >= tx.now else at
         first = cadence.first(at) if first is None else cadence.resume(first, at)
     coming = tx.wait_for(lambda: preview(cadence, first, n, skipped))
+    if month := fields.get("month"):
+        coming["days"] = tx.wait_for(lambda: month_of_fires(cadence, first, month, tx.now, skipped))
     if schedule.paused_until is not None:
         coming["notes"].append(f"it is paused until {describe_time(schedule.paused_until, cadence.timezone)}")
     return coming

@@ -7,6 +7,7 @@ from sqlalchemy import Select, and_, bindparam, case, func, select
 
 from onbeat.api import records
 from onbeat.core.clock import to_iso
+from onbeat.core.digests import digest
 from onbeat.core.ids import run_id_time
 from onbeat.core.values import from_json
 from onbeat.engine.history.bodies import body_records
@@ -72,15 +73,21 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
             schedule.id, _NO_STANDING
         )
         skip = manual_skip(stored_skip)
+        settable = {
+            "name": schedule.name,
+            **body,
+            **cadence_fields(settings.cadence),
+            **trigger_fields(settings.triggers),
+            **policy_fields(settings),
+            "overlapScope": scope_of(tx, settings),
+            "fileChanged": None,
+        }
         found.append(
             {
                 "id": schedule.id,
-                "name": schedule.name,
-                **body,
-                **cadence_fields(settings.cadence),
-                **trigger_fields(settings.triggers),
-                **policy_fields(settings),
-                "overlapScope": scope_of(tx, settings),
+                **settable,
+                "revision": digest(settable, size=8),  # unlike the store's, it stays through ticks and pauses
+                "fileChanged": body["fileChanged"],
                 "enabled": schedule.enabled,
                 "pausedReason": schedule.paused_reason,
                 "lastPause": last_pause and from_json(last_pause),

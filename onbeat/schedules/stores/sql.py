@@ -60,7 +60,8 @@ class SqlScheduleStore:
             without = func.replace(c.tags, f"\n{wanted.tag}\n", "")
             query = query.where(func.length(without) < func.length(c.tags))
         if wanted.text is not None:
-            query = query.where(c.search.contains(wanted.text.casefold(), autoescape=True))
+            has_id = _starts_with(c.id, wanted.id_prefix) if wanted.id_prefix else false()
+            query = query.where(c.search.contains(wanted.text.casefold(), autoescape=True) | has_id)
         if wanted.source is not None:
             query = query.where(_starts_with(c.source, wanted.source))
         if wanted.planned_after is not None:

@@ -1,12 +1,17 @@
 """The schedules' part of the migration to format 0002. It goes through the store, which need not be in SQL.
 
-Format 0001 told a pause's cause by its reason's words, and kept a resumed schedule's last pause there too.
+Format 0001 told a pause's cause by its reason's words, and kept a resumed schedule's last pause there too. It had
+other words for searching.
 """
 
 import re
+from contextlib import suppress
 
+from msgspec import DecodeError
 from msgspec.structs import replace
 
+from onbeat.core.errors import OnbeatError
+from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.store import Filter, ScheduleStore
 from onbeat.schedules.stores.repository import Schedules
@@ -51,13 +56,20 @@ def _upgrade_page(tx: Tx) -> bool:
         elif state.pause_cause is None:
             state.pause_cause = _cause(schedule.paused_reason or "")
     # Not through `Schedules`, which would count this as an edit.
-    resumed = [replace(schedule, paused_reason=None) for schedule in found if schedule.enabled]
-    tx.service(ScheduleStore).update(tx, resumed)  # type: ignore[type-abstract]
+    changed = [new for schedule in page if (new := _upgraded(schedule)) != schedule]
+    tx.service(ScheduleStore).update(tx, changed)  # type: ignore[type-abstract]
     if page:
         set_setting(tx, _PENDING, {"before": page[-1].serial})
     else:
         tx.write(settings.delete().where(settings.c.name == _PENDING))
     return bool(page)
+
+
+def _upgraded(schedule: Schedule) -> Schedule:
+    new = replace(schedule, paused_reason=None if schedule.enabled else schedule.paused_reason)
+    with suppress(DecodeError, OnbeatError):  # the ticker will pause it, and say why
+        new.search = schedule.words_shown(schedule.settings)
+    return new
 
 
 def _cause(reason: str) -> PauseCause:

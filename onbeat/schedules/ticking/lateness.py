@@ -99,9 +99,7 @@ def _check_ticks(tx: Tx, schedule: Schedule, expected: list[Expectation], found:
         if due_at > tx.now:
             Expectations.of(tx).put(replace(expectation, check_at=due_at))
             continue
-        tick = _with_last_retry(tx, tick)
-        if tick.status != "skipped" and (succeeded_at := _succeeded_at(tx, schedule, tick)) > due_at:
-            late.append((tick, due_at, succeeded_at))
+        late += _if_late(tx, schedule, tick, due_at)
     if not late:
         return
     tick, due_at, succeeded_at = next((each for each in late if each[2] == NEVER), late[0])
@@ -113,6 +111,22 @@ def _check_ticks(tx: Tx, schedule: Schedule, expected: list[Expectation], found:
     tell(tx, schedule, "schedule.late", "is late", reason, tick.deadline, run)
     if succeeded_at == NEVER:
         begin_failing(tx, schedule, reason, deadline=tick.deadline, run=run)
+
+
+def late_ticks(tx: Tx, schedule: Schedule, oldest: int, newest: int) -> dict[int, int]:
+    """Those that had no success by the time that `expect_by` now gives, each with that time."""
+    late = {}
+    for tick in tx.rows(_TICKS, schedule=schedule.id, oldest=oldest, newest=newest):
+        due_at = due_time(schedule, "by", tick.deadline)
+        if due_at and due_at <= tx.now and tick.outcome not in EXCUSED_SKIPS and _if_late(tx, schedule, tick, due_at):
+            late[tick.deadline] = due_at
+    return late
+
+
+def _if_late(tx: Tx, schedule: Schedule, tick: _Tick, due_at: int) -> list[tuple[_Tick, int, int]]:
+    tick = _with_last_retry(tx, tick)
+    is_late = tick.status != "skipped" and (succeeded_at := _succeeded_at(tx, schedule, tick)) > due_at
+    return [(tick, due_at, succeeded_at)] if is_late else []
 
 
 def _with_last_retry(tx: Tx, tick: _Tick) -> _Tick:

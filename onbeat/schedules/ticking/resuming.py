@@ -1,4 +1,4 @@
-"""The end of a pause, asked for or set beforehand."""
+"""Where a schedule goes on: at the end of a pause, and after an edit of its cadence."""
 
 from onbeat.api.records import Pause
 from onbeat.core.clock import to_iso
@@ -17,7 +17,7 @@ def end_pause(tx: Tx, schedule: Schedule, at: int | None = None) -> None:
     now, settings = tx.now, schedule.settings
     deadline = upcoming(schedule, now if at is None else at - 1)
     if deadline is None and settings.cadence.has_deadlines:
-        raise Conflict(f"schedule {schedule.label} has no future deadline; update its --until or --cron first")
+        raise Conflict(f"schedule {schedule.label} has no future deadline; change its end or its cadence first")
     state = ScheduleStates.of(tx).get(schedule.id)
     state.pause_cause, state.last_pause, state.failures, state.skips = None, None, 0, 0
     state.wake()
@@ -45,6 +45,16 @@ def upcoming(schedule: Schedule, now: int) -> int | None:
     if schedule.enabled and schedule.due_at is not None and schedule.due_at > now:
         return schedule.deadline
     return not_yet_decided(schedule, cadence, cadence.resume(schedule.anchor, now), now)
+
+
+def plan_under(schedule: Schedule, cadence: Cadence, now: int) -> Cadence:
+    """Plans its next deadline under an edited cadence, and returns that as the schedule is to keep it."""
+    before = schedule.settings.cadence
+    if not cadence.differs_from(before):
+        return before
+    cadence, deadline = cadence.take_over(before, schedule.anchor, now)
+    schedule.plan(not_yet_decided(schedule, cadence, deadline, now), cadence.offset_ms, now)
+    return cadence
 
 
 def not_yet_decided(schedule: Schedule, cadence: Cadence, deadline: int | None, now: int) -> int | None:

@@ -30,6 +30,9 @@ class Header(Query):
     """The same for a header."""
 
 
+IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
+
+
 def annotated(kind: Any, convert: Callable[[Query], Any]) -> Any:
     """`kind`, with its `Query` or `Header` in the form that a library reads."""
     if get_origin(kind) is not Annotated:

@@ -30,7 +30,7 @@ from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run
 from onbeat.schedules.history.names import ids_ever_called, ids_shown_with
-from onbeat.server.api.arguments import Header, Query
+from onbeat.server.api.arguments import IdempotencyKey, Query
 from onbeat.server.api.base import (
     Routes,
     caller,
@@ -52,7 +52,6 @@ from onbeat.storage.transaction import Tx
 
 routes = Routes("runs")
 _Tag = Annotated[str, StringConstraints(max_length=320, pattern=r"^[^\x00]*$")]
-_IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
 _KEYED_WEIGHT = 10  # each key is looked up
 _CANCELS_PER_TURN = 250
 _MOST_TAGS = 10
@@ -75,7 +74,7 @@ def _allowed(principal: Principal, fields: requests.StartRequest) -> requests.St
 
 @routes.add("POST", "/runs", "run", records.RunDetail, 201, always_writes=True, narrow=True)
 async def start_run(
-    request: Request, fields: requests.StartRequest, idempotency_key: _IdempotencyKey = None
+    request: Request, fields: requests.StartRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """A repeat with the same `Idempotency-Key` answers with the first run."""
     fields = _allowed(caller(request), fields)
@@ -88,7 +87,7 @@ async def start_run(
 
 @routes.add("POST", "/runs/batch", "run", list[records.Run | records.Error], largest=LARGEST_BATCH, narrow=True)
 async def start_runs(
-    request: Request, batch: list[SkipValidation[requests.StartRequest]], idempotency_key: _IdempotencyKey = None
+    request: Request, batch: list[SkipValidation[requests.StartRequest]], idempotency_key: IdempotencyKey = None
 ) -> Response:
     """For each request, its record or its error. A repeat under one key starts none twice."""
     checked, principal = await each_checked(requests.StartRequest, batch), caller(request)

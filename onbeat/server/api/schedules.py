@@ -17,7 +17,7 @@ from onbeat.core.times import parse_time
 from onbeat.engine.history.records import run_detail
 from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.schedules import commands
-from onbeat.schedules.cadence import preview, read_cadence
+from onbeat.schedules.cadence import month_of_fires, preview, read_cadence
 from onbeat.schedules.history.coming import preview_stored, upcoming_fires
 from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
@@ -31,7 +31,7 @@ from onbeat.schedules.stores.auditing import record_action
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import get_backfill, plan_backfill, start_backfill
 from onbeat.schedules.ticking.skips import drop_held_events, stop_firing
-from onbeat.server.api.arguments import Query
+from onbeat.server.api.arguments import IdempotencyKey, Query
 from onbeat.server.api.base import Routes, caller, read_own, reply, reply_in_pieces, require, system_of, write
 from onbeat.server.api.batches import each_checked, merge_results, write_in_turns
 from onbeat.server.api.narrow_keys import check_still_allowed, checked_schedule
@@ -49,6 +49,12 @@ def _record(tx: Tx, schedule: Schedule) -> records.Schedule:
     return schedule_records(tx, [schedule])[0]
 
 
+def _refuse_if_changed(tx: Tx, schedule: Schedule, revision: str | None) -> None:
+    if revision is not None and revision != _record(tx, schedule)["revision"]:
+        cause = f"schedule {schedule.label} was edited after that revision; read it again, and repeat the change"
+        raise Conflict(cause, code="changed")
+
+
 async def _with_files_counted(
     request: Request, fields: requests.ScheduleRequest, record: records.Schedule
 ) -> records.Schedule:
@@ -60,11 +66,14 @@ async def _with_files_counted(
 
 
 @routes.add("POST", "/schedules", "admin", records.Schedule, 201, narrow=True)
-async def create_schedule(request: Request, fields: requests.ScheduleRequest) -> Response:
+async def create_schedule(
+    request: Request, fields: requests.ScheduleRequest, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """A repeat with the same `Idempotency-Key` answers with the first schedule."""
     fields = checked_schedule(caller(request), fields)
 
     def create(tx: Tx) -> records.Schedule:
-        return _record(tx, commands.create(tx, fields))
+        return _record(tx, commands.create(tx, fields, idempotency_key))
 
     return reply(await _with_files_counted(request, fields, await write(request, create)), 201)
 
@@ -89,6 +98,17 @@ async def create_schedules(request: Request, batch: list[SkipValidation[requests
     return reply(results)
 
 
+def listed_filter(
+    kind: str | None,
+    tag: str | None,
+    q: str | None,
+    workflow: str | None,
+    enabled: bool | None = None,
+    due: bool | None = None,
+) -> Filter:
+    return Filter(kind, enabled, due, tag, workflow, q, kinds=None if workflow is None else WORKFLOW_KINDS)
+
+
 @routes.add("GET", "/schedules", "read", records.Page[records.Schedule], narrow=True)
 async def list_schedules(
     request: Request,
@@ -101,8 +121,11 @@ async def list_schedules(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Response:
-    """Newest first. `q` is a part of the id, name, target or a tag. `workflow` is the whole name of one."""
-    wanted = Filter(kind, enabled, due, tag, workflow, q, kinds=None if workflow is None else WORKFLOW_KINDS)
+    """Newest first. `workflow` is the whole name of one.
+
+    `q` is the start of an id, or a part of the name, target, command, cadence or a tag.
+    """
+    wanted = listed_filter(kind, tag, q, workflow, enabled, due)
 
     def read(tx: Tx) -> Response:
         found = Schedules.of(tx).page(wanted, int(cursor) if cursor else None, limit + 1)
@@ -163,7 +186,7 @@ async def resume_schedules(request: Request, fields: requests.ResumeRequest) -> 
             stop_firing(tx, schedule, "unusable", error.message)
         if fields.get("dropHeld") and (held := ScheduleStates.of(tx).get(schedule.id).held_events):
             record_action(tx, schedule, "update", {"heldEvents": 0}, {"heldEvents": held})
-            drop_held_events(tx, schedule, f"{tx.actor} resumed the schedule with --drop-held")
+            drop_held_events(tx, schedule, f"{tx.actor} resumed the schedule and dropped its held events")
 
     return await _change_chosen(request, fields, resume)
 
@@ -173,30 +196,38 @@ async def import_schedules(request: Request, fields: requests.ImportRequest) -> 
     return reply(await import_crontab(system_of(request), fields, caller(request).name))
 
 
-def _count(fields: requests.PreviewRequest | requests.SkipRequest | None, default: int) -> int:
+def _count(fields: requests.CadencePreviewRequest | requests.SkipRequest | None, default: int) -> int:
     return default if not fields or (n := fields.get("n")) is None else n
 
 
 @routes.add("POST", "/preview", "read", records.Preview, narrow=True)
-async def preview_cadence(request: Request, fields: requests.CadencePreviewRequest) -> Response:
+async def preview_cadence(
+    request: Request, fields: requests.CadencePreviewRequest, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """With an `Idempotency-Key`, the jitter is that of the schedule which the key would create."""
     system, after = system_of(request), fields.get("after")
     calendars = await system.read(stored_calendars) if fields.get("calendar") else {}
 
     def work_out(now: int) -> records.Preview:
-        cadence = read_cadence(fields, now if after is None else 0, None, lambda: calendars)
+        cadence = read_cadence(fields, now if after is None else 0, None, lambda: calendars, idempotency_key)
         at = now if after is None else parse_time(after, cadence.timezone, now=now)
         cadence = cadence.begun(at)
-        return preview(cadence, cadence.first(at), _count(fields, 5))
+        coming = preview(cadence, first := cadence.first(at), _count(fields, 5))
+        if month := fields.get("month"):
+            coming["days"] = month_of_fires(cadence, first, month, at)
+        return coming
 
     return reply(await aside(work_out, system.clock.now()))
 
 
 @routes.add("POST", _ONE + "/preview", "read", records.Preview, narrow=True)
-async def preview_schedule(request: Request, schedule: str, fields: requests.PreviewRequest | None = None) -> Response:
+async def preview_schedule(
+    request: Request, schedule: str, fields: requests.CadencePreviewRequest | None = None
+) -> Response:
+    """With fields of a cadence, as a PATCH of them would leave it."""
+
     def read(tx: Tx) -> records.Preview:
-        return preview_stored(
-            tx, Schedules.of(tx).find(schedule), fields.get("after") if fields else None, _count(fields, 5)
-        )
+        return preview_stored(tx, Schedules.of(tx).find(schedule), fields or {}, _count(fields, 5))
 
     return reply(await read_own(request, read))
 
@@ -266,19 +297,22 @@ async def get_schedule(request: Request, schedule: str) -> Response:
 
 
 @routes.add("PUT", _ONE, "admin", records.Schedule, narrow=True)
-async def set_schedule(request: Request, schedule: str, fields: requests.ScheduleRequest) -> Response:
+async def set_schedule(request: Request, schedule: str, edit: requests.ScheduleEdit) -> Response:
     """Creates the schedule of this name, or replaces all its settings. Its id and its pause stay."""
     name = read_name(schedule) or ""
-    if read_name(fields.get("name")) not in (None, name):
+    if read_name(edit.get("name")) not in (None, name):
         raise Invalid("`name` is not the name in the path; leave it out, or rename with PATCH", field="name")
 
-    fields = checked_schedule(caller(request), fields)
+    revision, fields = edit.pop("revision", None), checked_schedule(caller(request), edit)
 
     def store(tx: Tx) -> records.Schedule:
         found = Schedules.of(tx).by_id(taken) if (taken := Schedules.of(tx).named(name)) else None
         if found is None or tx.narrow_key not in (None, found.narrow_key):
+            if revision is not None:
+                raise Conflict(f"schedule {name} was deleted or renamed after that revision", code="deleted")
             return _record(tx, commands.create(tx, {**fields, "name": name}))
         check_still_allowed(caller(request), found)
+        _refuse_if_changed(tx, found, revision)
         commands.replace_settings(tx, found, fields)
         return _record(tx, found)
 
@@ -286,14 +320,14 @@ async def set_schedule(request: Request, schedule: str, fields: requests.Schedul
 
 
 @routes.add("PATCH", _ONE, "admin", records.Schedule, narrow=True)
-async def update_schedule(request: Request, schedule: str, fields: requests.ScheduleRequest) -> Response:
+async def update_schedule(request: Request, schedule: str, edit: requests.ScheduleEdit) -> Response:
     """What is not mentioned stays, and null restores a default."""
-
-    fields = checked_schedule(caller(request), fields)
+    revision, fields = edit.pop("revision", None), checked_schedule(caller(request), edit)
 
     def update(tx: Tx) -> records.Schedule:
         found = Schedules.of(tx).find(schedule)
         check_still_allowed(caller(request), found)
+        _refuse_if_changed(tx, found, revision)
         commands.update(tx, found, fields)
         return _record(tx, found)
 

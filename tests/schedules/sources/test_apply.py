@@ -1,5 +1,7 @@
 """Schedules that workflow files define."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from onbeat.core.errors import Conflict, Invalid
@@ -83,8 +85,8 @@ def test_a_redeploy_keeps_ids_deadlines_and_pauses(rig):
     write(rig, "job.yaml", "[{name: b, every: 5m}, {name: a, every: 1m, overlap: allow}]")
     assert apply(rig) == ["removed schedule c", "updated schedule a", "updated schedule b", "updated workflow job"]
     assert [rig.client.schedules.get(name) for name in "ab"] == [
-        before[0] | {"overlapPolicy": "allow", "updatedAt": at("20s")},
-        before[1] | {"interval": "5m", "updatedAt": at("20s")},
+        before[0] | {"overlapPolicy": "allow", "updatedAt": at("20s"), "revision": ANY},
+        before[1] | {"interval": "5m", "updatedAt": at("20s"), "revision": ANY},
     ]
 
 

@@ -29,7 +29,7 @@ class ClosedStretch(NamedTuple):
     @property
     def reason(self) -> str:
         closed = f"closed in {self.calendar}: {first_few(self.why, _MOST_NAMES)}"
-        return closed + "; no open day to move to within --from, --until and a year" * self.could_not_move
+        return closed + "; no open day to move to within its start, its end and a year" * self.could_not_move
 
     def extended_by(self, later: "ClosedStretch") -> "ClosedStretch":
         why = list(dict.fromkeys(self.why + later.why))[: _MOST_NAMES + 1]
