@@ -85,3 +85,16 @@ def test_a_deletion_between_any_two_of_its_reads_is_no_fault(rig, http, monkeypa
         if next(reads) <= doomed_at:
             break
     assert set(statuses) == {404, 200}
+
+
+def test_late_ticks_are_marked_and_failing_schedules_can_be_searched(rig, http):
+    for name, nap in {"slow": "20m", "quick": "1m", "stuck": "1000d"}.items():
+        rig.client.schedules.create(name=name, **rig.node("sleep", duration=nap), cron="0 * * * *", expectBy="10m")
+    rig.advance("1h15m")
+
+    assert "Late: no success by 2027-01-04T01:10:00Z" in words_of(http.get("/schedules/slow"))
+    quick = words_of(http.get("/schedules/quick"))
+    assert "Late:" not in quick
+    assert "Last success 2027-01-04T01:01:00Z" in quick
+    listed = http.get("/schedules", params={"state": "failing", "q": "stu"}).text
+    assert re.findall(r'class="name"[^>]*>(\w+)', listed) == ["stuck"]

@@ -1,19 +1,29 @@
-"""Pages about schedules: the list, one schedule, and the form."""
+"""Pages about schedules: the list, and one schedule."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, get_args
 
 from sqlalchemy import select
 from starlette.requests import Request
 
+from onbeat.api.records import EventType, Tick
+from onbeat.core.clock import from_iso, to_iso
 from onbeat.core.errors import Invalid
 from onbeat.core.limits import BRIEF
+from onbeat.engine.events.handlers import handlers_on
 from onbeat.engine.history.runs import SCHEDULE_TAG
-from onbeat.engine.runs.signals import known_kinds, known_signals
-from onbeat.schedules.commands import refuse_if_file_defined
+from onbeat.schedules.events.upstreams import followers_of, sources_of, upstreams_of
 from onbeat.schedules.history.records import schedule_records, tick_records
 from onbeat.schedules.model import Schedule
+from onbeat.schedules.state import ScheduleStates
+from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.server.api.base import caller, require, system_of
+from onbeat.schedules.ticking.lateness import late_ticks
+from onbeat.server.api.base import system_of
+from onbeat.server.api.schedules import listed_filter
+from onbeat.server.console.audit import recent_changes
 from onbeat.server.console.charts import durations
 from onbeat.server.console.pages import PAGE_SIZE, View, api
 from onbeat.storage.tables import schedule_states
@@ -22,6 +32,14 @@ from onbeat.storage.transaction import Tx
 _STRIP = 20
 _TICKS = 20
 _CHARTED = 60
+_NEIGHBOURS = 12
+_READ_TOGETHER = 500
+_c = schedule_states.c
+_FAILING = (
+    select(_c.schedule_id, _c.failing_since, _c.failing_reason)
+    .where(_c.failing_since.is_not(None))
+    .order_by(_c.failing_since.desc(), _c.schedule_id)
+)
 
 
 def position(request: Request) -> int:
@@ -33,33 +51,43 @@ def position(request: Request) -> int:
 
 def failing_page(tx: Tx, start: int, limit: int) -> list[tuple[Schedule, Any]]:
     """Schedules in a streak of failures, the latest streak first, each with its state."""
-    c = schedule_states.c
-    query = select(c.schedule_id, c.failing_since, c.failing_reason).where(c.failing_since.is_not(None))
-    rows = tx.rows(query.order_by(c.failing_since.desc(), c.schedule_id).offset(start).limit(limit))
+    rows = tx.rows(_FAILING.offset(start).limit(limit))
     found = Schedules.of(tx).get(row.schedule_id for row in rows)
     return [(found[row.schedule_id], row) for row in rows if row.schedule_id in found]
 
 
+def _failing(tx: Tx, wanted: Filter, start: int) -> dict[str, Any]:
+    """A page like the API's, whose cursor is a position among all that are failing."""
+    ids = tx.scalars(_FAILING)
+
+    def matching() -> Iterator[tuple[int, Schedule]]:
+        for at in range(start, len(ids), _READ_TOGETHER):
+            found = Schedules.of(tx).get(part := ids[at : at + _READ_TOGETHER])
+            for index, schedule in enumerate(map(found.get, part), at):
+                if schedule and wanted.matches(schedule, tx.now):
+                    yield index, schedule
+
+    page = list(islice(matching(), PAGE_SIZE + 1))
+    items = schedule_records(tx, [schedule for _, schedule in page[:PAGE_SIZE]])
+    return {"items": items, "next": page[-1][0] if len(page) > PAGE_SIZE else None}
+
+
 async def index(request: Request) -> View:
     query, system = request.query_params, system_of(request)
+    filters: dict[str, Any] = {key: query.get(key, "").strip() or None for key in ("kind", "tag", "q", "workflow")}
     if query.get("state") == "failing":
-        start = position(request)
-
-        def read_failing(tx: Tx) -> dict[str, Any]:
-            failing = [schedule for schedule, _ in failing_page(tx, start, PAGE_SIZE + 1)]
-            following = start + PAGE_SIZE if len(failing) > PAGE_SIZE else None
-            return {"items": schedule_records(tx, failing[:PAGE_SIZE]), "next": following}
-
-        found = await system.read(read_failing)
+        found = await system.read(partial(_failing, wanted=listed_filter(**filters), start=position(request)))
     else:
-        filters = {key: query.get(key, "").strip() for key in ("q", "kind", "tag", "cursor")}
         enabled = {"active": "true", "paused": "false"}.get(query.get("state", ""))
-        found = await api(request, "/schedules", limit=PAGE_SIZE, enabled=enabled, **filters)
+        found = await api(
+            request, "/schedules", limit=PAGE_SIZE, enabled=enabled, cursor=query.get("cursor"), **filters
+        )
 
     def read(tx: Tx) -> dict[str, Any]:
         stored = Schedules.of(tx).get(item["id"] for item in found["items"])
         return {
             "cadences": {schedule.id: schedule.settings.describe() for schedule in stored.values()},
+            "targets": {schedule.id: schedule.settings.runs_what for schedule in stored.values()},
             "strips": {item["id"]: tick_records(tx, item["id"], None, _STRIP)[::-1] for item in found["items"]},
         }
 
@@ -67,43 +95,49 @@ async def index(request: Request) -> View:
 
 
 async def detail(request: Request) -> View:
-    reference = request.path_params["schedule"]
-    schedule = await api(request, f"/schedules/{reference}")
+    schedule = await api(request, f"/schedules/{request.path_params['schedule']}")
     path = f"/schedules/{schedule['id']}"
-    settings = await system_of(request).read(lambda tx: Schedules.of(tx).find(schedule["id"]).settings)
     ticks = await api(request, f"{path}/ticks", limit=_TICKS, cursor=request.query_params.get("cursor"))
     runs = (await api(request, "/runs", tag=SCHEDULE_TAG + schedule["id"], limit=_CHARTED, valueLimit=BRIEF))["items"]
-    values = {"schedule": schedule, "cadence": settings.describe(), "ticks": ticks, "runs": runs}
-    return View("schedule.html", values | {"chart": durations(runs, _CHARTED)})
 
-
-async def new(request: Request) -> View:
-    require(caller(request), "admin", "adding a schedule")
-    return await _form(request, None)
-
-
-async def edit(request: Request) -> View:
-    require(caller(request), "admin", "editing a schedule")
-    schedule = await api(request, f"/schedules/{request.path_params['schedule']}")
-
-    def stored_scope(tx: Tx) -> str | None:
-        found = Schedules.of(tx).find(schedule["id"])
-        refuse_if_file_defined(found, "edit")
-        return found.settings.scope
-
-    # The record has the scope in effect; the form must tell a default from a choice.
-    return await _form(request, schedule | {"overlapScope": await system_of(request).read(stored_scope)})
-
-
-async def _form(request: Request, schedule: dict[str, Any] | None) -> View:
     def read(tx: Tx) -> dict[str, Any]:
-        schemas = {name: kind.schema for name, kind in known_kinds(tx).items()}
-        signals = sorted(known_signals(tx))
-        choices = {"signal": signals, "node": [name for name in schemas if name not in signals]}
-        if schedule and schedule["kind"] in choices and schedule["target"] not in schemas:
-            choices[schedule["kind"]].append(schedule["target"])  # it is gone, but the form shows what is stored
-        return {"schemas": schemas, "signals": signals, "nodes": choices["node"]}
+        stored = Schedules.of(tx).find(schedule["id"])
+        return {
+            "cadence": stored.settings.describe(),
+            **_neighbours(tx, stored),
+            **_lateness(tx, stored, ticks["items"]),
+        }
 
-    workflows = (await api(request, "/workflows", limit=1000))["items"]
-    values = await system_of(request).read(read)
-    return View("schedule_form.html", values | {"schedule": schedule, "workflows": workflows})
+    values = {"schedule": schedule, "ticks": ticks, "runs": runs, "chart": durations(runs, _CHARTED)}
+    values |= await system_of(request).read(read)
+    return View("schedule.html", values | {"changes": await recent_changes(request, schedule=schedule["id"])})
+
+
+def _neighbours(tx: Tx, schedule: Schedule) -> dict[str, Any]:
+    """What it runs after, and what runs after it."""
+    schedules, upstreams = Schedules.of(tx), []
+    for upstream in upstreams_of(schedule.settings):
+        kind, _, name = upstream.source.partition(":")
+        found = schedules.by_id(schedules.named(name) or name) if kind == "schedule" else None
+        upstreams.append({"kind": kind, "name": name, "schedule": found and schedule_records(tx, [found])[0]})
+    followers = sorted(followers_of(tx, sources_of(schedule)), key=lambda follower: follower.label)
+    handlers: dict[str, list[str]] = {}
+    for event in get_args(EventType):
+        for handler in handlers_on(tx, event) if event not in ("schedule.tick", "handler.failed") else ():
+            if handler.takes(schedule.for_event()):
+                handlers.setdefault(handler.name, []).append(event)
+    return {
+        "upstreams": upstreams,
+        "followers": schedule_records(tx, followers[:_NEIGHBOURS]),
+        "handlers": sorted(handlers.items())[:_NEIGHBOURS],
+        "more_after": max(0, len(followers) - _NEIGHBOURS) + max(0, len(handlers) - _NEIGHBOURS),
+    }
+
+
+def _lateness(tx: Tx, schedule: Schedule, ticks: list[Tick]) -> dict[str, Any]:
+    times = [from_iso(tick["scheduledAt"]) for tick in ticks]
+    late = late_ticks(tx, schedule, min(times), max(times)) if times and schedule.settings.expect_by else {}
+    return {
+        "late": {to_iso(deadline): due_at for deadline, due_at in late.items()},
+        "succeeded_at": ScheduleStates.of(tx).get(schedule.id).succeeded_at,
+    }

@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 
 from onbeat.core.errors import NotFound
 from onbeat.server.api.base import CONSOLE_HEADER
-from onbeat.server.console import audit, operations, runs, schedules, sign_in, workflows
+from onbeat.server.console import audit, operations, runs, schedule_form, schedules, sign_in, workflows
 from onbeat.server.console.pages import HEADERS, View, is_browsing, page
 
 _PAGES = {
@@ -20,9 +20,9 @@ _PAGES = {
     "/workers": operations.workers,
     "/audit": audit.index,
     "/schedules": schedules.index,
-    "/schedules/new": schedules.new,
+    "/schedules/new": schedule_form.new,
     "/schedules/{schedule}": schedules.detail,
-    "/schedules/{schedule}/edit": schedules.edit,
+    "/schedules/{schedule}/edit": schedule_form.edit,
     "/runs": runs.index,
     "/runs/{run}": runs.detail,
     "/workflows": workflows.index,

@@ -105,7 +105,7 @@ def test_an_edit_changes_only_what_was_edited_and_keeps_the_folder(server, page,
     press(page, "Save changes")
     expect(heading(page)).to_have_text("renamed")
     after = client.schedules.get(before["id"])
-    assert {key for key in after if after[key] != before[key]} == {"name", "body", "updatedAt"}
+    assert {key for key in after if after[key] != before[key]} == {"name", "body", "revision", "updatedAt"}
 
 
 def test_a_schedule_is_found_paused_resumed_and_deleted_by_keyboard(page, client):
@@ -147,7 +147,7 @@ def test_run_now_opens_the_run_or_offers_to_run_alongside(page, client):
 
 def test_a_schedule_from_a_file_can_be_run_and_paused_but_not_edited(page):
     page.goto("/schedules/monthly-report")
-    expect(page.locator(".actions .button")).to_have_text(["Run now", "Pause"])
+    expect(page.locator(".actions .button")).to_have_text(["Run now", "Skip next", "Pause"])
     expect(page.locator(".notice", has_text="Defined in")).to_contain_text("report.yaml")
     assert page.context.request.get("/schedules/monthly-report/edit").status == 409
 

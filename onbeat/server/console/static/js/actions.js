@@ -3,7 +3,6 @@
 import { api, send, workflowPath } from "./api.js";
 import { ask, complain } from "./dialog.js";
 import { h, sentence } from "./dom.js";
-import { field } from "./fields.js";
 import { go, refresh } from "./live.js";
 
 const MOST_CAUSES = 100; // as many as the API gives
@@ -44,43 +43,7 @@ async function deleteWorkflow(id, force = false) {
   }
 }
 
-async function runNow({ id, label }) {
-  const start = (alongside) => api("POST", `/schedules/${id}/run`, { alongside }).then(openRun);
-  try {
-    await start(false);
-  } catch (error) {
-    if (error.code !== "runs_in_progress") throw error;
-    const runs = error.runs.map((run) => h("li", {}, h("a", { class: "mono", href: `/runs/${run}` }, run)));
-    const content = [h("p", {}, `${label} has work in progress. You can wait for it to end, or start another run alongside.`), h("ul", {}, runs)];
-    ask({ title: "Already running", content, confirm: "Run alongside", act: () => start(true) });
-  }
-}
-
-function pause({ id, label }) {
-  const reason = h("input", { autocomplete: "off", maxlength: 1000 });
-  ask({
-    title: `Pause ${label}?`,
-    content: [
-      h("p", {}, "Nothing fires until it is resumed, and nothing is made up for afterwards. Runs in progress go on."),
-      field("reason", "Reason", reason, { hint: "Optional. Whoever finds it paused will see this." }),
-    ],
-    confirm: "Pause schedule",
-    act: () => change("POST", "/schedules/pause", { schedule: id, reason: reason.value.trim() || null }),
-  });
-}
-
 export const ACTIONS = {
-  "run-now": runNow,
-  pause,
-  resume: ({ id }) => change("POST", "/schedules/resume", { schedule: id }),
-  "delete-schedule": ({ id, label }) =>
-    ask({
-      title: `Delete ${label}?`,
-      content: "It never fires again, and this cannot be undone. Its runs are kept.",
-      confirm: "Delete schedule",
-      danger: true,
-      act: () => api("DELETE", `/schedules/${id}`).then(() => go("/schedules")),
-    }),
   publish: ({ id, version }) =>
     publishOrAsk((force) => change("POST", `${workflowPath(id)}/publish`, { version: Number(version), force })),
   "delete-workflow": ({ id }) =>

@@ -4,6 +4,7 @@ import { handleActions } from "./actions.js";
 import { $, $$ } from "./dom.js";
 import { filterAsOneTypes } from "./filters.js";
 import { keepLive } from "./live.js";
+import "./schedule-actions.js";
 import { localize, viewerZone } from "./times.js";
 import { showTips } from "./tips.js";
 

@@ -1,153 +1,144 @@
 // The form for a new or an edited schedule. The API has the rules; this puts its refusals beside their fields.
 
 import "../console.js";
-import { Refusal, api, parseJson, workflowPath } from "../api.js";
-import { CadenceFields } from "../cadence.js";
-import { $, $$, debounced } from "../dom.js";
-import { Editor } from "../editor.js";
-import { clearErrors, guardEdits, readNumber, readSettings, showError } from "../fields.js";
+import { Refusal, api, parseJson, send } from "../api.js";
+import { BodyFields } from "../body-fields.js";
+import { CadenceFields, inOwnWords } from "../cadence.js";
+import { difference, differs } from "../changes.js";
+import { askAboutConflict } from "../conflict.js";
+import { $, $$ } from "../dom.js";
+import { clearErrors, guardEdits, readSettings, showRefusal } from "../fields.js";
 import { go } from "../live.js";
-import { SchemaForm } from "../schema-form.js";
 
-const STARTERS = {
-  script: { file: "job.sh", text: '#!/bin/sh\necho "Due at $ONBEAT_SCHEDULED_AT"\n' },
-  pipeline: { file: "pipeline.yaml", text: "steps:\n  - id: greet\n    run: echo hello\n  - run: echo done\n" },
-};
-const WORKFLOW_KINDS = ["graph", "broadcast-static", "broadcast-dynamic"];
+const form = $("#schedule-form"), fields = form.elements, button = $(".submit .primary");
+const page = parseJson(form.dataset.page), typeAgain = setTypingAside();
+let stored = page.schedule, edits = 0, savedEdits = 0;
+const body = new BodyFields(form, stored, page.schemas), when = new CadenceFields(form, stored, preview);
 
-const form = $("#schedule-form"), fields = form.elements;
-const { schedule, schemas } = parseJson(form.dataset.page);
-const editor = new Editor(fields.body), cadence = $(".when", form) && new CadenceFields(form, schedule);
-const config = new SchemaForm($("#config"), "config", "Config", "Values may hold ${{ expressions }}.");
-const input = new SchemaForm($("#input"), "input", "Input", "A JSON object, given to every run.");
-const env = new SchemaForm($("#env"), "env", "Environment variables", 'A JSON object, such as {"REGION": "eu"}.');
-const drafts = { [schedule?.kind]: schedule?.body };
-let textKind = null, inputSchema, isTouched = false;
-
-const kind = () => fields.kind.value;
 const typed = (name) => fields[name].value.trim() || null;
+const only = (request, isWanted) => Object.fromEntries(Object.entries(request).filter(([key]) => isWanted(key)));
+/** However often it is sent, it makes one schedule, with the jitter that was previewed. */
+const once = (path, request) => send("POST", `/api/v1${path}`, { body: request, headers: { "Idempotency-Key": page.key } });
 
-function readBody() {
-  if (WORKFLOW_KINDS.includes(kind())) {
-    if (!typed("workflow")) throw new Refusal("choose a workflow", { field: "workflow" });
-    return { target: typed("workflow"), version: readNumber(fields.version) };
-  }
-  const file = () => ({ target: typed("filename") ?? STARTERS[kind()].file, body: editor.value });
-  if (kind() === "pipeline") return file();
-  const options = { env: env.read(), cwd: typed("cwd"), python: typed("python"), timeout: typed("timeout"), retries: readNumber(fields.retries) };
-  if (kind() === "script") return { ...file(), ...options };
-  if (kind() === "node") return { target: typed("node"), config: config.read(), ...options };
-  if (!typed("signal")) throw new Refusal("there is no signal to choose", { field: "signal" });
-  return { target: typed("signal"), ...options };
+/** Takes out what was typed before this script loaded, so that the form reads as stored. Its result puts that back. */
+function setTypingAside() {
+  const state = (control) => (["radio", "checkbox"].includes(control.type) ? { checked: control.checked } : { value: control.value });
+  const focused = document.activeElement, { selectionStart, selectionEnd } = focused;
+  const before = $$("input, select, textarea", form).map((control) => [control, state(control)]);
+  form.reset();
+  const changed = before.filter(([control, was]) => differs(was, state(control)));
+  return () => {
+    for (const [control, was] of changed.filter(([{ type }, was]) => type !== "radio" || was.checked)) {
+      Object.assign(control, was).dispatchEvent(new Event("input", { bubbles: true }));
+    }
+    focused.focus({ preventScroll: true });
+    if (selectionStart != null) focused.setSelectionRange(selectionStart, selectionEnd);
+  };
 }
 
 /** A stored tag may hold a comma, and stays whole. */
 function readTags() {
-  const whole = (schedule?.tags ?? []).filter((tag) => tag.includes(",") && fields.tags.value.includes(tag));
+  const whole = (stored?.tags ?? []).filter((tag) => tag.includes(",") && fields.tags.value.includes(tag));
   const rest = whole.reduce((text, tag) => text.replace(tag, ""), fields.tags.value);
   return [...whole, ...rest.split(",").map((tag) => tag.trim()).filter(Boolean)];
 }
 
-const readForm = () => ({
-  name: typed("name"),
-  tags: readTags(),
-  kind: kind(),
-  ...readBody(),
-  input: input.read(),
-  requires: typed("requires"),
-  priority: typed("priority"),
-  ...cadence?.read(),
-  ...readSettings($("#policies")),
-});
+const readRun = () => ({ tags: readTags(), ...body.read(), input: body.input.read(), requires: typed("requires"), priority: typed("priority") });
+const readForm = () => ({ name: typed("name"), ...readRun(), ...when.read(), ...readSettings($("#policies")) });
 
-/** Only what was changed is sent, so the rest stays exactly as it is stored: the folder, too. */
+/** Only what was changed is sent, with what takes its meaning from that. The rest stays exactly as it is stored. */
 function changesIn(request) {
-  const isChanged = (key) => JSON.stringify(request[key]) !== JSON.stringify(initial[key]);
-  const isRetargeted = isChanged("kind") || isChanged("target"), body = ["kind", ...Object.keys(readBody())];
-  return Object.fromEntries(Object.entries(request).filter(([key]) => isChanged(key) || (isRetargeted && body.includes(key))));
+  const isChanged = (key) => key in request && differs(request[key], initial[key]);
+  const hasCadence = (settings) => page.timings.some((key) => settings[key]);
+  const following = [
+    ...(isChanged("kind") || isChanged("target") ? Object.keys(body.read()) : []),
+    ...(isChanged("timezone") ? ["from", "until"] : []),
+    ...(hasCadence(request) === hasCadence(initial) ? [] : ["overlapPolicy"]),
+  ];
+  return only(request, (key) => isChanged(key) || following.includes(key));
 }
 
-function report({ message, field }) {
-  const file = kind() in STARTERS && `${typed("filename") ?? STARTERS[kind()].file}:`;
-  if (file && message.startsWith(file)) {
-    const [, line, cause] = message.slice(file.length).match(/^(?:(\d+):)? (.*)/s);
-    editor.showFault(cause, Number(line) || null);
-    editor.goTo(Number(line) || 1);
-    return editor.area.closest(".editor").scrollIntoView({ block: "center" });
-  }
-  showError(form, controlFor(field), message);
+async function preview(month) {
+  const request = only({ ...when.read(), expectBy: typed("expectBy") }, (key) => page.previewed.includes(key));
+  return stored ? api("POST", `/schedules/${stored.id}/preview`, { ...changesIn(request), month }) : once("/preview", { ...request, month });
 }
 
-/** The form has a control for `target` under each kind of body. */
-function controlFor(field) {
-  if (field !== "target") return field;
-  return { script: "filename", pipeline: "filename", node: "node", signal: "signal" }[kind()] ?? "workflow";
-}
-
-async function submit(event) {
-  event.preventDefault();
-  const button = $(".submit button");
-  clearErrors(form);
-  button.disabled = true;
+async function create(request) {
+  const whole = { ...request, enabled: !fields.paused.checked };
   try {
-    const request = readForm();
-    await cadence?.check();
-    const saved = schedule
-      ? await api("PATCH", `/schedules/${schedule.id}`, changesIn(request))
-      : await api("POST", "/schedules", { ...request, enabled: !fields.paused.checked });
-    stopGuarding();
-    go(`/schedules/${saved.id}`);
+    return await once("/schedules", whole);
   } catch (error) {
-    button.disabled = false;
-    if (!(error instanceof Refusal)) throw error;
-    report(error);
+    if (error.code !== "key_reused") throw error;
+    return api("PATCH", `/schedules/${page.idOfKey}`, whole); // an earlier try arrived, though its reply did not
   }
 }
 
-/** Gives the input the fields of whatever is to run, keeping what has been typed. */
-async function fitInput() {
-  const reference = () => WORKFLOW_KINDS.includes(kind()) && typed("workflow") && [typed("workflow"), typed("version")].filter(Boolean).join("@");
-  const asked = reference(), workflow = asked && (await api("GET", workflowPath(asked)).catch(() => null));
-  const schema = (kind() === "signal" ? schemas[typed("signal")] : workflow?.inputSchema) ?? null;
-  if (asked !== reference() || JSON.stringify(schema) === JSON.stringify(inputSchema)) return;
+/** Calls `done` with the record, which may be after a question. */
+async function update(changes, seen, done) {
+  const path = `/schedules/${stored.id}`;
   try {
-    input.show(schema, input.read());
-    inputSchema = schema;
-  } catch {
-    // What is typed there is not JSON yet, and must not be lost.
+    return done(await api("PATCH", path, { ...changes, revision: seen.revision }));
+  } catch (error) {
+    if (error.code === "not_found" && !error.field) throw new Refusal("this schedule has been deleted, so nothing was saved");
+    if (error.code !== "changed") throw error;
   }
+  const current = await api("GET", path), label = (key) => $(`[data-field="${key}"] > :is(label, legend)`)?.textContent ?? key;
+  const diff = page.settable.flatMap((key) => difference(label(key), seen[key], current[key]));
+  const both = Object.keys(changes).filter((key) => differs(seen[key], current[key])).map((key) => `“${label(key)}”`);
+  askAboutConflict({
+    title: "This schedule has changed",
+    text: `It was edited like this after you opened it. ${both.length ? `Saving replaces that edit's ${both.join(", ")} with yours.` : "You changed other fields, so saving keeps both edits."}`,
+    diff,
+    confirm: "Save my changes",
+    act: () => update(changes, current, done).catch(report),
+  });
 }
 
-function showKind() {
-  $$("[data-kinds]").forEach((part) => (part.hidden = !part.dataset.kinds.split(" ").includes(kind())));
-  if (kind() in STARTERS) {
-    if (textKind) drafts[textKind] = editor.value;
-    if (textKind && textKind !== kind()) fields.filename.value = kind() === schedule?.kind ? schedule.target : "";
-    textKind = kind();
-    editor.isYaml = kind() === "pipeline";
-    editor.value = drafts[kind()] ?? STARTERS[kind()].text;
-    editor.showFault(null);
-    fields.filename.placeholder = STARTERS[kind()].file;
-    $("#filename-hint").hidden = editor.isYaml;
-  }
-  fitInput();
+/** Stays, as an edit of what was saved, if more has been typed since the request was read. */
+function finish(saved, request, editsRead) {
+  savedEdits = editsRead;
+  if (edits === editsRead) return go(`/schedules/${saved.id}`);
+  [stored, initial] = [saved, request];
+  history.replaceState(null, "", `/schedules/${saved.id}/edit`);
+  $$("[data-only-new]").forEach((part) => part.remove());
+  button.textContent = "Save changes";
+  $("#saved").hidden = false;
 }
 
-const showConfig = () => config.show(schemas[typed("node")], (typed("node") === schedule?.target && schedule.config) || {});
+async function save() {
+  const editsRead = edits;
+  if (when.timing === "at") {
+    const run = await once("/runs", { ...readRun(), timezone: when.read().timezone, at: typed("at") }).catch((error) => {
+      throw error.code === "key_reused" ? new Refusal("an earlier try has made the run already; find it under Runs") : error;
+    });
+    savedEdits = editsRead;
+    return go(`/runs/${run.id}`);
+  }
+  const request = readForm(), done = (saved) => finish(saved, request, editsRead);
+  return stored ? update(changesIn(request), stored, done) : done(await create(request));
+}
 
-input.show(null, schedule?.input);
-env.show(null, schedule?.env ?? {});
-showConfig();
-showKind();
-const initial = schedule && readForm(), stopGuarding = guardEdits(() => isTouched);
+function report(error) {
+  if (!(error instanceof Refusal)) throw error;
+  if (body.showFault(error.message)) return;
+  const field = error.field === "target" ? body.targetField : error.field;
+  showRefusal(form, Object.assign(error, { field, message: inOwnWords(error.message) }));
+}
 
-form.addEventListener("submit", submit);
+let initial = stored && readForm();
+const stopGuarding = guardEdits(() => edits !== savedEdits);
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  clearErrors(form);
+  $("#saved").hidden = button.disabled = true;
+  await save().catch(report).finally(() => (button.disabled = false));
+});
 form.addEventListener("input", ({ target }) => {
-  isTouched = true;
+  edits++;
   clearErrors(target.closest("[data-field]") ?? $(".submit"));
-  if (target === editor.area) editor.showFault(null);
 });
 $(".submit a").addEventListener("click", stopGuarding);
-$(".kinds").addEventListener("change", showKind);
-fields.node.addEventListener("change", showConfig);
-[fields.workflow, fields.version, fields.signal].forEach((field) => field.addEventListener("input", debounced(fitInput, 200)));
+typeAgain();
+when.preview();
+button.disabled = false;
