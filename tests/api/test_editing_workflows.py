@@ -53,6 +53,8 @@ def test_a_stricter_version_is_refused_with_each_user_s_reason(api):
     assert (conflict.code, conflict.causes.keys()) == ("needed", {"handler page", *reasons})
 
     client.workflows.set("greet", body=STRICT, publish=True, force=True)
+    answer = api.http.post("/schedules", json={"interval": "1h", "input": {"days": "3"}, **runs_it}).json()
+    assert answer["causes"].keys() == {"input.region", "input.days"}
     api.rig.advance("1h")
     client.schedules.pause("bare")
     api.rig.settle()

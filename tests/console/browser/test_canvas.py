@@ -165,3 +165,15 @@ def test_steps_can_be_told_apart_by_their_labels_and_marks(page, client):
     expect(page.get_by_role("button", name="step1, polls, saves artifacts").locator(".mark")).to_have_count(2)
     expect(page.get_by_role("button", name="step2, waits for approval")).to_be_visible()
     expect(page.locator("[data-mark]:visible")).to_have_text(["Approval", "Polls", "Artifacts"])
+
+
+def test_a_workflow_is_found_by_search_and_lists_only_its_own_schedules(page, client):
+    for name in ("greet", "greet-eu"):
+        client.workflows.set(name, body=FIRST, publish=True)
+        client.schedules.create(name=f"yearly-{name}", kind="graph", target=name, **YEARLY)
+    page.goto("/workflows")
+    page.get_by_label("Search workflows").fill("GREET")
+    expect(page.locator("td .name")).to_have_text(["greet-eu", "greet"])
+    page.get_by_role("link", name="greet", exact=True).click()
+    page.locator(".tabs").get_by_role("link", name="Schedules").click()
+    expect(page.locator("td .name")).to_have_text(["yearly-greet"])

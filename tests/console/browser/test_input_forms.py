@@ -44,3 +44,14 @@ def test_references_and_optional_values_get_fields_and_every_error_comes_at_once
     sent = {"größe": "M", "note": None, "label": "plain words", "rate": 2.0, "to": {"city": "Köln"}, "count": None}
     stored = client.runs.list(workflow="modelled")[0]["input"]
     assert json.dumps(stored, sort_keys=True) == json.dumps(sent, sort_keys=True)
+
+
+def test_another_version_shows_its_fields_and_keeps_a_bad_value(page, client):
+    for properties in ("{shops: {type: array}}", "{shops: {type: array}, days: {type: integer}}"):
+        client.workflows.set("reshaped", body=f"input_schema: {{properties: {properties}}}\nsteps: [{{run: ls}}]")
+    client.workflows.publish("reshaped", 1)
+    page.goto("/schedules/new?workflow=reshaped")
+    page.get_by_label("shops").fill('["unfinished')
+    page.locator("#version").fill("2")
+    expect(page.get_by_label("days", exact=True)).to_be_visible()
+    expect(page.get_by_label("shops")).to_have_value('["unfinished')
