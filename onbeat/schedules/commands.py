@@ -90,8 +90,7 @@ def _read_whole(
     cadence = read_cadence(request, tx.now, old.cadence if old else None, partial(stored_calendars, tx), seed)
     reads_vars = not tx.narrow_key and mentions_vars(request.get("input"))
     body = compile_body(tx, request, templated_input=reads_vars or names_events(request))
-    settings = read_settings(request, body, cadence)
-    settings = settings.reading_vars() if reads_vars else settings
+    settings = read_settings(request, body, cadence, reads_vars=reads_vars)
     return checked_triggers(tx, Planned(replaced.id if replaced else None, name, settings), old)
 
 
@@ -168,8 +167,7 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
             body = compile_body(tx, request, literal=literal, templated_input=is_templated)
             body = noting_file(body, old.body, patch)
             set_setting(tx, LAST_INPUT_EDIT, tx.serial())
-        settings = edited_settings(schedule, patch, body, tx.now, partial(stored_calendars, tx))
-        settings = settings.reading_vars() if reads_vars else settings
+        settings = edited_settings(schedule, patch, body, tx.now, partial(stored_calendars, tx), reads_vars=reads_vars)
         check_edit(tx, schedule, settings)
         name = read_name(patch.get("name", schedule.name))
         reconfigure(tx, schedule, name, checked_triggers(tx, Planned(schedule.id, name, settings), old))

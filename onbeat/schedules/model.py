@@ -5,11 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import force_setattr
 
 from onbeat.api.setting_types import Policies
-from onbeat.core.values import from_json
-from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.runs.body import Body
 from onbeat.expressions.expression import OPEN
 from onbeat.schedules.cadence import Cadence
@@ -32,10 +30,6 @@ class Settings(Policies, frozen=True):
     def has_templated_input(self) -> bool:
         """Whether its input is worked out for each run, and can only be checked then."""
         return self.reads_vars or (self.triggers is not None and OPEN in self.body.input)
-
-    def reading_vars(self) -> "Settings":
-        check_event_input(from_json(self.body.input), has_events=bool(self.triggers))
-        return replace(self, reads_vars=True)
 
     @property
     def runs_what(self) -> str:

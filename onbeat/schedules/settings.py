@@ -30,17 +30,24 @@ def policy_fields(settings: Settings) -> dict[str, Any]:
     return {field: getattr(settings, attribute) for field, attribute in _STORED_AS.items()}
 
 
-def read_settings(request: ScheduleRequest, body: Body, cadence: Cadence, previous: Triggers | None = None) -> Settings:
+def read_settings(
+    request: ScheduleRequest,
+    body: Body,
+    cadence: Cadence,
+    previous: Triggers | None = None,
+    *,
+    reads_vars: bool = False,
+) -> Settings:
     policies = {setting.attribute: setting.read(request.get(setting.field)) for setting in POLICIES}
     policies["expect_by"], policies["expect_every"] = read_expectations(request)
     if request.get("overlapPolicy") is None:
         policies["overlap"] = _default_overlap(cadence)
     triggers = read_triggers(request, has_cadence=cadence.has_deadlines, folder=body.folder, previous=previous)
-    if triggers:
-        check_event_input(from_json(body.input))
+    if triggers or reads_vars:
+        check_event_input(from_json(body.input), has_events=bool(triggers))
     elif previous and has_expression(body.input):
         raise Invalid("the input is made from events, and the schedule would have none; give another", field="input")
-    return Settings(body, cadence, triggers, **policies)
+    return Settings(body, cadence, triggers, reads_vars, **policies)
 
 
 def read_expectations(request: ScheduleRequest) -> tuple[str | None, str | None]:
@@ -61,7 +68,7 @@ def cadence_after_edit(schedule: Schedule, patch: Mapping[str, Any], now: int, c
 
 
 def edited_settings(
-    schedule: Schedule, patch: ScheduleRequest, body: Body, now: int, calendars: StoredCalendars
+    schedule: Schedule, patch: ScheduleRequest, body: Body, now: int, calendars: StoredCalendars, *, reads_vars: bool
 ) -> Settings:
     old, cadence = schedule.settings, cadence_after_edit(schedule, patch, now, calendars)
     events = edited_trigger_fields(old.triggers, patch, has_cadence=cadence.has_deadlines)
@@ -69,7 +76,7 @@ def edited_settings(
     if old.overlap == _default_overlap(old.cadence):
         policies["overlapPolicy"] = None  # which follows when it gains or loses its cadence
     merged: Any = {**policies, **patch, **events}
-    return read_settings(merged, body, cadence, old.triggers)
+    return read_settings(merged, body, cadence, old.triggers, reads_vars=reads_vars)
 
 
 def _default_overlap(cadence: Cadence) -> OverlapPolicy:

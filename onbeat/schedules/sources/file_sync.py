@@ -118,8 +118,7 @@ class FileSchedules:
             if kind != WORKFLOW:
                 own, graph = with_graph(own, self._kinds, checks_input=not is_templated)
             names = (name, f"{target}.{name}") if name else (target,)
-            settings = read_settings(request, own, cadence)
-            entry = _Entry(key, names, settings.reading_vars() if reads_vars else settings, graph)
+            entry = _Entry(key, names, read_settings(request, own, cadence, reads_vars=reads_vars), graph)
             self.edits.append(
                 ScheduleEdit(path, schedule, entry, _change("", "updated" if schedule else "added", path))
             )

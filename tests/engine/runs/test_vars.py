@@ -80,7 +80,8 @@ def test_the_input_of_a_schedule_or_a_handler_reads_them_for_each_run(sqlite_rig
     }
     for name, given in inputs.items():
         client.schedules.create(name=name, **job, interval="1h", overlapScope="schedule", input=given, tags=[name])
-    client.schedules.update("typed", priority="low")
+    for change in ({"priority": "low"}, {"onFile": f"{rig.folder}/*.csv"}, {"onFile": None}):
+        client.schedules.update("typed", **change)
     with pytest.raises(Invalid, match=r"only `vars` .* not 'event'"):
         client.schedules.update("foreign", input={"a": "${{ vars.N ~ event.type }}"})
 
