@@ -144,6 +144,16 @@ class Cadence(msgspec.Struct, frozen=True, omit_defaults=True):
             for stretch in self._open_days.closed_stretches(first, end, self.calendar.name):
                 yield stretch._replace(could_not_move=self.on_closed != "skip")
 
+    def moved_out_of(self, start: int, end: int) -> Iterator[int]:
+        """The deadlines that would lie between these instants, had the calendar not moved them out."""
+        if self.moves is None:
+            return
+        times = _moved_times(self.kind, self.calendar, self.on_closed, self.moves)
+        moved, deadline = MovedDeadlines(times.moved_from(self.moves.on_wall_clock(start, end)), self.moves), 0
+        while (deadline := moved.after(deadline, deadline)) <= _LAST:
+            if not start <= deadline <= end:
+                yield deadline
+
     def with_calendar_from(self, stored: Mapping[str, str]) -> "Cadence":
         """With a new copy of its stored calendar."""
         name = self.stored_calendar

@@ -227,15 +227,17 @@ def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) ->
             f"history up to {to_iso(pruned)} has been pruned, so deadlines that succeeded would run again; "
             "choose a later --from, or pass --force"
         )
-    end = min(end, tx.now - schedule.settings.cadence.offset_ms)
+    latest = tx.now - schedule.settings.cadence.offset_ms
     if schedule.enabled and schedule.deadline is not None:
-        end = min(end, schedule.deadline - 1)  # later ones are still the ticker's
+        latest = min(latest, schedule.deadline - 1)  # later ones are still the ticker's
+    end = min(end, latest)
+    moved_out = tx.wait_for(lambda: [at for at in cadence.moved_out_of(start, end) if at <= latest])
     first = cadence.resume(schedule.anchor, start - 1)
     if first is None:
-        return []
+        return moved_out
     if (count := tx.wait_for(lambda: cadence.span(first, end, 0)).count) > MAX_DEADLINES:
         raise Invalid(f"that range has {count:,} deadlines; the limit for one backfill is {MAX_DEADLINES:,}")
-    return tx.wait_for(lambda: cadence.span(first, end, count)).latest
+    return tx.wait_for(lambda: sorted(moved_out + cadence.span(first, end, count).latest))
 
 
 def _open_deadlines(tx: Tx, schedule: Schedule, deadlines: list[int], rerun: bool) -> list[int]:

@@ -56,6 +56,22 @@ def test_misfires_previews_and_backfills_count_only_open_days(sqlite_rig):
     assert days(planned["deadlines"]) == [4, 5, 7, 8]
 
 
+def test_a_backfill_takes_the_deadlines_that_the_calendar_moved_out_of_its_range(sqlite_rig):
+    def planned(cron, on_closed, start, end):
+        schedule = create(sqlite_rig, cron=cron, timezone="Europe/Berlin", calendar="DE", onClosed=on_closed)
+        return [
+            at[5:13] for at in sqlite_rig.client.schedules.backfill(schedule, start, end, dry_run=True)["deadlines"]
+        ]
+
+    # 31 October and 1 November 2026 are a weekend.
+    assert planned("0 9 1 * *", "previous", "2026-11-01", "2026-12-01") == ["10-30T08", "12-01T08"]
+    assert planned("0 9 1 * *", "previous", "2026-10-30 12:00", "2026-11-30") == ["10-30T08"]
+    assert planned("0 9 1 * *", "previous", "2026-11-01 10:00", "2026-11-30") == []
+    assert planned("0 9 L * *", "next", "2026-09-01", "2026-10-31") == ["09-30T07", "11-02T08"]
+    assert planned("0 9 * * *", "previous", "2026-10-31", "2026-11-02") == ["11-02T08"]
+    assert planned("0 9 1 * *", "next", "2027-01-01", "2027-01-02") == []  # it is still to come
+
+
 def test_closed_days_that_a_wrong_clock_passed_come_again(sqlite_rig):
     rig = sqlite_rig
     schedule = create(rig, cron=NOON, calendar="DE-BY")

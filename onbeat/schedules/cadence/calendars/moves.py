@@ -86,6 +86,17 @@ class MovedTimes(DayTimes):
                 times &= ~bits_between(first, stop)
         return times
 
+    def moved_from(self, allowed: range) -> DayTimes:
+        """Where the deadlines near the ends of `allowed` go, but for those that merge with one of that day's own."""
+        first, last = allowed.start // DAY_SECONDS, (allowed.stop - 1) // DAY_SECONDS
+        arrivals = defaultdict[int, int](int)
+        for day in {*self._around(first), *self._around(last), *self._placed_from}:
+            for _, start, end, target in self._placements_of(day):
+                start, end = max(start, allowed.start - day * DAY_SECONDS), min(end, allowed.stop - day * DAY_SECONDS)
+                if start < end and target != NEVER:
+                    arrivals[target] |= self._times.on(day) & bits_between(start, end) & ~self._times.on(target)
+        return _ListedTimes(arrivals)
+
     def next_unmoved_day(self, day: int) -> int | None:
         return self._times.next_day(day)
 
@@ -158,6 +169,20 @@ class MovedTimes(DayTimes):
 
 
 _cached_arrivals = lru_cache(maxsize=512)(MovedTimes.arrivals)
+
+
+class _ListedTimes(DayTimes):
+    def __init__(self, by_day: dict[int, int]) -> None:
+        self._by_day = by_day
+
+    def on(self, day: int) -> int:
+        return self._by_day.get(day, 0)
+
+    def again_on(self, day: int) -> int:
+        return 0
+
+    def next_day(self, day: int) -> int | None:
+        return min((each for each in self._by_day if each >= day), default=None)
 
 
 class WithStranded(DayTimes):
