@@ -52,11 +52,11 @@ class ShellKind(BuiltinKind):
         if isinstance(run, str) and OPEN in run:
             line, parts = first_expression(run)
             raise place.at("run").error(_rewritten(parts), text_line=line)
-        for interpreter, index in code_arguments(run) if isinstance(run, list) else ():
+        for introduction, index in code_arguments(run) if isinstance(run, list) else ():
             if OPEN in config["run"][index]:
+                way = "stdin" if introduction.startswith("ssh ") else "env, or as an argument of its own"
                 raise place.at("run", index).error(
-                    f"an expression in the text after `{interpreter} -c` would run data as code; "
-                    "pass it in env, or as an argument of its own"
+                    f"an expression in the text after `{introduction}` would run data as code; pass it in {way}"
                 )
 
     def check(self, config: Config, place: Place, templated: bool) -> None:

@@ -25,6 +25,15 @@ def step(words):
         "python3.12 -W ignore -Xdev -uc @",
         "python -cprint(@)",
         "bash retry.sh sh -c @",
+        "ssh db vacuum @",
+        "/usr/bin/ssh -tp 22 -oBatchMode=yes db -l me -- @",
+        "timeout 1h ssh db ls -l @",
+        "su - app -c @",
+        "sudo runuser -l app --command=@",
+        "flock -w 5 x.lock -c @",
+        "perl -lne @",
+        "env ruby -e@",
+        "node --eval @",
     ],
 )
 def test_refused(words):
@@ -46,6 +55,16 @@ def test_refused(words):
         "bash -- -c @",
         "grep -c @",
         "echo @ sh -c",
+        "ssh -i @ -p @ @ uptime",
+        "ssh db -l @ uptime",
+        "rsync -e ssh @ @",
+        "sudo rsync -e ssh @ @",
+        "grep ssh auth.log @",
+        "flock x.lock grep -c @",
+        "su app -c text @",
+        "perl report.pl -e @",
+        "node -e text @",
+        "node app.js -p @",
     ],
 )
 def test_accepted(words):
