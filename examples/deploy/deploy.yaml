@@ -7,7 +7,7 @@
 #   onbeat runs approve RUN
 #
 # Add "healthy": false to the input to see the rollback. In this stand-in, so does a commit message with "break".
-# After a rollback, deploy again with `onbeat runs retry RUN --from roll_out`: a plain retry reuses the undone step.
+# After a rollback, deploy again with `onbeat runs retry RUN --from roll_out`.
 description: Build and test a ref, ask for approval, roll it out region by region, and roll back if it is unhealthy
 schedules:
   - name: deploy
@@ -56,6 +56,11 @@ nodes:
   check:
     needs: roll_out
     run: |
+      # A plain retry reuses roll_out, so check that this release is what is live.
+      if ! grep -qsxF "release of $INPUT_REF" "$ONBEAT_RUN_DIR"/live-*; then
+        echo "$INPUT_REF is not live; retry with --from roll_out" >&2
+        exit 1
+      fi
       if [ "$INPUT_HEALTHY" != true ]; then
         echo "the health check failed" >&2
         exit 1

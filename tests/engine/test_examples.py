@@ -80,3 +80,4 @@ def test_the_deploy_graph_starts_from_a_push_asks_first_and_rolls_back(sqlite_ri
     assert bad["error"].endswith("the health check failed")
     assert (refused["status"], rig.log(refused["id"], "roll_out")) == ("cancelled", "")
     assert [rig.log(run["id"], "roll_back") for run in (good, bad, refused)] == ["", "rolled back v3\n", ""]
+    assert ended(rig, runs.retry(bad["id"])["id"])["error"].endswith("v3 is not live; retry with --from roll_out")
