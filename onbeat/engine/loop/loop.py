@@ -211,7 +211,8 @@ class Loop:
             retry_waiting_events(tx)
         fire_timers(tx)
         runs.settle()
-        for stage in self.stages:
+        stages = self.stages  # the event loop may replace the list during this turn
+        for stage in stages:
             stage.advance(tx, self.clock_watch)
             runs.settle()
         for follow in self.followers:
@@ -221,7 +222,7 @@ class Loop:
         decides = self._always_decides or self._server(tx) is None
 
         def plan() -> None:
-            stage_at = min((stage.next_due(tx) for stage in self.stages), default=NEVER)
+            stage_at = min((stage.next_due(tx) for stage in stages), default=NEVER)
             tx.after_commit.append(partial(passed, stage_at))
 
         def passed(stage_at: int) -> None:
