@@ -45,3 +45,21 @@ def test_a_schedule_follows_its_signals_settings_and_bad_ones_are_refused(sqlite
     ]:
         with pytest.raises(Invalid, match=cause):
             apply(settings, parameters)
+
+
+@pytest.mark.parametrize("given", [{}, {"config": {"depot": "north"}}, {"input": {"depot": "north"}}])
+def test_a_retry_of_a_signal_joins_the_group_of_its_arguments(shop, given):
+    runs = shop.client.runs
+    cancelled = runs.start(kind="signal", target="ship", requires="absent", **given)["id"]
+    runs.cancel(cancelled)
+    holder = runs.start(kind="signal", target="ship", requires="absent", **given)["id"]
+    assert f"held by {holder}" in runs.get(runs.retry(cancelled)["id"])["waitingFor"]
+
+
+def test_a_handler_joins_the_group_of_the_input_that_its_event_gives(shop):
+    runs = shop.client.runs
+    holder = runs.start(kind="signal", target="ship", requires="absent", input={"depot": "run.failed"})["id"]
+    shop.client.handlers.set("h", on="run.failed", kind="signal", target="ship", input={"depot": "${{ event.type }}"})
+    runs.wait(runs.start(kind="pipeline", body="steps: [run: 'false']")["id"])
+    (handling,) = runs.list(tags=["handler:h"])
+    assert runs.get(handling["id"])["waitingFor"] == f"concurrency group 'ship-run.failed', held by {holder}"

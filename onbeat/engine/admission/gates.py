@@ -1,7 +1,7 @@
 """Applies admission to stored groups and throttles."""
 
 from bisect import insort
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import bindparam, select
@@ -12,6 +12,7 @@ from onbeat.core.errors import OnbeatError
 from onbeat.core.names import check_label
 from onbeat.core.values import from_json
 from onbeat.engine.admission.decisions import Group, Refusal, enter_group, room_at
+from onbeat.engine.runs.signals import known_signals
 from onbeat.engine.runs.slow_work import Pending, Results
 from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Delay, Run
 from onbeat.engine.runs.stored_vars import vars_for
@@ -24,6 +25,7 @@ from onbeat.storage.statements import Insert, Prepared
 from onbeat.storage.tables import admissions, runs
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Graph
+from onbeat.workflows.inputs import defaults_of
 
 _REMEMBERED = 10_000
 _MEMBERS = Prepared(
@@ -157,18 +159,21 @@ class Gates:
         return self._throttles[key]
 
     def _key(self, submission: Submission, template: str | None, what: str) -> str:
-        launch = submission.launch
+        launch, graph = submission.launch, submission.launch.program.graph
         if template is None:
-            graph = launch.program.graph
             file = f"{graph.folder or ''}/{graph.filename}"[-300:] if graph.filename else launch.program.graph_id
             return launch.program.workflow or submission.schedule_id or file
-        given = template, launch.arguments or launch.input, vars_for(self._tx, template), what
+        defaults, config = {}, {}  # a signal's keys see all its arguments as `input`
+        if graph.form == "node" and (signal := known_signals(self._tx).get(graph.steps[0].kind)):
+            defaults, config = defaults_of(signal.declaration["inputSchema"]), graph.steps[0].config
+        given = template, (defaults, launch.input, config), vars_for(self._tx, template), what
         masker = self._vault.masker
         return Results.of(self._tx).shared(launch.program.job, [given, self._vault.revision], _key, *given, masker)
 
 
-def _key(template: str, document: str, stored: dict[str, str], what: str, masker: Masker) -> str:
-    variables = {"input": from_json(document), "vars": stored}
+def _key(template: str, layers: tuple[Any, str, Any], stored: dict[str, str], what: str, masker: Masker) -> str:
+    defaults, document, config = layers
+    variables = {"input": defaults | from_json(document) | config, "vars": stored}
     try:
         return check_label(masker.mask(render_text(template, variables).strip()), "name")
     except OnbeatError as error:

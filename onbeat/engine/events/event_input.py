@@ -58,13 +58,12 @@ def launch_for_event(tx: Tx, body: Body, event: str) -> Launch:
     given = body.input, event, vars_for(tx, body.input), input_schema_of(tx, body, launch.program.graph)
     vault = vault_of(tx)
     document = Results.of(tx).shared(launch.program.job, [given, vault.revision], _input, *given, vault.masker)
-    arguments = launch.arguments and launch_of(tx, replace(body, input=document)).arguments
-    return replace(launch, input=document, arguments=arguments)
+    return replace(launch, input=document)
 
 
 def as_reason(error: Invalid, masker: Masker) -> str:
     """It may quote whatever an event carries, and is about to be stored."""
-    return masker.mask(error.message).replace("\0", "\ufffd")[:_LONGEST_REASON]
+    return masker.mask_error(error.message)[:_LONGEST_REASON]
 
 
 def _input(template: str, event: str, stored: dict[str, str], schema: dict[str, Any] | None, masker: Masker) -> str:

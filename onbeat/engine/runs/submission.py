@@ -24,7 +24,6 @@ class Launch(Struct, frozen=True):
     input: str  # JSON, with defaults filled in
     target: str | None  # equal for the same workflow or signal with the same input
     context: Context = NO_CONTEXT
-    arguments: str | None = None  # a signal's, which its group and its throttle see as `input`
 
 
 class Submission(Struct):
@@ -63,7 +62,6 @@ def make_launch(
         input=document,
         target=target,
         context=Context(requires=requires, priority=priority) if requires or priority else NO_CONTEXT,
-        arguments=to_json(signal[1]) if signal and (graph.concurrency or graph.throttle) else None,
     )
 
 
