@@ -99,7 +99,7 @@ class Usage:
                 self.artifacts.setdefault(str(keys[0]), (place, line))
             elif keys[1] not in _STEP_FIELDS:
                 step = spell_path("steps", keys[:1])
-                hint = did_you_mean(str(keys[1])[:100], _STEP_FIELDS)
+                hint = did_you_mean(str(keys[1]), _STEP_FIELDS)
                 hint = hint or f" Did you mean {spell_path(step, ['output', keys[1]])}?"
                 raise place.error(
                     f"{step} has status, output, error and artifacts, not {keys[1]!r}.{hint}", text_line=line

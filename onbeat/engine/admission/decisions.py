@@ -20,7 +20,7 @@ class Refusal(Struct, frozen=True):
 
 class Entry(Struct, frozen=True):
     place: int
-    victims: tuple[str, ...] = ()  # runs to cancel
+    replaced: tuple[str, ...] = ()  # runs to cancel
 
 
 class Group:

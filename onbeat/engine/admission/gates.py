@@ -48,17 +48,17 @@ class _Admission(NamedTuple):
     expires_at: int
 
 
-class Pass(Struct):
-    """The terms on which a run was accepted."""
+class Placement(Struct):
+    """Where a run that was accepted stands, and which runs it replaces."""
 
     place: int = HOLDING
     group_name: str | None = None
     group_limit: int | None = None
     wake_at: int | None = None
-    victims: tuple[str, ...] = ()
+    replaced: tuple[str, ...] = ()
 
 
-OPEN = Pass()
+UNGATED = Placement()
 
 
 def _groups(_tx: Tx) -> dict[str, Group]:
@@ -83,29 +83,29 @@ class Gates:
             if len(cache) > _REMEMBERED:
                 cache.clear()
 
-    def admit(self, submission: Submission, context: Context) -> Pass | Refusal:
+    def admit(self, submission: Submission, context: Context) -> Placement | Refusal:
         if isinstance(keys := self.keys_of(submission), Refusal):
             return keys
         return self._admit(submission.launch.program.graph, *keys, submission.patience, context.lineage)
 
-    def admit_delayed(self, graph: Graph, delay: Delay) -> Pass:
+    def admit_delayed(self, graph: Graph, delay: Delay) -> Placement:
         """Where another run would be turned away, it waits."""
-        granted = self._admit(graph, delay.group, delay.throttle, "policy")
-        if isinstance(granted, Refusal):
-            granted = self._admit(graph, delay.group, delay.throttle, "endless")
-        assert isinstance(granted, Pass)
-        return granted
+        placement = self._admit(graph, delay.group, delay.throttle, "policy")
+        if isinstance(placement, Refusal):
+            placement = self._admit(graph, delay.group, delay.throttle, "endless")
+        assert isinstance(placement, Placement)
+        return placement
 
     def _admit(
         self, graph: Graph, group_name: str | None, key: str | None, patience: Patience, lineage: tuple[str, ...] = ()
-    ) -> Pass | Refusal:
+    ) -> Placement | Refusal:
         concurrency, throttle = graph.concurrency, graph.throttle
-        granted = Pass(group_name=group_name)
-        if concurrency and granted.group_name:
-            entry = enter_group(self.group(granted.group_name), concurrency, patience, lineage)
+        placement = Placement(group_name=group_name)
+        if concurrency and placement.group_name:
+            entry = enter_group(self.group(placement.group_name), concurrency, patience, lineage)
             if isinstance(entry, Refusal):
                 return entry
-            granted.group_limit, granted.place, granted.victims = concurrency.limit, entry.place, entry.victims
+            placement.group_limit, placement.place, placement.replaced = concurrency.limit, entry.place, entry.replaced
         if throttle and key:
             admitted = self._admitted(key)
             at = room_at(admitted, throttle, self._tx.now)
@@ -116,10 +116,10 @@ class Gates:
                         f"throttle {key!r} allows {throttle.limit} per {format_duration(throttle.period_ms)}; "
                         f"there is room again at {to_iso(at)} (in {format_duration(at - self._tx.now, parts=2)})",
                     )
-                granted.place, granted.wake_at = THROTTLED, at
+                placement.place, placement.wake_at = THROTTLED, at
             insort(admitted, at)
             self._spent.add(_Admission(key, self._tx.serial(), at, at + throttle.period_ms))
-        return granted
+        return placement
 
     def keys_of(self, submission: Submission) -> tuple[str | None, str | None] | Refusal:
         """Those of its group and its throttle. Raises `Pending`."""

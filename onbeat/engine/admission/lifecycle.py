@@ -12,7 +12,7 @@ from onbeat.core.ids import new_run_id
 from onbeat.core.values import to_json
 from onbeat.engine.admission.children import child_submission, resume_parent
 from onbeat.engine.admission.decisions import Refusal
-from onbeat.engine.admission.gates import OPEN, Gates, Pass
+from onbeat.engine.admission.gates import UNGATED, Gates, Placement
 from onbeat.engine.runs.artifacts import replace_artifacts
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_keys
 from onbeat.engine.runs.hooks import Hooks
@@ -77,7 +77,7 @@ class Runs(Part):
             return keys
         context = replace(launch.context, delay=Delay(launch.target, *keys))
         unlabelled = replace(submission, launch=replace(launch, target=None), context=context, scheduled_at=at)
-        run = self._submit(unlabelled, Pass(DELAYED, wake_at=at))
+        run = self._submit(unlabelled, Placement(DELAYED, wake_at=at))
         if isinstance(run, Run):
             run.status = "delayed"
         return run
@@ -85,20 +85,20 @@ class Runs(Part):
     def end_delay(self, run: Run) -> None:
         delay = run.context.delay
         assert delay
-        granted = self.gates.admit_delayed(run.graph, delay)
+        placement = self.gates.admit_delayed(run.graph, delay)
         run.status, run.target, run.serial = "queued", delay.target, self.tx.serial()  # it joins the end of any line
-        self._enter(run, granted)
+        self._enter(run, placement)
         self.store.relabel(run)
 
-    def _submit(self, submission: Submission, granted: Pass | Refusal | None = None) -> Run | Refusal:
+    def _submit(self, submission: Submission, placement: Placement | Refusal | None = None) -> Run | Refusal:
         launch, now = submission.launch, self.tx.now
         program, context = launch.program, submission.context or launch.context
         graph = program.graph
         stored_input = protected(self.tx, self.vault, program.job, launch.input)
-        if granted is None:
-            granted = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else OPEN
-        if isinstance(granted, Refusal):
-            return granted
+        if placement is None:
+            placement = self.gates.admit(submission, context) if graph.concurrency or graph.throttle else UNGATED
+        if isinstance(placement, Refusal):
+            return placement
         # With more than fifteen keywords the call is seven times slower, and every tick comes through here.
         run = Run(
             id=submission.id or new_run_id(now),
@@ -126,19 +126,23 @@ class Runs(Part):
             state = self.store.add_step(run, replace(reused, run_id=run.id, output_id=None, is_stored=False))
             if output is not None:
                 Outputs.of(self.tx).set(state, run.id, output)
-        self._enter(run, granted)
+        self._enter(run, placement)
         return run
 
-    def _enter(self, run: Run, granted: Pass) -> None:
-        if granted is not OPEN:
-            run.group_name, run.group_limit, run.wake_at = granted.group_name, granted.group_limit, granted.wake_at
-            self.gates.place(run, granted.place)
+    def _enter(self, run: Run, placement: Placement) -> None:
+        if placement is not UNGATED:
+            run.group_name, run.group_limit, run.wake_at = (
+                placement.group_name,
+                placement.group_limit,
+                placement.wake_at,
+            )
+            self.gates.place(run, placement.place)
         if run.group_name:
             self._open_groups.add(run.group_name)
-        if granted.place == HOLDING:
+        if placement.place == HOLDING:
             self._admitted.append(run)
-        for victim in granted.victims:
-            self.cancel(victim, f"replaced by {run.id} in concurrency group {run.group_name!r}")
+        for run_id in placement.replaced:
+            self.cancel(run_id, f"replaced by {run.id} in concurrency group {run.group_name!r}")
 
     def cancel(self, run_id: str, reason: str) -> None:
         self._stop_by_id(run_id, Stop("cancelled", reason))

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from onbeat.core.errors import Invalid, OnbeatError, Unavailable
 from onbeat.core.values import to_json
+from onbeat.engine.execution.applied_files import copy_files, is_as_copied
 from onbeat.engine.execution.artifact_copies import ArtifactCopies
 from onbeat.engine.execution.artifact_files import find_files
 from onbeat.engine.execution.executor import Inbox, Task
-from onbeat.engine.execution.file_copies import copy_files, is_as_copied
 from onbeat.engine.execution.local import LocalCall, LocalExecutor, Rendered
 from onbeat.engine.execution.scratch import Scratch, is_watched_for_files
 from onbeat.engine.runs.artifact_store import ArtifactStore

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from onbeat.core.clock import DAY, SECOND
-from onbeat.engine.execution.file_copies import copy_files, has_copy
+from onbeat.engine.execution.applied_files import copy_files, has_copy
 from onbeat.engine.runs.signals import Signal
 from onbeat.storage.database import Database
 from onbeat.workflows.graph import Files

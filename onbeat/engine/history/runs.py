@@ -9,6 +9,7 @@ from onbeat.api import records
 from onbeat.core.errors import Invalid, NotFound
 from onbeat.core.ids import new_run_id
 from onbeat.core.limits import BRIEF
+from onbeat.core.wording import first_few
 from onbeat.engine.history.records import listed_record, with_schedule_names
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_key
 from onbeat.engine.runs.hooks import Hooks
@@ -85,7 +86,7 @@ def find_step(tx: Tx, reference: str, step: str | None) -> str:
     if step is not None:
         (run,) = with_graphs(tx, tx.rows(RUNS_BY_ID, ids=[run_id]))
         if step not in run.graph.by_id:
-            raise NotFound(f"{run_id} has no step {step!r}; it has {', '.join(list(run.graph.by_id)[:20])}")
+            raise NotFound(f"{run_id} has no step {step!r}; it has {first_few(list(run.graph.by_id), 20)}")
     return run_id
 
 

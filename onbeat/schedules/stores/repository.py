@@ -7,6 +7,7 @@ from itertools import chain
 
 from msgspec.structs import force_setattr, replace
 
+from onbeat.core.batches import batches
 from onbeat.core.errors import Conflict, Invalid, NotFound
 from onbeat.core.names import did_you_mean
 from onbeat.schedules.model import Schedule
@@ -79,7 +80,7 @@ class Schedules(Part):
             raise Invalid(f"{reference!r} matches several schedules ({ids[0]}, {ids[1]}, …); type more of the id")
         if not found:
             names = (schedule.name for schedule in self.page(Filter(), None, 1000) if schedule.name)
-            hint = did_you_mean(reference[:200], names) or " See `onbeat schedule list`."
+            hint = did_you_mean(reference, names) or " See `onbeat schedule list`."
             raise NotFound(f"there is no schedule {reference[:200]!r}.{hint}")
         return found[0]
 
@@ -94,10 +95,7 @@ class Schedules(Part):
             self._names |= dict.fromkeys(missing) | self._store.ids_by_name(self.tx, missing)
 
     def taken(self, names: Collection[str]) -> set[str]:
-        wanted, found = list(names), set[str]()
-        for start in range(0, len(wanted), _PAGE):
-            found.update(self._current().ids_by_name(self.tx, wanted[start : start + _PAGE]))
-        return found
+        return {name for page in batches(list(names), _PAGE) for name in self._current().ids_by_name(self.tx, page)}
 
     def named(self, name: str) -> str | None:
         self.look_up_names([name])

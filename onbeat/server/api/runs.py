@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from onbeat.api import records, requests
+from onbeat.core.batches import batches
 from onbeat.core.errors import Invalid, OnbeatError
 from onbeat.engine import commands
 from onbeat.engine.admission import approvals
@@ -241,8 +242,7 @@ async def cancel_runs(request: Request, fields: requests.CancelRequest) -> Respo
             before = found[-1]
     # Newest first, so that a cancel does not let in a run that waits behind it and is about to be cancelled too.
     ordered, cancelled = sorted(chosen, reverse=True), []
-    for at in range(0, len(ordered), _CANCELS_PER_TURN):
-        part = ordered[at : at + _CANCELS_PER_TURN]
+    for part in batches(ordered, _CANCELS_PER_TURN):
         cancelled += part if is_dry else await write(request, partial(commands.cancel_runs, run_ids=part))
     return reply({"ids": cancelled, "dryRun": is_dry})
 

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.aside import aside
+from onbeat.core.batches import batches
 from onbeat.core.clock import from_iso
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import Conflict, Invalid, NotFound, OnbeatError, about
@@ -158,8 +159,8 @@ async def _change_chosen(
     if not (tag and tag.isprintable() and (ids := await read_own(request, tagged))):
         raise NotFound(f"no schedule has the tag {tag!r:.200}")
     changed = []
-    for start in range(0, len(ids), ROWS_PER_TURN):
-        changed += await write(request, partial(in_turn, ids[start : start + ROWS_PER_TURN]))
+    for some in batches(ids, ROWS_PER_TURN):
+        changed += await write(request, partial(in_turn, some))
     return reply(changed)
 
 
