@@ -199,7 +199,7 @@ EVENTS = (
         "The stored secret that the sender has.",
         "Secret",
         metavar="NAME",
-        hint="The name of a secret that is stored with onbeat secret set.",
+        hint="Its name. Store it first: onbeat secret set NAME",
     ),
     Setting(
         "settle",

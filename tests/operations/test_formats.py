@@ -43,6 +43,8 @@ def test_an_earlier_database_shows_all_it_held_and_carries_on(backup, tmp_path, 
 
     assert_holds(snapshot(rig.client), json.loads(backup.with_suffix(".json").read_text()))
 
+    hourly = rig.client.schedules.get("hourly")
+    assert hourly in rig.client.schedules.list(search=rig.client.schedules.preview("hourly")["description"])
     sleeping, held = rig.ticks("hourly")[1:]
     assert (sleeping["runStatus"], held["outcome"]) == ("running", "held")
     rig.client.maintenance(False)

@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 from tests.console.support import YEARLY, press, shell
 
 
-def test_skips_and_pauses_show_in_the_month_and_edits_in_the_cards(page, client):
+def test_skips_and_pauses_show_in_the_month_and_edits_in_the_cards(deployed, deployed_page):
+    page, client = deployed_page, deployed.client
     client.schedules.create(name="planned", **shell("echo one"), cron="0 9 * * *", **{"from": "2090-05-01"})
     page.goto("/schedules/planned")
     firing = page.locator(".days .fires")
