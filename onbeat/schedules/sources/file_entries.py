@@ -78,8 +78,9 @@ def _read_entry(entry: Place) -> ScheduleRequest:
             fields.entries(place, key, "region: eu")
             request[key] = exact_value(place)
         elif key == "tags":
-            members = place.content if isinstance(place.content, list) else [place]
-            request[key] = list(place.check(check_tags, [fields.fixed(member, "a tag") for member in members]))
+            request[key] = list(
+                place.check(check_tags, [fields.fixed(member, "a tag") for member in fields.members(place)])
+            )
         elif key == "priority":
             request[key] = fields.priority(place)
         else:

@@ -132,12 +132,11 @@ def _action(key: str, found: dict[str, Place], included: Mapping[str, str], kind
 
 
 def _setting(key: str, place: Place) -> dict[str, Any]:
-    members = place.content if isinstance(place.content, list) else [place]
     match key:
         case "on":
-            return {key: list(map(_event_type, members))}
+            return {key: list(map(_event_type, fields.members(place)))}
         case "schedule" | "tags":
-            return {key: [fields.fixed(member, key) for member in members]}
+            return {key: [fields.fixed(member, key) for member in fields.members(place)]}
         case "if":
             return {"condition": typed(place, key)}
         case "schedule_tag":

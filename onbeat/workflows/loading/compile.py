@@ -25,8 +25,6 @@ from onbeat.workflows.loading.keys import INHERITED_KEYS, TOP_KEYS
 from onbeat.workflows.loading.ordering import check_order, check_steps_exist
 from onbeat.workflows.loading.steps import KEY_HINTS, STEP_KEYS, ReadStep, read_id, read_step
 
-__all__ = ["ExtensionCheck", "Place", "StepOptions", "load_workflow", "node_graph", "read_workflow", "script_graph"]
-
 # Checks a plugin's top-level key. It gets the plain value and its place, refuses with
 # `raise place.at(0, "cron").error("…")`, and returns the JSON to keep in `Graph.extensions`.
 ExtensionCheck = Callable[[Any, Place], Any]
@@ -141,12 +139,10 @@ def node_graph(
     """With `literal`, nothing in the config or the options is an expression."""
     checked_json(config, "config")
     usage = Usage()
-    try:
+    with fields.of_request():
         found = find_kind(Place.of(kind, "node", "target"), kinds)
         place = Place.of({} if config is None else config, "config", "config")
         config, templated = read_config(found, place, usage, None if literal else WITHOUT_ITEM)
-    except InvalidFile as error:
-        raise Invalid(error.cause, field=error.field) from None
     step = _only_step(found, config, templated, options, usage, literal=literal)
     return Graph("node", (step,), folder=folder, uses=_in_order(usage.variables))
 
@@ -162,15 +158,13 @@ def _only_step(
     }
     checked_json(given, "env")
     place = Place.of(given, "options", "")
-    try:
+    with fields.of_request():
         fields.environment(place.at("env"))
         cwd = fields.typed(place.at("cwd"), "cwd") or None
         python = fields.fixed(place.at("python"), "python") if options.python else None
         retries = fields.retries(place.at("retries"))
         if not literal:
             templated |= usage.scan(place, WITHOUT_ITEM)
-    except InvalidFile as error:
-        raise Invalid(error.cause, field=error.field) from None
     if usage.steps:
         raise Invalid(f"there is no step {next(iter(usage.steps))!r} to read: this runs alone; write a pipeline")
     step = Step(

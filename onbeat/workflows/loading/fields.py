@@ -1,11 +1,13 @@
 """Reads the plain settings of a file: text, numbers, durations and maps with known keys."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import get_args
 
 from onbeat.api.records import Priority
 from onbeat.core.durations import parse_duration, parse_wait
+from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.faults import on_its_own, report
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place
@@ -39,6 +41,20 @@ def settings(
 def given(found: dict[str, Place]) -> dict[str, Place]:
     """Without the keys that were left empty."""
     return {key: place for key, place in found.items() if not place.is_null}
+
+
+def members(place: Place) -> list[Place]:
+    """Those of a list, or else the one value that stands for a list."""
+    return place.content if isinstance(place.content, list) else [place]
+
+
+@contextmanager
+def of_request() -> Iterator[None]:
+    """Around the reading of values that came in a request: a refusal then names a field, and no file."""
+    try:
+        yield
+    except InvalidFile as error:
+        raise Invalid(error.cause, field=error.field) from None
 
 
 def fixed(place: Place, what: str) -> str:

@@ -10,6 +10,7 @@ from onbeat.core.places import Place, typed
 from onbeat.expressions.usage import Usage
 from onbeat.workflows.graph import Step
 from onbeat.workflows.kinds.base import Kind
+from onbeat.workflows.loading import fields
 
 
 def read_artifacts(place: Place, kind: Kind, usage: Usage, allowed: Collection[str]) -> tuple[tuple[str, ...], bool]:
@@ -19,7 +20,7 @@ def read_artifacts(place: Place, kind: Kind, usage: Usage, allowed: Collection[s
     if isinstance(place.content, dict):
         raise place.error("artifacts is a list of paths, such as artifacts: [report.csv, out/*.png]")
     paths = []
-    for member in place.content if isinstance(place.content, list) else [place]:
+    for member in fields.members(place):
         if not (path := typed(member, "a path in artifacts")).strip():
             raise member.error("a path in artifacts is empty")
         paths.append(path)

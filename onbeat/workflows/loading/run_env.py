@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from onbeat.core.errors import Invalid, InvalidFile
+from onbeat.core.errors import Invalid
 from onbeat.core.places import Place
 from onbeat.core.values import checked_json
 from onbeat.expressions.usage import WITHOUT_ITEM, Usage
@@ -18,11 +18,9 @@ def check_env(env: dict[str, str]) -> Usage:
         raise Invalid(f"env has {len(env):,} variables; the limit for a workflow is {_MOST_VARIABLES}", field="env")
     checked_json(env, "env")
     place, usage = Place.of(env, "env", "env"), Usage()
-    try:
+    with fields.of_request():
         fields.environment(place)
         usage.scan(place, _VARIABLES)
-    except InvalidFile as error:
-        raise Invalid(error.cause, field=error.field) from None
     return usage
 
 

@@ -141,12 +141,7 @@ def _read_setting(key: str, written: dict[str, Place], kind: Kind, usage: Usage,
         if kind.requires not in (None, more[key]):
             raise place.error(f"{kind.name} runs only on workers that loaded it; remove requires")
     elif key == "needs":
-        more[key] = _needs(place)
-
-
-def _needs(place: Place) -> tuple[str, ...]:
-    members = place.content if isinstance(place.content, list) else [place]
-    return tuple(dict.fromkeys(fields.typed(member, "a step id in needs") for member in members))
+        more[key] = tuple(dict.fromkeys(fields.typed(member, "a step id in needs") for member in fields.members(place)))
 
 
 def _for_each(place: Place, usage: Usage) -> str | list[Any]:

@@ -44,17 +44,11 @@ def read_calendar_map(root: Place) -> str:
     given = fields.given(fields.settings(root, "a calendar", "closed: [2030-12-24]", CALENDAR_KEYS))
     if not given:
         raise root.error(f"the calendar is empty; give it any of {', '.join(CALENDAR_KEYS)}")
-    codes = tuple(dict.fromkeys(map(_code, _members(given.get("holidays")))))
+    codes = tuple(dict.fromkeys(map(_code, fields.members(given["holidays"])))) if "holidays" in given else ()
     if len(codes) > _MOST_CODES:
         raise given["holidays"].error(f"holidays has {len(codes)} codes; the limit is {_MOST_CODES}")
-    weekend = tuple(sorted(set(map(_weekday, _members(given["weekend"]))))) if "weekend" in given else None
+    weekend = tuple(sorted(set(map(_weekday, fields.members(given["weekend"]))))) if "weekend" in given else None
     return Definition(codes, weekend, _days(given.get("closed")), _days(given.get("open"))).pack()
-
-
-def _members(place: Place | None) -> list[Place]:
-    if place is None:
-        return []
-    return place.content if isinstance(place.content, list) else [place]
 
 
 def _code(place: Place) -> str:
@@ -74,7 +68,7 @@ def _weekday(place: Place) -> int:
 
 def _days(place: Place | None) -> Runs:
     days = ListedDays()
-    for member, text, name in _entries(place):
+    for member, text, name in _entries(place) if place else ():
         first, is_range, last = text.partition("..")
         start, end = _day(member, first), _day(member, last if is_range else first)
         if end < start:
@@ -83,9 +77,9 @@ def _days(place: Place | None) -> Runs:
     return days.runs()
 
 
-def _entries(place: Place | None) -> Iterator[tuple[Place, str, str]]:
+def _entries(place: Place) -> Iterator[tuple[Place, str, str]]:
     """Each date or range, with the name that it may have been given."""
-    for member in _members(place):
+    for member in fields.members(place):
         if isinstance(member.content, dict):
             yield from ((name, text, typed(name, "a day's name")) for text, name in member.content.items())
         else:
