@@ -8,6 +8,7 @@ import click
 from onbeat.cli.connection import running_server
 from onbeat.cli.terminal import write_verbatim
 from onbeat.core.errors import OnbeatError
+from onbeat.core.limits import BRIEF
 from onbeat.sdk.client import Client
 
 _Completer = Callable[[click.Context, click.Parameter, str], list[str]]
@@ -38,7 +39,7 @@ calendar_names = _completer(lambda client, _: (calendar["name"] for calendar in 
 secret_names = _completer(lambda client, _: (secret["name"] for secret in client.secrets.list()))
 var_names = _completer(lambda client, _: (var["name"] for var in client.vars.list()))
 key_names = _completer(lambda client, _: (key["name"] for key in client.keys.list()))
-run_ids = _completer(lambda client, _: (run["id"] for run in client.runs.list(limit=50)))
+run_ids = _completer(lambda client, _: (run["id"] for run in client.runs.list(limit=50, value_limit=BRIEF)))
 
 
 @click.command()

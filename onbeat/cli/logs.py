@@ -13,7 +13,7 @@ from onbeat.cli.output import output_option, show
 from onbeat.cli.parameters import given
 from onbeat.cli.runs import filter_options, waiting_option, with_schedule
 from onbeat.cli.terminal import plain, tell, write_verbatim
-from onbeat.cli.watching import minding, tell_outcome
+from onbeat.cli.watching import reporting_waits, tell_outcome
 from onbeat.core.limits import BRIEF
 
 _USUAL_LIMIT = 1_000
@@ -65,7 +65,7 @@ def _print_log(run_id: str, follow: bool, output: str, step: str | None, **part:
         warn_unless_ticking(client)
     event: Any
     ended: Any = found
-    with minding(client, found):
+    with reporting_waits(client, found):
         if follow:
             for name, event in client.runs.follow(found["id"], step=step, item=part["item"], tail=part["tail"]):
                 if name == "log":

@@ -16,12 +16,13 @@ from onbeat.cli.items import show_first_items, show_items
 from onbeat.cli.output import output_option, print_fields, print_table, show, show_list, value_limit_for
 from onbeat.cli.parameters import JsonObject, given, together
 from onbeat.cli.terminal import say, tell, warn
-from onbeat.cli.watching import conclude, minding, run_in_foreground
+from onbeat.cli.watching import conclude, reporting_waits, run_in_foreground
 from onbeat.cli.wording import as_json, clipped, relative, took, versioned, wall_time
 from onbeat.core.clock import SECOND
 from onbeat.core.durations import parse_duration
 from onbeat.core.errors import NotFound
 from onbeat.core.limits import BRIEF
+from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
@@ -179,7 +180,7 @@ def wait(run_id: str, timeout: str | None, output: str) -> None:
     found = client.runs.get(run_id, value_limit=value_limit_for(output))
     if not found["finishedAt"]:
         warn_unless_ticking(client)
-        with minding(client, found):
+        with reporting_waits(client, found):
             found = client.runs.wait(found["id"], seconds, value_limit=value_limit_for(output))
     if not found["finishedAt"]:
         warn(f"Gave up waiting after {timeout}.")
@@ -290,7 +291,7 @@ def _deadlines(client: Client) -> Callable[[Run], str | None]:
 def _print_cancelled(result: Cancelled) -> None:
     if ids := result["ids"]:
         say("\n".join(ids))
-    tell(f"{'Would cancel' if result['dryRun'] else 'Cancelled'} {len(ids):,} {'run' if len(ids) == 1 else 'runs'}.")
+    tell(f"{'Would cancel' if result['dryRun'] else 'Cancelled'} {counted(len(ids), 'run')}.")
 
 
 def _print_run(found: RunDetail, deadline: str | None) -> None:

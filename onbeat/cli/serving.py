@@ -1,4 +1,4 @@
-"""`dev`, `serve` and `worker`."""
+"""`dev`, `serve`, `worker` and `reload`."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -29,7 +29,7 @@ def run_in_foreground(client: Client, start: Callable[[], RunDetail], output: st
     cancels: SimpleQueue[bool] = SimpleQueue()
     with _signals_to(cancels):
         run = start()
-        with minding(client, run, cancels):
+        with reporting_waits(client, run, cancels):
             if output == "table":
                 with _reader_may_leave():
                     _show_live(client, run)
@@ -55,10 +55,10 @@ def _outcome(work: Run | StepChange) -> str:
 
 
 @contextmanager
-def minding(client: Client, run: RunDetail, cancels: SimpleQueue[bool] | None = None) -> Iterator[None]:
+def reporting_waits(client: Client, run: RunDetail, cancels: SimpleQueue[bool] | None = None) -> Iterator[None]:
     """While the caller waits, a thread says what holds the run up, and cancels it if `cancels` gets True."""
     orders = cancels or SimpleQueue()
-    thread = threading.Thread(target=_mind, args=(client, run["id"], orders), daemon=True)
+    thread = threading.Thread(target=_report_waits, args=(client, run["id"], orders), daemon=True)
     thread.start()
     try:
         yield
@@ -67,9 +67,9 @@ def minding(client: Client, run: RunDetail, cancels: SimpleQueue[bool] | None = 
         thread.join(5)
 
 
-def _mind(client: Client, run_id: str, orders: SimpleQueue[bool]) -> None:
+def _report_waits(client: Client, run_id: str, orders: SimpleQueue[bool]) -> None:
     pause, told = 0.5, None
-    with client, suppress(OSError):  # closes this thread's connection
+    with suppress(OSError):  # the reader of stderr has left
         while True:
             try:
                 if orders.get(timeout=pause):
