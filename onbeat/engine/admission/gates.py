@@ -11,10 +11,12 @@ from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.core.names import check_label
 from onbeat.core.values import from_json
+from onbeat.engine.admission.deadlocks import cycle_of_waits
 from onbeat.engine.admission.decisions import Group, Refusal, enter_group, room_at
+from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.signals import known_signals
 from onbeat.engine.runs.slow_work import Pending, Results
-from onbeat.engine.runs.state import HOLDING, THROTTLED, Context, Delay, Run
+from onbeat.engine.runs.state import HOLDING, THROTTLED, WAITING, Context, Delay, Run
 from onbeat.engine.runs.stored_vars import vars_for
 from onbeat.engine.runs.submission import Patience, Submission
 from onbeat.expressions.rendering import render_text
@@ -105,6 +107,10 @@ class Gates:
             entry = enter_group(self.group(placement.group_name), concurrency, patience, lineage)
             if isinstance(entry, Refusal):
                 return entry
+            if lineage and entry.place == WAITING:
+                store = RunRepository.of(self._tx)
+                if cycle := cycle_of_waits(store, self.group, placement.group_name, concurrency.limit, lineage):
+                    return Refusal("concurrency", cycle)
             placement.group_limit, placement.place, placement.replaced = concurrency.limit, entry.place, entry.replaced
         if throttle and key:
             admitted = self._admitted(key)

@@ -94,6 +94,36 @@ def test_a_child_never_waits_for_a_group_that_its_ancestor_holds(rig):
     assert rig.client.runs.list(workflow="leaf") == []
 
 
+def hold_one_and_call_another(rig, *pairs, limit=1):
+    """Each run takes the first group of its pair, and a minute later has a grandchild ask for the second."""
+    group = "concurrency: {group: '${{ input.%s }}', limit: %d}\n"
+    rig.publish("leaf", group % ("needs", limit) + "steps: [sleep: 1s]")
+    call = "{workflow: {name: %s, input: '${{ input }}'}}"
+    rig.publish("middle", f"steps: [{call % 'leaf'}]")
+    rig.publish("outer", group % ("holds", limit) + f"steps: [sleep: 1m, {call % 'middle'}]")
+    ids = []
+    for holds, needs in pairs:
+        ids.append(start(rig, "outer", holds=holds, needs=needs))
+        rig.advance("1s")
+    rig.restart()
+    rig.advance("3m")
+    return [rig.client.runs.get(each) for each in ids]
+
+
+def test_the_child_that_would_close_a_cycle_of_groups_fails_and_names_it(sqlite_rig):
+    runs = hold_one_and_call_another(sqlite_rig, "ab", "bc", "ca")
+    assert [run["status"] for run in runs] == ["succeeded", "succeeded", "failed"]
+    for run, (holds, needs) in zip(runs, ("ab", "bc", "ca"), strict=True):
+        assert f"group '{holds}' is held by {run['id']}, whose child needs '{needs}'" in runs[2]["error"]
+
+
+def test_a_cycle_is_no_fault_while_another_holder_can_make_room(sqlite_rig):
+    runs = hold_one_and_call_another(sqlite_rig, "ab", "ba", "ba", "ac", limit=2)
+    assert [run["status"] for run in runs] == ["succeeded"] * 4
+    runs = hold_one_and_call_another(sqlite_rig, "ab", "ba", "ba", "ab", limit=2)
+    assert [run["status"] for run in runs] == ["succeeded"] * 3 + ["failed"]
+
+
 def test_children_go_twenty_deep_and_no_further(sqlite_rig):
     rig = sqlite_rig
     rig.publish("down", "steps: [{if: input.n > 0, workflow: {name: down, input: {n: '${{ input.n - 1 }}'}}}]")
