@@ -107,9 +107,9 @@ def test_a_server_whose_redis_has_lost_its_data_accepts_nothing(site):
             with pytest.raises(Unavailable, match="has lost its data"):
                 ask()
         again = site.cli("serve", "--port", "0")
-        assert again.returncode == 1 and f"HSET '{{{prefix}}}:state' writer none" in again.stderr
+        assert again.returncode == 1 and f"HSET '{{{prefix}}}:state' edits 1" in again.stderr
 
-        store.hset(f"{{{prefix}}}:state", "writer", "none")
+        store.hset(f"{{{prefix}}}:state", "edits", 1)
         eventually(lambda: health(server).status_code == 200)
         assert output_of(client, "echo back") == "back"
         server.stop()

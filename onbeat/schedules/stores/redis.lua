@@ -51,25 +51,27 @@ end
 
 local steps = {}
 
--- From now on only this transaction may write. Returns the transaction whose note is still pending.
+-- From now on only this transaction may write. Returns the count of edits, and the transaction whose note is pending.
 -- Only the first transaction ever may find nothing here.
 function steps.begin(token)
   if not ARGV[3] and redis.call('EXISTS', state) == 0 then return 'empty' end
   redis.call('HSET', state, 'writer', token)
-  return redis.call('HGET', state, 'pending')
+  return redis.call('HMGET', state, 'edits', 'pending')
 end
 
--- Compares, writes, and notes each schedule as it was. Takes triples: id, the revision that was read, record.
+-- Compares, writes, and notes each schedule as it was. Takes the count of edits after this write, and then
+-- triples: id, the revision that was read, record.
 function steps.write(token)
   if redis.call('HGET', state, 'writer') ~= token then return 'replaced' end
   local before, old = {}, {}
-  for i = 3, #ARGV, 3 do
+  for i = 4, #ARGV, 3 do
     before[i] = redis.call('HGET', records, ARGV[i]) or ''
     old[i] = decode(before[i])
     if ARGV[i + 1] ~= '' and old[i].revision ~= tonumber(ARGV[i + 1]) then return 'stale' end
   end
-  redis.call('HSET', state, 'pending', token)
-  for i = 3, #ARGV, 3 do
+  redis.call('HSETNX', state, 'edits_before', redis.call('HGET', state, 'edits') or 0)
+  redis.call('HSET', state, 'pending', token, 'edits', ARGV[3])
+  for i = 4, #ARGV, 3 do
     redis.call('HSETNX', note, ARGV[i], before[i])
     put(ARGV[i], old[i], ARGV[i + 2])
   end
@@ -79,7 +81,7 @@ end
 function steps.clear(token)
   if redis.call('HGET', state, 'pending') ~= token then return end
   redis.call('DEL', note)
-  redis.call('HDEL', state, 'pending')
+  redis.call('HDEL', state, 'pending', 'edits_before')
 end
 
 function steps.undo(token)
@@ -88,6 +90,7 @@ function steps.undo(token)
   for i = 1, #noted, 2 do
     put(noted[i], decode(redis.call('HGET', records, noted[i])), noted[i + 1])
   end
+  redis.call('HSET', state, 'edits', redis.call('HGET', state, 'edits_before') or 0)
   steps.clear(token)
 end
 

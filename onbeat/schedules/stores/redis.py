@@ -71,9 +71,7 @@ class RedisScheduleStore:
         return list(islice((schedule for schedule in found if wanted.matches(schedule, tx.now)), limit))
 
     def update(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
-        self._link.write(
-            tx, (Change(s.id, s.revision, _encode(replace(s, revision=s.next_revision))) for s in schedules)
-        )
+        self._link.write(tx, map(_revised, schedules))
 
     def delete(self, tx: Tx, ids: Collection[str]) -> None:
         self._link.write(tx, (Change(schedule_id, "", b"") for schedule_id in ids))
@@ -83,7 +81,7 @@ class RedisScheduleStore:
         return self._by_handle(tx, handles)
 
     def claim_due(self, tx: Tx, schedules: Sequence[Schedule]) -> None:
-        self.update(tx, schedules)
+        self._link.write(tx, map(_revised, schedules), is_edit=False)
 
     def next_due_at(self, tx: Tx) -> int | None:
         keys = self._keys
@@ -131,6 +129,10 @@ class RedisScheduleStore:
 
     def _by_handle(self, tx: Tx, handles: list[bytes]) -> list[Schedule]:
         return self.get(tx, [handle[_SERIAL_DIGITS:].decode() for handle in handles])
+
+
+def _revised(schedule: Schedule) -> Change:
+    return Change(schedule.id, schedule.revision, _encode(replace(schedule, revision=schedule.next_revision)))
 
 
 def _decode_all(records: Iterable[bytes | None]) -> list[Schedule]:

@@ -3,6 +3,9 @@
 Each write leaves a note in Redis, with the schedules as they were, and the note's token in SQL. The note is
 cleared after the commit. Writers take turns, so one that finds a note knows that its transaction has ended:
 if the token is in SQL it committed, and if not, the noted schedules are put back.
+
+Both also count the edits, which shows a Redis that has gone back in time. Deadlines that merely moved on are not
+counted, because the ticks in SQL make up for those.
 """
 
 import logging
@@ -23,6 +26,7 @@ from onbeat.core.values import to_json
 from onbeat.schedules.store import StaleSchedule
 from onbeat.storage.address import Address, first_line
 from onbeat.storage.backends.base import require_version
+from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.tables import settings
 from onbeat.storage.transaction import Tx
 
@@ -32,6 +36,7 @@ log = logging.getLogger("onbeat")
 _TIMEOUT_SECONDS = 5  # well below the time for which a database lets its writer stand idle
 _EMPTY = b"empty"
 _SETTING = "redis_note"
+_EDITS = "redis_edits"
 _LAST_TOKEN = select(settings.c.value).where(settings.c.name == _SETTING)
 _SET_TOKEN = settings.update().where(settings.c.name == _SETTING).values(value=bindparam("token"))
 
@@ -53,6 +58,13 @@ class Change(NamedTuple):
     id: str
     read_revision: int | str  # empty to write whatever is there
     record: bytes  # empty to delete
+
+
+class _Edits:
+    """SQL's count. It is kept between turns, which spares each a round trip."""
+
+    def __init__(self, tx: Tx) -> None:
+        self.count: int = get_setting(tx, _EDITS) or 0
 
 
 class Link:
@@ -79,10 +91,14 @@ class Link:
             tx.local(self._begin)
         return tx.wait_for(partial(self._call, question))
 
-    def write(self, tx: Tx, changes: Iterable[Change]) -> None:
+    def write(self, tx: Tx, changes: Iterable[Change], *, is_edit: bool = True) -> None:
         if not (arguments := [part for change in changes for part in change]):
             return
-        outcome = self._step("write", tx.local(self._leave_token), *arguments)
+        token, edits = tx.local(self._leave_token), tx.kept(_Edits)
+        if is_edit:
+            edits.count += 1
+            set_setting(tx, _EDITS, edits.count)
+        outcome = self._step("write", token, edits.count, *arguments)
         if outcome == b"stale":
             raise StaleSchedule
         if outcome == b"replaced":
@@ -113,24 +129,33 @@ class Link:
         self._redis.close()
 
     def _require_data(self, tx: Tx) -> None:
-        """Every write leaves something in both stores, for good. Redis has it first, so it is asked last too."""
+        """Every write leaves something in both stores, for good. Redis has it first, so it is asked last."""
 
-        def is_empty() -> bool:
-            return not tx.wait_for(partial(self._call, lambda redis: redis.exists(self.keys.state)))
+        def state() -> Any:
+            return tx.wait_for(partial(self._call, lambda redis: redis.hgetall(self.keys.state)))
 
-        if is_empty() and tx.scalar(_LAST_TOKEN) and is_empty():
-            raise DataLost(
-                f"the schedule store {self._address} has lost its data, so onbeat accepts no work. Restore it, or go "
-                f"on without its schedules: redis-cli HSET '{self.keys.state}' writer none"
-            )
+        edits = get_setting(tx, _EDITS) or 0
+        if not (found := state()) and tx.scalar(_LAST_TOKEN) and not (found := state()):
+            lost, way_on = "its data", "go on without its schedules"
+        elif int(found.get(b"edits", 0)) < edits:
+            lost, way_on = "its latest changes", "go on, and repeat those that `onbeat audit` lists"
+        else:
+            return
+        raise DataLost(
+            f"the schedule store {self._address} has lost {lost}, so onbeat accepts no work. Restore it, or "
+            f"{way_on}: redis-cli HSET '{self.keys.state}' edits {edits}"
+        )
 
     def _begin(self, tx: Tx) -> str:
         token = random_id("note")
-        if (pending := self._step("begin", token)) == _EMPTY:
+        if (found := self._step("begin", token)) == _EMPTY:
             self._require_data(tx)
-            pending = self._step("begin", token, "first")
+            found = self._step("begin", token, "first")
+        edits, pending = found
         if pending:
             self._step("clear" if self.is_committed(tx, pending) else "undo", pending)
+        if pending or int(edits or 0) < tx.kept(_Edits).count:
+            self._require_data(tx)
         return token
 
     def _leave_token(self, tx: Tx) -> str:

@@ -1,10 +1,12 @@
 """Crashes between Redis and SQL, beyond what the contract asks of every store."""
 
+import shlex
+
 import pytest
 import redis
 from msgspec.structs import replace
 
-from onbeat.core.errors import Unavailable
+from onbeat.core.errors import DataLost, Unavailable
 from onbeat.schedules.contract import PAST, Bench, StoreContract, sample
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.opening import open_store
@@ -87,6 +89,22 @@ def test_a_redis_that_forgets_its_last_writes_repeats_no_tick(server, rig):
     rig.advance("2m")
     assert [tick["outcome"] for tick in rig.ticks(schedule)] == ["triggered"] * 5
     assert len(rig.client.runs.list()) == 5
+
+
+def test_a_redis_that_forgets_an_edit_stops_all_work_until_someone_has_seen_to_it(server, rig):
+    schedule = every_minute(rig)
+    with server.client() as client:
+        client.save()
+    rig.client.schedules.pause(schedule)
+    server.crash()
+    server.start()
+    with pytest.raises(DataLost, match="lost its latest changes") as raised:
+        rig.advance("1m")
+    with server.client() as client:
+        client.execute_command(*shlex.split(raised.value.message.partition("redis-cli")[2]))
+    assert rig.client.runs.list() == []
+    rig.advance("1m")
+    assert rig.client.runs.list()
 
 
 def test_a_pass_stands_when_redis_fails_just_after_its_commit(server, rig):
