@@ -10,10 +10,9 @@ from onbeat.core.values import as_text, to_json
 from onbeat.core.wording import first_few
 from onbeat.nodes.process_registry import OWNER_VARIABLE, ProcessRegistry
 from onbeat.nodes.protocol import Call
-from onbeat.sdk.declarations import CREDENTIALS
+from onbeat.sdk.declarations import credentials
 
 _OF_A_RUN = "RUN_ID STEP_ID ATTEMPT RUN_DIR INPUT EVENT ITEM SCHEDULE_ID SCHEDULED_AT PREVIOUS_SUCCESS_AT"
-_WITHHELD = {*map(str.encode, CREDENTIALS), *(f"ONBEAT_{name}".encode() for name in _OF_A_RUN.split())}
 _LONGEST_VARIABLE = 128 * 1024 - 1  # Linux's limit on NAME=VALUE
 _COST_OF_A_VARIABLE = 9  # its pointer and its final NUL
 # The system limits arguments and environment together, and the step's own commands need their half.
@@ -24,10 +23,11 @@ _NOT_IN_A_NAME = re.compile(r"\W")
 def base_environment(processes: ProcessRegistry) -> dict[bytes, bytes]:
     """This process's environment, less its credentials and what an outer run gave it."""
     inside_a_run = "ONBEAT_RUN_ID" in os.environ
+    withheld = {name.encode() for name in (*credentials(), *(f"ONBEAT_{each}" for each in _OF_A_RUN.split()))}
     kept = {
         name: value
         for name, value in os.environb.items()
-        if name not in _WITHHELD and not (inside_a_run and name.startswith(b"INPUT_"))
+        if name not in withheld and not (inside_a_run and name.startswith(b"INPUT_"))
     }
     return kept | {OWNER_VARIABLE.encode(): processes.owner.encode(), b"PYTHONUNBUFFERED": b"1"}
 

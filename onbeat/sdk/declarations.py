@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from onbeat.api.requests import AppliedFile
 
 # onbeat's own, which no user code is given.
-CREDENTIALS = ("ONBEAT_KEY", "ONBEAT_SECRET_KEY", "ONBEAT_DB", "ONBEAT_SCHEDULE_STORE", "ONBEAT_BROKER")
+_CREDENTIALS = ("ONBEAT_KEY", "ONBEAT_SECRET_KEY", "ONBEAT_DB", "ONBEAT_SCHEDULE_STORE", "ONBEAT_BROKER")
+_OF_A_BUCKET = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_TOKEN")
 
 # The interpreter may not have onbeat, and must see none of the packages that are installed beside it.
 _TOO_OLD = 111
@@ -32,6 +33,11 @@ sys.modules["onbeat"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["onbeat"])
 runpy.run_module("onbeat.sdk.describing", run_name="__main__")
 """
+
+
+def credentials() -> tuple[str, ...]:
+    """The variables that are onbeat's own, and that users' code does not inherit."""
+    return _CREDENTIALS + (_OF_A_BUCKET if os.environ.get("ONBEAT_ARTIFACTS", "").startswith("s3://") else ())
 
 
 def describe_file(path: str, *, python: str | None = None, timeout: float = 60) -> "AppliedFile":
@@ -75,7 +81,7 @@ def _start(python: str, file: str, answer: int) -> "subprocess.Popen[bytes]":
             stderr=subprocess.DEVNULL,
             pass_fds=[answer],
             cwd=os.path.dirname(file),
-            env={name: value for name, value in os.environ.items() if name not in CREDENTIALS},
+            env={name: value for name, value in os.environ.items() if name not in credentials()},
             start_new_session=True,
         )
     except OSError as error:
