@@ -20,6 +20,7 @@ from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.core.values import from_json, to_json
 from onbeat.schedules.events.edits import follow_edit
+from onbeat.schedules.events.moving import EVENT_TABLES, continue_watch, event_rows, watches
 from onbeat.schedules.expectations import expect_success
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.sources.plans import Plan, carry_out, in_turns, rows_for
@@ -57,7 +58,7 @@ _TIMES = {"created_at", "updated_at", "deadline", "due_at", "decided_through", "
 _JSON = {"document", "settings"}
 _NOT_EXPORTED = {"serial", "kind", "target", "tags", "search", "settings_json", "revision"}  # a store works them out
 _SCHEDULE_FIELDS = [field for field in Schedule.__struct_fields__ if field not in _NOT_EXPORTED]
-_STATE_FIELDS = ("pause_cause", "manual_skip")
+_STATE_FIELDS = ("pause_cause", "manual_skip", "held_json", "catching_up", "held_events", "event_tick_at")
 _IDS_PER_QUERY = 2_000
 
 
@@ -84,16 +85,17 @@ def export(tx: Tx) -> bytes:
     schedules = list(Schedules.of(tx).scan(Filter()))[::-1]
     for ids in batches([schedule.id for schedule in schedules], _IDS_PER_QUERY):
         ScheduleStates.of(tx).load(ids)
-    states = ScheduleStates.of(tx).load(())
+    states, watched = ScheduleStates.of(tx).load(()), watches(tx)
+    events = event_rows(tx, (states[schedule.id] for schedule in schedules))
 
     def outline() -> Document:
         rows["schedules"] = [
             {field: getattr(schedule, field) for field in _SCHEDULE_FIELDS}
             | {field: getattr(states[schedule.id], field) for field in _STATE_FIELDS}
-            | {"settings": schedule.settings_json}
+            | {"settings": schedule.settings_json, "watch": watched.get(schedule.id)}
             for schedule in schedules
         ]
-        return {section: list(map(_readable, found)) for section, found in rows.items()}
+        return {section: list(map(_readable, found)) for section, found in rows.items()} | events
 
     document = {"onbeat_export": _FORMAT, "secrets": sorted(tx.scalars(EXISTING)), **tx.wait_for(outline)}
     graphs: dict[str, str] = {}
@@ -157,6 +159,7 @@ def _turns(document: Document) -> list[Callable[[Tx], None]]:
         raise Invalid("the export was edited or cut short; import it as it was written, and make changes afterwards")
     archives = map(Archive.of, msgspec.convert(document["files"], dict[str, bytes]).values())
     rows = [_Row(tables.graphs, {"id": key, "document": to_json(graph)}) for key, graph in document["graphs"].items()]
+    rows += (_Row(table, entry) for section, table in EVENT_TABLES.items() for entry in document[section])
     for section, table in (*_TABLES.items(), ("schedules", None)):
         rows += (_Row(table, _as_stored(entry)) for entry in document[section])
     return [
@@ -186,7 +189,7 @@ def _kinds_stored(tx: Tx) -> Iterator[str]:
 
 def _store(rows: list[_Row], tx: Tx) -> None:
     """It may be done again, after an import that was cut short."""
-    for table in (tables.graphs, *_TABLES.values()):
+    for table in (tables.graphs, *EVENT_TABLES.values(), *_TABLES.values()):
         if found := [{"stored_at": tx.now, **row.cells} for row in rows if row.table is table]:
             tx.write_many(Delete(table), [tuple(each[key.name] for key in table.primary_key) for each in found])
             tx.write_many(Insert(table), [tuple(each.get(column.name) for column in table.c) for each in found])
@@ -215,5 +218,8 @@ def _add_schedule(tx: Tx, entry: Document) -> None:
     state = ScheduleStates.of(tx).add(schedule.id)
     for field in _STATE_FIELDS:
         setattr(state, field, entry.get(field))
+    state.wake()
     follow_edit(tx, schedule, None, settings)
+    if watch := entry.get("watch"):
+        continue_watch(tx, schedule.id, watch)
     expect_success(tx, schedule)
