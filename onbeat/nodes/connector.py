@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from onbeat.core.errors import Invalid, OnbeatError
@@ -38,6 +39,7 @@ class Connector:
         """Declare a function that takes a config matching `schema` and returns the step's output.
 
         `paths` are the keys of the config that name files. The function gets those as absolute paths.
+        If it has a parameter `will_retry`, that says whether a failure is followed by another attempt.
         """
         kind = f"{self.name}.{check_name(name, 'action name')}"
 
@@ -56,7 +58,7 @@ class Action(AsyncNode):
         name: str,
         schema: dict[str, Any],
         requires: str | None,
-        function: Callable[[dict[str, Any]], Any],
+        function: Callable[..., Any],
         paths: tuple[str, ...],
     ) -> None:
         self.name = name
@@ -64,14 +66,18 @@ class Action(AsyncNode):
         self.requires = requires
         self.paths = paths
         self._function = function
+        self._asks_about_retry = "will_retry" in inspect.signature(function).parameters
 
     async def run(self, call: Call) -> Answer:
         config = await call.work_out(_checked_config, self.schema, call.config, self.name)
+        function = self._function
+        if self._asks_about_retry:
+            function = partial(function, will_retry=call.has_retries_left)
         try:
-            if inspect.iscoroutinefunction(self._function):
-                output = await self._function(config)
+            if inspect.iscoroutinefunction(function):
+                output = await function(config)
             else:
-                output = await _in_thread(self._function, config)
+                output = await _in_thread(function, config)
         except ActionError as error:
             wait = None if error.retry_after is None else round(error.retry_after * 1000)
             return Failed(brief(error.message), retry_after_ms=wait)

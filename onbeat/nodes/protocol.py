@@ -82,6 +82,10 @@ class Call(Protocol):
     on_stop: Callable[[bool], None] | None
     session: int | None  # set by the node, once the call has a process
 
+    @property
+    def has_retries_left(self) -> bool:
+        """By the step's own `retries`."""
+
     def log(self, text: str, stream: int = 0) -> None:
         """Add text to the step's log. The engine caps it, and masks each stream as a whole. Never blocks."""
 

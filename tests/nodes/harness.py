@@ -26,6 +26,7 @@ class Step:
     run_id: str = field(default_factory=lambda: f"run-{next(_runs)}")
     step_id: str = "only"
     attempt: int = 1
+    has_retries_left: bool = False
     python: str | None = None
     job: str = "job"
     is_alone: bool = False

@@ -125,6 +125,11 @@ class LocalCall:
         self.is_root = not step.needs
         self.variables = task.variables
 
+    @property
+    def has_retries_left(self) -> bool:
+        retries = self._task.step.retries
+        return retries is not None and self.attempt <= retries.max
+
     def prepare(self, rendering: "asyncio.Future[Rendered] | None" = None) -> bool:
         """True if a node may start it now. If not, it has ended, or is started once its rendering is done."""
         try:

@@ -1,7 +1,9 @@
 """`email.send`: a message through an SMTP server."""
 
 import os
+from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onbeat.core.text import storable
@@ -50,7 +52,8 @@ connector = Connector("email")
     },
     paths=["attachments"],
 )
-def send(config: dict[str, Any]) -> dict[str, Any]:
+def send(config: dict[str, Any], will_retry: bool = False) -> dict[str, Any]:
+    """While a recipient is refused, only the last attempt mails the others, so that nobody gets it twice."""
     import smtplib
 
     security = config.get("security", "tls" if as_text(config.get("port")) == "465" else "starttls")
@@ -65,7 +68,7 @@ def send(config: dict[str, Any]) -> dict[str, Any]:
     _attach(message, config.get("attachments", []))
     server = f"{config['host']}:{port}"
     try:
-        refused = _deliver(message, config, port, security)
+        refused = _deliver(message, config, port, security, all_or_none=will_retry)
     except smtplib.SMTPRecipientsRefused as error:
         raise ActionError(f"{server} refused every recipient: {_refusals(error.recipients)}") from None
     except smtplib.SMTPResponseException as error:
@@ -151,7 +154,9 @@ def _one_line(text: str) -> str:
     return " ".join(text.split()).replace("=?", "= ?")
 
 
-def _deliver(message: "EmailMessage", config: dict[str, Any], port: int, security: str) -> dict[str, Any]:
+def _deliver(
+    message: "EmailMessage", config: dict[str, Any], port: int, security: str, *, all_or_none: bool
+) -> dict[str, Any]:
     import smtplib
     import ssl
 
@@ -166,10 +171,18 @@ def _deliver(message: "EmailMessage", config: dict[str, Any], port: int, securit
             client.starttls(context=verified)
         if "password" in config:
             client.login(config["username"], config["password"])
+        if all_or_none:
+            client.rcpt = partial(_require_recipient, client.rcpt)  # type: ignore[method-assign]
         refused = client.send_message(message)
         with suppress(OSError):  # the message is accepted, and a retry would send it twice
             client.quit()
     return refused
+
+
+def _require_recipient(offer: Callable[..., tuple[int, bytes]], address: str, *options: Any) -> tuple[int, bytes]:
+    if (reply := offer(address, *options))[0] not in (250, 251):
+        raise ActionError(f"the server refused {_refusals({address: reply})}, so nobody got the message yet")
+    return reply
 
 
 def _reply(code: int, text: bytes | str) -> str:

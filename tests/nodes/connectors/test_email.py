@@ -49,6 +49,7 @@ def smtp(rig, certificate, monkeypatch):
         base = {"host": "127.0.0.1", "port": box.server.sockets[0].getsockname()[1]}
         base |= {"from": "Bot <bot@example.com>", "to": "a@example.com", "subject": "Hi"}
         box.send = lambda **config: rig.run("email.send", base | config)
+        box.base = base
         return box
 
     yield start
@@ -100,6 +101,16 @@ def test_refused_recipients_fail_the_step(smtp):
     assert "nobody@example.com (550 no such user)" in box.send(cc="nobody@example.com").error
 
 
+def test_only_the_last_attempt_mails_the_others_while_one_recipient_is_refused(smtp, rig):
+    box = smtp("starttls")
+    config = box.base | {"cc": "nobody@example.com"}
+    assert "nobody@example.com (550 no such user)" in rig.run("email.send", config, has_retries_left=True).error
+    assert box.mail == []
+    assert "went to the other recipients" in rig.run("email.send", config).error
+    assert rig.run("email.send", box.base, has_retries_left=True).output
+    assert [to for to, _ in box.mail] == [["a@example.com"]] * 2
+
+
 def test_international_domains_are_sent_as_punycode(smtp):
     box = smtp("starttls")
     addresses = {
@@ -141,7 +152,7 @@ def test_attachments_arrive_under_their_names(smtp, tmp_path):
 
 def test_a_port_that_is_text_has_the_range_of_one_that_is_a_number(rig, monkeypatch):
     ports = []
-    monkeypatch.setattr(email, "_deliver", lambda _message, _config, port, _security: ports.append(port))
+    monkeypatch.setattr(email, "_deliver", lambda _message, _config, port, _security, **_: ports.append(port))
     config = {"host": "mail.invalid", "from": "a@example.com", "to": "b@example.com", "subject": "Hi"}
     steps = [rig.run("email.send", config | {"port": port}) for port in ("0", "65561", "65535")]
     assert ports == [65535]
