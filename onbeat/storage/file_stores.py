@@ -78,7 +78,11 @@ class Bucket:
             self._store = S3Store.from_url(
                 address,
                 client_options={"allow_http": True, "timeout": timedelta(minutes=2)},  # if the endpoint says http://
-                retry_config={"retry_timeout": timedelta(seconds=RETRY_SECONDS)},
+                retry_config={
+                    "retry_timeout": timedelta(seconds=RETRY_SECONDS),
+                    "max_retries": 1000,  # the usual 10 are spent within two seconds
+                    "backoff": {"max_backoff": timedelta(milliseconds=500)},
+                },
             )
 
     def put(self, key: str, data: bytes) -> None:

@@ -111,6 +111,16 @@ def test_a_store_that_is_away_fails_the_step_and_stops_no_pruning(make_rig, tmp_
     assert "are not pruned for now" in caplog.text
 
 
+def test_a_short_outage_of_the_store_is_waited_out(make_rig, monkeypatch):
+    monkeypatch.setattr(file_stores, "RETRY_SECONDS", 30)
+    refusals = [(503, {}, b"")] * 11  # one more than obstore repeats by default
+    with loopback_server(lambda _: refusals.pop() if refusals else (200, {"ETag": '"1"'}, b"")) as server:
+        use(monkeypatch, s3_environment(server.server_port))
+        run = make_rig(artifacts="s3://files").run(ALONE)
+    assert run["error"] is None
+    assert b"".join(request.body for request in server.requests[11:]) == NUMBERS
+
+
 def test_a_download_that_breaks_off_leaves_no_file(sqlite_rig, tmp_path):
     run_id = sqlite_rig.run(ALONE)["id"]
     next(sqlite_rig.config.home.rglob("2.part")).unlink()
