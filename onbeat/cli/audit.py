@@ -1,10 +1,10 @@
 """`audit`."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-from onbeat.api.records import AuditEntry
+from onbeat.api.records import AuditEntry, AuditSubject
 from onbeat.cli.completion import schedule_names, workflow_names
 from onbeat.cli.connection import connect
 from onbeat.cli.output import joined, output_option, show_list
@@ -19,10 +19,13 @@ _MOST_VALUES = 6
 @click.option(
     "--workflow", metavar="NAME", shell_complete=workflow_names, help="Only this workflow, its schedules and its runs."
 )
+@click.option("--subject", type=click.Choice(get_args(AuditSubject)), help="Only things of this kind.")
+@click.option("--name", metavar="NAME", help="Only what has this name.")
+@click.option("--by", metavar="WHO", help="Only what this key or user did.")
 @click.option("--since", metavar="DURATION", help="Only this recent, such as 7d.")
 @click.option("--limit", type=click.IntRange(min=1), default=100, show_default=True, help="How many to list.")
 @output_option
-def audit(schedule: str | None, workflow: str | None, since: str | None, limit: int, output: str) -> None:
+def audit(output: str, **filters: Any) -> None:
     """Show who changed what, newest first. -o json has every value in full.
 
     \b
@@ -30,7 +33,7 @@ def audit(schedule: str | None, workflow: str | None, since: str | None, limit: 
       onbeat audit --schedule nightly --since 7d
     """
     show_list(
-        connect().audit.list(schedule=schedule, workflow=workflow, since=since, limit=limit),
+        connect().audit.list(**filters),
         output,
         {
             "WHEN": lambda entry: entry["at"][:19] + "Z",

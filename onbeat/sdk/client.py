@@ -284,11 +284,16 @@ class Audit(Resource):
         *,
         schedule: str | None = None,
         workflow: str | None = None,
+        subject: records.AuditSubject | None = None,
+        name: str | None = None,
+        by: str | None = None,
         since: str | None = None,
         limit: int | None = 100,
     ) -> builtins.list[records.AuditEntry]:
-        """Newest first. `since` is a duration."""
-        return self._all("/audit", limit, schedule=schedule, workflow=workflow, since=since)
+        """Newest first. `since` is a duration, and `by` a part of who did it."""
+        return self._all(
+            "/audit", limit, schedule=schedule, workflow=workflow, subject=subject, name=name, by=by, since=since
+        )
 
 
 class Client:

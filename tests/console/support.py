@@ -41,8 +41,10 @@ def sign_in(http, key):
 
 
 def press(page, name):
+    button = page.get_by_role("button", name=name, exact=True)
+    button.wait_for()  # it may be on a page that is yet to come
     page.wait_for_load_state("domcontentloaded")  # until then a button has no script behind it
-    page.get_by_role("button", name=name, exact=True).click()
+    button.click()
 
 
 def heading(page):

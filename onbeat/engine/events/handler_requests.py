@@ -37,14 +37,18 @@ def make_handler(
     event_types, condition, tag = _event_types(fields), fields.get("condition"), fields.get("scheduleTag")
     with about("input"):
         check_event_fields(tx, event_types[0], read_by_input, "the input")
+    with about("condition"):
+        condition = None if condition is None else check_event_condition(tx, event_types[0], condition)
+    with about("scheduleTag"):
+        tag = None if tag is None else check_label(tag.strip(), "tag")
     return Handler(
         name,
         one_or_several(event_types),
         body,
         tx.now,
-        condition=None if condition is None else check_event_condition(tx, event_types[0], condition),
+        condition=condition,
         schedule_id=one_or_several(schedule_ids) if schedule_ids else None,
-        schedule_tag=None if tag is None else check_label(tag.strip(), "tag"),
+        schedule_tag=tag,
         all_schedules=fields.get("allSchedules", False),
         renders_input=True,
     )

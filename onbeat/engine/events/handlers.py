@@ -100,19 +100,19 @@ async def graphs_of_handlers(database: Database) -> set[str | None]:
     return {handler.body.graph_id for handler in await database.read(all_handlers)}
 
 
-def _stored_handler(tx: Tx, name: str) -> Handler | None:
+def stored_handler(tx: Tx, name: str) -> Handler | None:
     row = tx.first(handlers.select().where(handlers.c.name == check_name(name, "handler name")))
     return None if row is None else msgspec.json.decode(row.document, type=Handler)
 
 
 def get_handler(tx: Tx, name: str) -> Handler:
-    if (handler := _stored_handler(tx, name)) is None:
+    if (handler := stored_handler(tx, name)) is None:
         raise NotFound(f"there is no handler {name!r}; see `onbeat handler list`")
     return handler
 
 
 def put_handler(tx: Tx, handler: Handler) -> None:
-    old = _stored_handler(tx, handler.name)
+    old = stored_handler(tx, handler.name)
     tx.put(handlers, name=handler.name, document=to_json(handler))
     record_change(tx, "handler", handler.name, _audited(tx, old) if old else None, _audited(tx, handler))
 

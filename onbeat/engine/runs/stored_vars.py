@@ -1,5 +1,7 @@
 """Vars: settings of the installation that expressions read. Unlike secrets, they are shown as they are."""
 
+from typing import Any
+
 from sqlalchemy import bindparam, select
 
 from onbeat.audit.recording import record_change
@@ -40,9 +42,14 @@ def set_var(tx: Tx, name: str, value: str) -> None:
     tx.put(var_values, name=name, value=value, updated_at=tx.now)
 
 
-def delete_var(tx: Tx, name: str) -> None:
-    if (before := tx.scalar(_VALUE, var=check_name(name, "var name"))) is None:
+def find_var(tx: Tx, name: str) -> Any:
+    """Its row."""
+    if (row := tx.first(var_values.select().where(var_values.c.name == check_name(name, "var name")))) is None:
         hint = did_you_mean(name, stored_vars(tx)) or " See `onbeat var list`."
         raise NotFound(f"there is no var {name!r}.{hint}")
-    record_change(tx, "var", name, {"value": before}, None)
+    return row
+
+
+def delete_var(tx: Tx, name: str) -> None:
+    record_change(tx, "var", name, {"value": find_var(tx, name).value}, None)
     tx.write(var_values.delete().where(var_values.c.name == name))

@@ -7,6 +7,8 @@ from starlette.responses import Response
 
 from onbeat.api import records, requests
 from onbeat.core.clock import to_iso
+from onbeat.core.errors import about
+from onbeat.core.names import check_name
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.events.handler_requests import chosen_schedules, make_handler
@@ -17,6 +19,7 @@ from onbeat.engine.events.handlers import (
     get_handler,
     put_handler,
     start_handler,
+    stored_handler,
 )
 from onbeat.engine.events.payloads import sample_event
 from onbeat.engine.history.bodies import body_records
@@ -25,6 +28,7 @@ from onbeat.engine.runs.body import compile_body
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import Routes, reply, reply_started, system_of, write
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
+from onbeat.server.api.preconditions import IfUpdatedAt, refuse_if_changed
 from onbeat.server.apply.writing import refuse_if_applied
 from onbeat.storage.transaction import Tx
 
@@ -58,8 +62,10 @@ async def list_handlers(request: Request, limit: Limit = 100, cursor: NameCursor
 
 
 @routes.add("PUT", "/handlers/{name}", "admin", records.Handler)
-async def set_handler(request: Request, name: str, fields: requests.HandlerRequest) -> Response:
-    return reply(await _store(request, name, fields))
+async def set_handler(
+    request: Request, name: str, fields: requests.HandlerRequest, seen: IfUpdatedAt = None
+) -> Response:
+    return reply(await _store(request, name, fields, seen))
 
 
 @routes.add("POST", "/handlers", "admin", records.Handler, 201)
@@ -68,14 +74,20 @@ async def post_handler(request: Request, fields: requests.NamedHandlerRequest) -
     return reply(await _store(request, fields["name"], fields), 201)
 
 
-async def _store(request: Request, name: str, fields: requests.HandlerRequest) -> records.Handler:
+async def _store(
+    request: Request, name: str, fields: requests.HandlerRequest, seen: str | None = None
+) -> records.Handler:
     references = chosen_schedules(fields)
     read_by_input = await system_of(request).engine.slow_work.call(name, check_event_input, fields.get("input"))
 
     def store(tx: Tx) -> records.Handler:
+        with about("name"):
+            check_name(name, "handler name")
         refuse_if_applied(tx, "handler", name, "edit")
+        refuse_if_changed("handler", name, (old := stored_handler(tx, name)) and old.updated_at, seen)
         body = compile_body(tx, fields, templated_input=True)
-        schedule_ids = [Schedules.of(tx).find_for_handler(each).id for each in references]
+        with about("schedule"):
+            schedule_ids = [Schedules.of(tx).find_for_handler(each).id for each in references]
         handler = make_handler(tx, name, fields, body, schedule_ids, read_by_input)
         put_handler(tx, handler)
         return _records(tx, [handler])[0]

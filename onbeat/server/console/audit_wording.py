@@ -43,7 +43,8 @@ def page_of(entry: AuditEntry) -> str | None:
         return None
     if entry["subject"] == "schedule":
         return f"/schedules/{entry['scheduleId']}"
-    return f"/workflows/{quote(entry['name'])}" if entry["subject"] == "workflow" else None
+    has_page = entry["subject"] in ("workflow", "handler", "calendar")
+    return f"/{entry['subject']}s/{quote(entry['name'])}" if has_page else None
 
 
 def brief(value: Any) -> str:

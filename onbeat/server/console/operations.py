@@ -7,7 +7,6 @@ from sqlalchemy import func, select
 from starlette.requests import Request
 
 from onbeat.api import records
-from onbeat.engine.events.handlers import all_handlers
 from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.state import serves
 from onbeat.schedules.history.late import late_schedules
@@ -101,22 +100,6 @@ async def missed(request: Request) -> View:
     rows = await system_of(request).read(lambda tx: _with_reasons(tx, chosen[start : start + PAGE_SIZE]))
     following = start + PAGE_SIZE if len(chosen) > start + PAGE_SIZE else None
     return View("missed.html", {"activity": activity, "causes": causes.most_common(), "rows": rows, "next": following})
-
-
-async def handlers(request: Request) -> View:
-    found = await api(request, "/handlers", limit=PAGE_SIZE, cursor=request.query_params.get("cursor"))
-
-    def read(tx: Tx) -> dict[str, Any]:
-        latest = {
-            name: list_runs(tx, with_tags=[f"handler:{name}"], limit=1)
-            for name in (handler["name"] for handler in found["items"])
-        }
-        stored = {handler.name: handler.schedule_ids for handler in all_handlers(tx)}
-        taken = {name: stored.get(name, ()) for name in latest}
-        labels = schedule_labels(tx, [{"scheduleId": each} for ids in taken.values() for each in ids])
-        return {"handlers": found, "latest": latest, "taken": taken, "labels": labels}
-
-    return View("handlers.html", await system_of(request).read(read))
 
 
 async def workers(request: Request) -> View:

@@ -12,15 +12,13 @@ from onbeat.core.clock import to_datetime
 from onbeat.core.errors import Invalid
 from onbeat.core.times import parse_time
 from onbeat.core.zones import load_zone
-from onbeat.engine.runs.signals import known_kinds, known_signals
 from onbeat.schedules.commands import id_for_key, refuse_if_file_defined
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import caller, require, system_of
+from onbeat.server.console.choices import SUGGESTED, body_choices, names_under
 from onbeat.server.console.pages import View, api
 from onbeat.storage.transaction import Tx
-
-_SUGGESTED = 1_000
 
 
 async def new(request: Request) -> View:
@@ -56,22 +54,14 @@ def _as_typed(stored: str | None, zone: str | None, is_end: bool) -> str | None:
 
 
 async def _form(request: Request, schedule: dict[str, Any] | None, shown: dict[str, Any]) -> View:
-    def read(tx: Tx) -> tuple[dict[str, Any], dict[str, list[str]], list[str]]:
-        schemas = {name: kind.schema for name, kind in known_kinds(tx).items()}
-        signals = sorted(known_signals(tx))
-        targets = {"signal": signals, "node": [name for name in schemas if name not in signals]}
-        if schedule and schedule["kind"] in targets and schedule["target"] not in schemas:
-            targets[schedule["kind"]].append(schedule["target"])  # it is gone, but the form shows what is stored
-        return schemas, targets, [each.label for each in Schedules.of(tx).page(Filter(named=True), None, _SUGGESTED)]
+    def named(tx: Tx) -> list[str]:
+        return [each.label for each in Schedules.of(tx).page(Filter(named=True), None, SUGGESTED)]
 
-    async def names(path: str) -> list[str]:
-        return sorted(item["name"] for item in (await api(request, path, limit=_SUGGESTED))["items"])
-
-    schemas, targets, schedules = await system_of(request).read(read)
-    workflows, key = await names("/workflows"), secrets.token_urlsafe()
+    body, key = await body_choices(request, schedule), secrets.token_urlsafe()
+    schedules = await system_of(request).read(named)
     for_script = {
         "schedule": schedule,
-        "schemas": schemas,
+        "schemas": body["schemas"],
         "key": key,
         "idOfKey": id_for_key(key),
         "timings": [timing.field for timing in TIMINGS],
@@ -79,9 +69,9 @@ async def _form(request: Request, schedule: dict[str, Any] | None, shown: dict[s
         "settable": [field for field in ScheduleRequest.__annotations__ if field != "enabled"],
     }
     choices = {
-        "afterRun": sorted({*workflows, *schedules} - {shown.get("name")}),
-        "calendar": await names("/calendars"),
-        "webhookSecret": await names("/secrets"),
+        "afterRun": sorted({*body["workflows"], *schedules} - {shown.get("name")}),
+        "calendar": await names_under(request, "/calendars"),
+        "webhookSecret": await names_under(request, "/secrets"),
     }
-    values = {"schedule": schedule, "old": shown, "for_script": for_script, "choices": choices, "workflows": workflows}
-    return View("schedule_form.html", values | {"signals": targets["signal"], "nodes": targets["node"]})
+    values = {"schedule": schedule, "old": shown, "for_script": for_script, "choices": choices}
+    return View("schedule_form.html", values | body)

@@ -10,13 +10,34 @@ from starlette.staticfiles import StaticFiles
 
 from onbeat.core.errors import NotFound
 from onbeat.server.api.base import CONSOLE_HEADER
-from onbeat.server.console import audit, operations, runs, schedule_form, schedules, sign_in, workflows
+from onbeat.server.console import (
+    audit,
+    calendars,
+    handlers,
+    operations,
+    runs,
+    schedule_form,
+    schedules,
+    sign_in,
+    variables,
+    workflows,
+)
 from onbeat.server.console.pages import HEADERS, View, is_browsing, page
 
 _PAGES = {
     "/": operations.overview,
     "/missed": operations.missed,
-    "/handlers": operations.handlers,
+    "/handlers": handlers.index,
+    "/handlers/{name}": handlers.detail,
+    "/new-handler": handlers.form,
+    "/handlers/{name}/edit": handlers.form,
+    "/calendars": calendars.index,
+    "/new-calendar": calendars.form,
+    "/calendars/{name}": calendars.detail,
+    "/calendars/{name}/edit": calendars.form,
+    "/vars": variables.index,
+    "/new-var": variables.form,
+    "/vars/{name}/edit": variables.form,
     "/workers": operations.workers,
     "/audit": audit.index,
     "/schedules": schedules.index,

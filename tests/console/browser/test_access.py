@@ -7,13 +7,27 @@ from playwright.sync_api import expect
 from onbeat.server.console.site import router
 from tests.console.support import FROM_CONSOLE, YEARLY, heading, press, shell, sign_in
 
-NEEDS_ADMIN = {"/schedules/new", "/schedules/guarded/edit", "/new-workflow", "/audit"}
+NEEDS_ADMIN = {
+    "/schedules/new",
+    "/schedules/guarded/edit",
+    "/new-workflow",
+    "/audit",
+    "/new-handler",
+    "/handlers/report/edit",
+    "/new-var",
+    "/vars/report/edit",
+    "/new-calendar",
+    "/calendars/report/edit",
+}
 
 
 @pytest.fixture(scope="module")
 def pages(server):
     """Every page that the console has, about things that exist."""
     server.client.schedules.create(name="guarded", **shell("true"), **YEARLY)
+    server.client.handlers.set("report", on="handler.failed", **shell("true"))
+    server.client.calendars.set("report", body="weekend: [Sun]")
+    server.client.vars.set("report", "yes")
     names = {"schedule": "guarded", "name": "report", "run": server.client.schedules.run("guarded")["id"]}
     paths = [route.path for route in router.routes if route.path not in ("/sign-in", "/sign-out", "/static")]
     assert len(paths) > 10
@@ -116,6 +130,19 @@ def test_a_key_signs_in_and_leads_back_to_the_page_asked_for(server, page):
     assert page.evaluate("document.cookie") == ""
     press(page, "Sign out")
     expect(heading(page)).to_have_text("Sign in")
+
+
+def test_signing_in_keeps_the_step_and_leaves_a_console_on_another_port_signed_in(server, page, deployed):
+    run = deployed.client.runs.start(kind="pipeline", body="nodes: {one: {run: echo 1}, two: {run: echo 2}}")["id"]
+    page.goto(f"{deployed.url}/runs/{run}#two")
+    page.get_by_label("API key").fill(deployed.key)
+    press(page, "Sign in")
+    expect(page.locator("#step h3")).to_have_text("two")
+    assert page.context.request.get("/api/v1/status").ok
+    press(page, "Sign out")
+    expect(heading(page)).to_have_text("Sign in")
+    page.goto("/runs")
+    expect(heading(page)).to_have_text("Runs")
 
 
 def test_a_form_on_another_site_changes_nothing(server, client, page):

@@ -9,7 +9,13 @@ const MOST_CAUSES = 100; // as many as the API gives
 
 export const openRun = (run) => go(`/runs/${run.id}`);
 
-const handlerPath = (name) => `/handlers/${encodeURIComponent(name)}`;
+export const definitionPath = (subject, name) => `/${subject}s/${encodeURIComponent(name)}`;
+
+const AFTER_DELETING = {
+  handler: "It stops running on events. Its runs are kept.",
+  calendar: "This cannot be undone. A calendar that a schedule uses is not deleted.",
+  var: "Steps that read it fail from now on.",
+};
 
 export async function change(method, path, body) {
   await api(method, path, body);
@@ -59,15 +65,15 @@ export const ACTIONS = {
       title: `Test ${id}?`,
       content: "The handler really runs, with a sample event.",
       confirm: "Send a sample",
-      act: () => api("POST", `${handlerPath(id)}/test`).then(openRun),
+      act: () => api("POST", `${definitionPath("handler", id)}/test`).then(openRun),
     }),
-  "delete-handler": ({ id }) =>
+  "delete-definition": ({ id, subject }) =>
     ask({
       title: `Delete ${id}?`,
-      content: "It stops running on events. Its runs are kept.",
-      confirm: "Delete handler",
+      content: AFTER_DELETING[subject],
+      confirm: `Delete ${subject}`,
       danger: true,
-      act: () => change("DELETE", handlerPath(id)),
+      act: () => api("DELETE", definitionPath(subject, id)).then(() => go(`/${subject}s`)),
     }),
   "begin-maintenance": () =>
     ask({

@@ -1,4 +1,4 @@
-// The "What it runs" of the schedule form. What is typed for one kind of body is kept while another is chosen.
+// The "What it runs" of a schedule's or a handler's form. What is typed for one kind of body is kept while another is chosen.
 
 import { Refusal, api, workflowPath } from "./api.js";
 import { $, $$, debounced, h, put } from "./dom.js";
@@ -18,16 +18,18 @@ export class BodyFields {
   #textKind = null;
   #inputSchema = null;
 
-  constructor(form, stored, schemas) {
+  /** `script` is the text that a new script starts with. */
+  constructor(form, stored, schemas, script = STARTERS.script.text) {
     const fields = form.elements;
     Object.assign(this, { fields, stored, schemas, editor: new Editor(fields.body) });
+    this.#texts.script = { text: script, file: "" };
     this.input = new SchemaForm($("#input"), "input", "Input", "A JSON object, given to every run.");
     this.env = new SchemaForm($("#env"), "env", "Environment variables", 'A JSON object, such as {"REGION": "eu"}.');
     this.input.show(null, stored?.input);
     this.env.show(null, stored?.env ?? {});
     if (stored?.kind in STARTERS) this.#textKind = stored.kind;
     this.#showKind();
-    $(".kinds").addEventListener("input", () => this.#showKind());
+    $(".kinds:has([name=kind])").addEventListener("input", () => this.#showKind());
     [fields.node, fields.signal].forEach((field) => field.addEventListener("input", () => this.#showKind()));
     [fields.workflow, fields.version].forEach((field) => field.addEventListener("input", debounced(() => this.#fitInput(), 200)));
     fields.body.addEventListener("input", () => this.editor.showFault(null));
@@ -51,6 +53,15 @@ export class BodyFields {
     if (kind === "pipeline") return { ...body, body: this.editor.value };
     const options = { cwd: this.#typed("cwd"), python: this.#typed("python"), timeout: this.#typed("timeout"), retries: readNumber(fields.retries) };
     return { ...body, ...options, ...(kind === "script" ? { body: this.editor.value } : { config: this.#config()?.read() ?? null }) };
+  }
+
+  /** With the fields that every kind has. */
+  readRun() {
+    // A stored tag may hold a comma, and stays whole.
+    const { value } = this.fields.tags, whole = (this.stored?.tags ?? []).filter((tag) => tag.includes(",") && value.includes(tag));
+    const rest = whole.reduce((text, tag) => text.replace(tag, ""), value).split(",");
+    const tags = [...whole, ...rest.map((tag) => tag.trim()).filter(Boolean)];
+    return { tags, ...this.read(), input: this.input.read(), requires: this.#typed("requires"), priority: this.#typed("priority") };
   }
 
   /** Marks its line, and says whether the message is about the text at all. */

@@ -1,4 +1,4 @@
-// What differs between two sets of a schedule's fields.
+// What differs between two sets of fields.
 
 const isMapping = (value) => value?.constructor === Object;
 const sorted = (_key, value) => (isMapping(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value);

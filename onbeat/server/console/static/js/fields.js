@@ -1,6 +1,7 @@
 // Form fields, and errors beside them.
 
 import { Refusal } from "./api.js";
+import { differs } from "./changes.js";
 import { $, $$, h, icon, sentence } from "./dom.js";
 
 export function field(name, label, control, { hint, wide } = {}) {
@@ -66,6 +67,22 @@ export function readSettings(root) {
     return ["count", "duration"].includes(takes) ? readNumber(control, { isSeconds: takes === "duration" }) : control.value.trim() || null;
   }
   return Object.fromEntries($$("[data-setting]", root).map((place) => [place.dataset.setting, read(place)]));
+}
+
+/** Takes out what was typed before the script loaded, so that the form reads as stored. Its result puts that back. */
+export function setTypingAside(form) {
+  const state = (control) => (["radio", "checkbox"].includes(control.type) ? { checked: control.checked } : { value: control.value });
+  const focused = document.activeElement, { selectionStart, selectionEnd } = focused;
+  const before = $$("input, select, textarea", form).map((control) => [control, state(control)]);
+  form.reset();
+  const changed = before.filter(([control, was]) => differs(was, state(control)));
+  return () => {
+    for (const [control, was] of changed.filter(([{ type }, was]) => type !== "radio" || was.checked)) {
+      Object.assign(control, was).dispatchEvent(new Event("input", { bubbles: true }));
+    }
+    focused.focus({ preventScroll: true });
+    if (selectionStart != null) focused.setSelectionRange(selectionStart, selectionEnd);
+  };
 }
 
 /** Asks before the page is left while `isDirty()`. Returns a function that stops asking. */

@@ -7,11 +7,11 @@ import { CadenceFields, inOwnWords } from "../cadence.js";
 import { difference, differs } from "../changes.js";
 import { askAboutConflict } from "../conflict.js";
 import { $, $$ } from "../dom.js";
-import { clearErrors, guardEdits, readSettings, showRefusal } from "../fields.js";
+import { clearErrors, guardEdits, readSettings, setTypingAside, showRefusal } from "../fields.js";
 import { go } from "../live.js";
 
 const form = $("#schedule-form"), fields = form.elements, button = $(".submit .primary");
-const page = parseJson(form.dataset.page), typeAgain = setTypingAside();
+const page = parseJson(form.dataset.page), typeAgain = setTypingAside(form);
 let stored = page.schedule, edits = 0, savedEdits = 0;
 const body = new BodyFields(form, stored, page.schemas), when = new CadenceFields(form, stored, preview);
 
@@ -20,31 +20,7 @@ const only = (request, isWanted) => Object.fromEntries(Object.entries(request).f
 /** However often it is sent, it makes one schedule, with the jitter that was previewed. */
 const once = (path, request) => send("POST", `/api/v1${path}`, { body: request, headers: { "Idempotency-Key": page.key } });
 
-/** Takes out what was typed before this script loaded, so that the form reads as stored. Its result puts that back. */
-function setTypingAside() {
-  const state = (control) => (["radio", "checkbox"].includes(control.type) ? { checked: control.checked } : { value: control.value });
-  const focused = document.activeElement, { selectionStart, selectionEnd } = focused;
-  const before = $$("input, select, textarea", form).map((control) => [control, state(control)]);
-  form.reset();
-  const changed = before.filter(([control, was]) => differs(was, state(control)));
-  return () => {
-    for (const [control, was] of changed.filter(([{ type }, was]) => type !== "radio" || was.checked)) {
-      Object.assign(control, was).dispatchEvent(new Event("input", { bubbles: true }));
-    }
-    focused.focus({ preventScroll: true });
-    if (selectionStart != null) focused.setSelectionRange(selectionStart, selectionEnd);
-  };
-}
-
-/** A stored tag may hold a comma, and stays whole. */
-function readTags() {
-  const whole = (stored?.tags ?? []).filter((tag) => tag.includes(",") && fields.tags.value.includes(tag));
-  const rest = whole.reduce((text, tag) => text.replace(tag, ""), fields.tags.value);
-  return [...whole, ...rest.split(",").map((tag) => tag.trim()).filter(Boolean)];
-}
-
-const readRun = () => ({ tags: readTags(), ...body.read(), input: body.input.read(), requires: typed("requires"), priority: typed("priority") });
-const readForm = () => ({ name: typed("name"), ...readRun(), ...when.read(), ...readSettings($("#policies")) });
+const readForm = () => ({ name: typed("name"), ...body.readRun(), ...when.read(), ...readSettings($("#policies")) });
 
 /** Only what was changed is sent, with what takes its meaning from that. The rest stays exactly as it is stored. */
 function changesIn(request) {
@@ -108,7 +84,7 @@ function finish(saved, request, editsRead) {
 async function save() {
   const editsRead = edits;
   if (when.timing === "at") {
-    const run = await once("/runs", { ...readRun(), timezone: when.read().timezone, at: typed("at") }).catch((error) => {
+    const run = await once("/runs", { ...body.readRun(), timezone: when.read().timezone, at: typed("at") }).catch((error) => {
       throw error.code === "key_reused" ? new Refusal("an earlier try has made the run already; find it under Runs") : error;
     });
     savedEdits = editsRead;
