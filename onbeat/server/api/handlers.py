@@ -84,7 +84,8 @@ async def _store(
         with about("name"):
             check_name(name, "handler name")
         refuse_if_applied(tx, "handler", name, "edit")
-        refuse_if_changed("handler", name, (old := stored_handler(tx, name)) and old.updated_at, seen)
+        old = stored_handler(tx, name)
+        refuse_if_changed("handler", name, old.updated_at if old else None, seen)
         body = compile_body(tx, fields, templated_input=True)
         with about("schedule"):
             schedule_ids = [Schedules.of(tx).find_for_handler(each).id for each in references]
