@@ -87,7 +87,7 @@ def test_a_handler_is_created_tested_and_edited_and_keeps_what_was_not_touched(p
     client.handlers.set("scheduled", on="run.cancelled", allSchedules=True, **shell("true"))
     page.goto("/handlers")
     for name, reach in [("scheduled", "Every schedule"), ("any", "Everything, scheduled or not")]:
-        expect(page.locator(f"tr:has([data-id={name}]) [data-label=From]")).to_have_text(reach)
+        expect(page.locator(f"tr[data-id={name}] [data-label=From]")).to_have_text(reach)
     expect(page.get_by_role("row", name="teller")).to_contain_text("No runs yet")
     page.get_by_role("link", name="Edit teller").click()
     page.get_by_label("Only if").fill("event.reason != 'x'")
