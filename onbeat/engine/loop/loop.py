@@ -133,6 +133,7 @@ class Loop:
                 if self.worker and self.due_at <= self._clock.now():
                     await self.worker.let_quick_steps_end()
                 await self._sleep()
+                await self._database.gather_requests()
         finally:
             self._take_requests(False)
 
