@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onbeat.core.allowance import TooSlow, check_allowance, is_on_trial
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
+from onbeat.core.shapes import FittingShapes
 from onbeat.core.values import from_json, to_json
 
 if TYPE_CHECKING:
@@ -65,6 +66,11 @@ def _validator(schema_json: str) -> "Validator":
     stoppable = {name: _stoppable(keyword) for name, keyword in keywords.items()}
     validator: type[Validator] = extend(dialect, stoppable)  # type: ignore[no-untyped-call]
     return validator(schema, registry=Registry())
+
+
+@lru_cache(maxsize=256)
+def _fitting_shapes(schema_json: str) -> FittingShapes:
+    return FittingShapes(from_json(schema_json))
 
 
 def _stoppable(keyword: Callable[..., Any]) -> Callable[..., Any]:
@@ -152,7 +158,11 @@ def faults(schema: dict[str, Any], value: Any) -> "list[ValidationError]":
     if is_on_trial():
         _check_stoppable(schema, text, len(to_json(value)))
     try:
-        return list(_validator(text).iter_errors(value))
+        if value in (fitting := _fitting_shapes(text)):
+            return []
+        if not (found := list(_validator(text).iter_errors(value))):
+            fitting.add(value)
+        return found
     except Unresolvable as error:
         raise Invalid(f"the schema's $ref {error.ref!r} points outside it, and nothing is fetched") from None
     except (RecursionError, OverflowError):

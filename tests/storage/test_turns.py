@@ -27,6 +27,7 @@ NAP = "steps: [sleep: 1h]"
 @pytest.fixture(autouse=True)
 def _endless_turns(monkeypatch):
     monkeypatch.setattr("onbeat.storage.turns._SECONDS_FOR_REQUESTS", 60)
+    monkeypatch.setattr("onbeat.storage.database._GATHERING_SECONDS", 60)
 
 
 def together(rig, *works):
@@ -141,3 +142,19 @@ def test_a_commit_does_not_send_an_idle_worker_to_the_database(proxy, empty_data
         for _ in range(100):
             server.start(NAP)
         assert round_trips() < 15 + 40 * (time.monotonic() - began)
+
+
+def test_callers_that_are_answered_together_go_on_sharing_turns(tmp_path):
+    async def ask_again_and_again(database, delay):
+        for _ in range(20):
+            for _ in range(delay):  # as their requests would be read one after another
+                await asyncio.sleep(0)
+            turns.append(await database.write(lambda tx: tx))
+
+    async def crowd(database):
+        await asyncio.gather(*(ask_again_and_again(database, delay) for delay in range(1, 9)))
+
+    turns = []
+    with Embedded(Config(home=tmp_path, ticking=True)) as embedded:
+        embedded.call(crowd(embedded.system.database))
+    assert len(set(turns)) < 30

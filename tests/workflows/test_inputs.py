@@ -96,3 +96,25 @@ def test_multiples_are_decimal(step, fitting, other):
         assert check_input(schema, {"price": value}) == {"price": value}
     with pytest.raises(Invalid, match="price must be a multiple of"):
         check_input(schema, {"price": other})
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        ({"type": "integer"}, 2.0, 2.5),
+        ({"type": "integer"}, 1, True),
+        ({"type": "object"}, {}, []),
+        ({"items": {"type": "string"}}, ["a"], ["a", 1]),
+        ({"required": ["a"]}, {"a": 1}, {"b": 1}),
+        ({"anyOf": [{"enum": ["a"]}, {"type": "null"}]}, "a", "b"),
+        ({"additionalProperties": {"minimum": 1}}, {"a": 1}, {"a": 0}),
+        ({"minItems": 2}, [1, 2], [1]),
+        ({"$ref": "#/properties/value/default", "default": {"const": 1}}, 1, 2),
+    ],
+)
+def test_an_accepted_value_does_not_vouch_for_a_similar_one(rule, good, bad):
+    schema = {"properties": {"value": rule}}
+    for _ in range(2):
+        assert check_input(schema, {"value": good}) == {"value": good}
+    with pytest.raises(Invalid):
+        check_input(schema, {"value": bad})

@@ -62,9 +62,14 @@ class PrivateFolder:
         remove_folder(self._path)
 
     def _write(self, name: str, text: str) -> None:
-        path = f"{self._path}/{name}"
-        # Emptying it first would make ext4 write it out to the disk.
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.write(text.encode())
-            file.truncate()
+        path, data = f"{self._path}/{name}", text.encode()
+        # Emptying it first would make ext4 write it out to the disk, and a file object costs as much as the writing.
+        descriptor, written = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), 0
+        try:
+            while written < len(data):
+                written += os.write(descriptor, data[written:])
+            if os.fstat(descriptor).st_size > written:
+                os.ftruncate(descriptor, written)
+        finally:
+            os.close(descriptor)
         self._files[name] = text, _backdated(path)
