@@ -61,9 +61,10 @@ async function update(changes, seen, done) {
   const current = await api("GET", path), label = (key) => $(`[data-field="${key}"] > :is(label, legend)`)?.textContent ?? key;
   const diff = page.settable.flatMap((key) => difference(label(key), seen[key], current[key]));
   const both = Object.keys(changes).filter((key) => differs(seen[key], current[key])).map((key) => `“${label(key)}”`);
+  const outcome = both.length ? `Saving replaces its ${both.join(", ")} with yours, and keeps the rest.` : "You changed other fields, so saving keeps both edits.";
   askAboutConflict({
     title: "This schedule has changed",
-    text: `It was edited like this after you opened it. ${both.length ? `Saving replaces that edit's ${both.join(", ")} with yours.` : "You changed other fields, so saving keeps both edits."}`,
+    text: `It was edited like this after you opened it. ${outcome}`,
     diff,
     confirm: "Save my changes",
     act: () => update(changes, current, done).catch(report),
@@ -72,9 +73,8 @@ async function update(changes, seen, done) {
 
 /** Stays, as an edit of what was saved, if more has been typed since the request was read. */
 function finish(saved, request, editsRead) {
-  savedEdits = editsRead;
+  [stored, initial, savedEdits] = [saved, request, editsRead];
   if (edits === editsRead) return go(`/schedules/${saved.id}`);
-  [stored, initial] = [saved, request];
   history.replaceState(null, "", `/schedules/${saved.id}/edit`);
   $$("[data-only-new]").forEach((part) => part.remove());
   button.textContent = "Save changes";
