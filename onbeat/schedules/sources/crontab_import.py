@@ -179,11 +179,8 @@ def _replaced(new: list[Job], earlier: dict[str | None, Schedule], source: str) 
         candidates: dict[str, list[Schedule]] = {}
         for schedule in earlier.values():
             if (schedule.source == source) == same_file:
-                config, cron = (
-                    schedule.settings.body.config or {},
-                    cadence_fields(schedule.settings.cadence)["cron"] or "",
-                )
-                key = to_json([config.get("run"), config.get("stdin"), same_times and cron.lower()])
+                config, cron = schedule.settings.body.config or {}, cadence_fields(schedule.settings.cadence)["cron"]
+                key = to_json([config.get("run"), config.get("stdin"), same_times and str(cron).lower()])
                 candidates.setdefault(key, []).append(schedule)
         for job in new:
             alike = candidates.get(to_json([job.command, job.stdin, same_times and job.cron.lower()]))

@@ -75,6 +75,13 @@ def test_an_edit_that_sends_the_same_command_back_keeps_it_literal(sqlite_rig):
     assert runs_of(sqlite_rig, job["id"])[0]["output"]["stdout"] == "${{ text }}"
 
 
+def test_a_changed_line_replaces_a_schedule_that_has_since_got_several_crons(sqlite_rig):
+    (job,) = import_text(sqlite_rig, "0 9 * * * report")["jobs"]
+    sqlite_rig.client.schedules.update(job["id"], cron=["0 9 * * *", "30 17 * * *"])
+    (changed,) = import_text(sqlite_rig, "0 8 * * * report")["jobs"]
+    assert (changed["action"], changed["replaces"]) == ("added", job["name"])
+
+
 def test_variables_that_would_be_copied_beyond_reason_are_refused(sqlite_rig):
     crontab = f"BIG={'x' * 60_000}\n" + "@daily job\n" * 5_000
     with pytest.raises(Invalid, match=r"crontab:\d+: .*32 MiB"):
