@@ -158,7 +158,8 @@ def test_an_error_names_its_cause(api):
         ("/schedules", {"content": "{'a': 1}"}, "not valid JSON"),
         ("/schedules", {"content": b'{"name": "\xff"}'}, "not valid JSON"),
         ("/schedules", {"content": '{"name": "\\ud800"}'}, "not valid JSON"),
-        ("/keys", {"json": {"name": "a", "scopes": "read"}}, "unknown field `scopes`"),
+        ("/keys", {"json": {"name": "a", "scopes": "read"}}, "unknown field `scopes`. Did you mean 'scope'"),
+        ("/runs", {"json": {**SHELL, "cronn": "@daily"}}, "unknown field `cronn`. /api/v1/openapi.json lists"),
         ("/runs?dryRun=true", {"json": SHELL}, "unknown query parameter 'dryRun'"),
         ("/backup", {"json": {"path": "relative"}}, "`path` must be an absolute path"),
     ]

@@ -12,11 +12,11 @@ from urllib.parse import parse_qsl
 from msgspec import UNSET
 from pydantic import Field, TypeAdapter, ValidationError
 from starlette.requests import Request
-from typing_extensions import TypedDict, is_typeddict
+from typing_extensions import TypedDict
 
 from onbeat.api.requests import Strict
 from onbeat.core.errors import Invalid
-from onbeat.server.api.reading import checked, explain
+from onbeat.server.api.reading import checked, explain, fields_of
 
 
 class Query:
@@ -50,7 +50,7 @@ class Arguments:
         kinds: dict[str, Any] = {}
         for name, parameter in list(inspect.signature(endpoint, eval_str=True).parameters.items())[1:]:
             kind = parameter.annotation
-            if _has_fields(kind):
+            if fields_of(kind):
                 self._body = parameter
                 continue
             plain, *notes = get_args(kind) if get_origin(kind) is Annotated else [kind]
@@ -95,7 +95,3 @@ class Arguments:
             else:
                 given[name] = value
         return given
-
-
-def _has_fields(kind: Any) -> bool:
-    return is_typeddict(kind) or any(map(_has_fields, get_args(kind)))

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from pydantic import TypeAdapter, ValidationError
 from starlette.requests import Request
+from typing_extensions import is_typeddict
 
 from onbeat.api import records, requests
 from onbeat.core.errors import Invalid, TooLarge
@@ -101,10 +102,17 @@ def checked(kind: Any, value: Any) -> Any:
     except ValidationError as error:
         if error.error_count() > _MOST_FAULTS:
             raise Invalid(f"{error.error_count():,} of the request's values are unknown or of the wrong type") from None
-        raise explain(error.errors()) from None
+        raise explain(error.errors(), fields_of(kind)) from None
 
 
-def explain(faults: Sequence[Any]) -> Invalid:
+def fields_of(kind: Any) -> list[str]:
+    """Of a request, or of the requests that the type holds."""
+    if is_typeddict(kind):
+        return list(kind.__annotations__)
+    return [field for inner in get_args(kind) for field in fields_of(inner)]
+
+
+def explain(faults: Sequence[Any], known: Sequence[str] = ()) -> Invalid:
     """Pydantic's findings as one message. An unknown field comes first, since it is often why another is missing."""
     fault = min(faults, key=lambda fault: fault["type"] != "extra_forbidden")
     place = fault["loc"]
@@ -119,6 +127,5 @@ def explain(faults: Sequence[Any]) -> Invalid:
         )
     if field in _READ_ONLY:
         return Invalid(f"`{field}` cannot be set; leave it out", field=field)
-    known = requests.ScheduleRequest.__annotations__
-    hint = "" if field in known else did_you_mean(field, known)
-    return Invalid(f"unknown field `{field}`.{hint or ' /api/v1/openapi.json lists the fields.'}", field=field)
+    hint = did_you_mean(field, known) or " /api/v1/openapi.json lists the fields."
+    return Invalid(f"unknown field `{field}`.{hint}", field=field)
