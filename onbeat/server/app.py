@@ -19,7 +19,9 @@ from onbeat.server.api import (
     logs,
     moving,
     operations,
+    previews,
     runs,
+    schedule_actions,
     schedules,
     vars,
     workflows,
@@ -29,28 +31,15 @@ from onbeat.server.system import System
 
 _HEALTH_SECONDS = 3
 _outside = Routes("service", prefix="")
+# Routes are tried in this order, so the busiest come first.
+_MODULES = (
+    *(runs, hooks, schedules, schedule_actions, previews, workflows, handlers),
+    *(operations, logs, artifacts, audit, calendars, vars, moving),
+)
 
 
 def make_app(system: System) -> Starlette:
-    # Routes are tried in this order, so the busiest come first.
-    routes = [
-        route
-        for module in (
-            runs,
-            hooks,
-            schedules,
-            workflows,
-            handlers,
-            operations,
-            logs,
-            artifacts,
-            audit,
-            calendars,
-            vars,
-            moving,
-        )
-        for route in module.routes
-    ]
+    routes = [route for module in _MODULES for route in module.routes]
     refusals = dict.fromkeys((OnbeatError, HTTPException, Exception), _refuse)
     app = Starlette(routes=[*routes, *_outside, Route("/healthz", _health)], exception_handlers=refusals)
     app.router.redirect_slashes = False

@@ -1,4 +1,4 @@
-"""Routes for runs and their logs."""
+"""Routes for runs."""
 
 from functools import partial
 from typing import Annotated, Any
