@@ -1,13 +1,11 @@
 """Joins schedules to the engine, which knows nothing of them."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from onbeat.core.errors import Invalid
 from onbeat.engine.engine import Engine
 from onbeat.engine.history.retention import Retention
-from onbeat.engine.runs.body import WORKFLOW_KINDS, check_document, check_run_input
+from onbeat.engine.runs.body import WORKFLOW_KINDS, check_run_input
 from onbeat.schedules.commands import pause, pause_followers
 from onbeat.schedules.events.seen_files import prune_gone_files
 from onbeat.schedules.events.upstreams import start_followers
@@ -16,9 +14,8 @@ from onbeat.schedules.history.latest import LatestRuns
 from onbeat.schedules.history.names import names_of
 from onbeat.schedules.history.pruning import graphs_in_use, prune_ticks, runs_to_keep
 from onbeat.schedules.history.records import runs_of_ticks
-from onbeat.schedules.model import Schedule
 from onbeat.schedules.sources.file_entries import check_entries
-from onbeat.schedules.sources.needs import rejection
+from onbeat.schedules.sources.needs import refuse_rejected_inputs
 from onbeat.schedules.store import Filter, ScheduleStore
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.tick_log import TickObservers
@@ -26,8 +23,6 @@ from onbeat.schedules.ticking.run_results import note_ended_runs
 from onbeat.schedules.ticking.run_variables import give_schedule_variables
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Program
-
-_Check = Callable[[dict[str, Any], str, bool], None]
 
 
 def join_engine(engine: Engine, store: ScheduleStore, retention: Retention) -> None:
@@ -55,29 +50,6 @@ def _check_floating_inputs(tx: Tx, program: Program, force: bool) -> None:
     if not force and program.workflow:
         users = Schedules.of(tx).scan(Filter(target=program.workflow))
         refuse_rejected_inputs(program.workflow, program.graph.input_schema, users, partial(check_run_input, tx))
-
-
-def refuse_rejected_inputs(
-    workflow: str, schema: dict[str, Any] | None, users: Iterable[Schedule], check: _Check = check_document
-) -> None:
-    """The schedules that follow the published version must suit the one that is about to be."""
-    if schema is not None and (reasons := rejected_inputs(workflow, schema, users, check)):
-        raise rejection(workflow, reasons, "breaks_schedules")
-
-
-def rejected_inputs(
-    workflow: str, schema: dict[str, Any], users: Iterable[Schedule], check: _Check = check_document
-) -> dict[str, str]:
-    reasons = {}
-    for schedule in users:
-        body = schedule.settings.body
-        if body.kind in WORKFLOW_KINDS and body.version is None and body.target == workflow:
-            try:
-                check(schema, body.input, schedule.settings.has_templated_input)
-            except Invalid as error:
-                name = f"{schedule.name} ({schedule.id})" if schedule.name else schedule.id
-                reasons[f"schedule {name}"] = error.message
-    return reasons
 
 
 def _pause_orphans(tx: Tx, name: str) -> None:

@@ -3,7 +3,7 @@
 Finding parents means a search of the stored graphs, so this is for snapshots, and not for turns.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -14,8 +14,9 @@ from onbeat.core.faults import MOST_FAULTS
 from onbeat.core.values import from_json
 from onbeat.core.wording import first_few
 from onbeat.engine.events.handlers import all_handlers
-from onbeat.engine.runs.body import WORKFLOW_KINDS
+from onbeat.engine.runs.body import WORKFLOW_KINDS, check_document
 from onbeat.schedules.events.upstreams import followers_of, upstreams_of
+from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.storage.sql import among
@@ -27,6 +28,7 @@ from onbeat.workflows.kinds.workflow import WorkflowKind
 from onbeat.workflows.stored_graphs import load_graphs
 
 Schema = dict[str, Any] | None
+_Check = Callable[[dict[str, Any], str, bool], None]
 _NAMED = 20
 _PUBLISHED = select(workflows.c.name, versions.c.graph_id).join(
     versions, (versions.c.name == workflows.c.name) & (versions.c.version == workflows.c.published)
@@ -114,6 +116,29 @@ def refuse_tightening(needs: Iterable[Need], before: Mapping[str, Schema], after
             faults.setdefault(name, {})[user] = fault
     for name, by_user in faults.items():
         raise rejection(name, by_user, "needed")
+
+
+def refuse_rejected_inputs(
+    workflow: str, schema: dict[str, Any] | None, users: Iterable[Schedule], check: _Check = check_document
+) -> None:
+    """The schedules that follow the published version must suit the one that is about to be."""
+    if schema is not None and (reasons := rejected_inputs(workflow, schema, users, check)):
+        raise rejection(workflow, reasons, "breaks_schedules")
+
+
+def rejected_inputs(
+    workflow: str, schema: dict[str, Any], users: Iterable[Schedule], check: _Check = check_document
+) -> dict[str, str]:
+    reasons = {}
+    for schedule in users:
+        body = schedule.settings.body
+        if body.kind in WORKFLOW_KINDS and body.version is None and body.target == workflow:
+            try:
+                check(schema, body.input, schedule.settings.has_templated_input)
+            except Invalid as error:
+                name = f"{schedule.name} ({schedule.id})" if schedule.name else schedule.id
+                reasons[f"schedule {name}"] = error.message
+    return reasons
 
 
 def rejection(workflow: str, reasons: Mapping[str, str], code: str) -> Conflict:

@@ -12,8 +12,14 @@ from onbeat.core.clock import to_iso
 from onbeat.core.differences import difference
 from onbeat.core.errors import Conflict, NotFound, about
 from onbeat.core.names import check_name
-from onbeat.schedules.plugin import rejected_inputs
-from onbeat.schedules.sources.needs import needs_of, published_schemas, refuse_deleting, refuse_tightening, rejection
+from onbeat.schedules.sources.needs import (
+    needs_of,
+    published_schemas,
+    refuse_deleting,
+    refuse_tightening,
+    rejected_inputs,
+    rejection,
+)
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.arguments import Query

@@ -21,7 +21,6 @@ from onbeat.engine.runs.signal_settings import read_signal_settings
 from onbeat.engine.runs.signals import Signal, kinds_with
 from onbeat.schedules.events.upstreams import upstreams_of
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.plugin import refuse_rejected_inputs
 from onbeat.schedules.sources.bodies import with_graph
 from onbeat.schedules.sources.file_entries import check_entries
 from onbeat.schedules.sources.file_sync import WORKFLOW, FileSchedules, workflow_name
@@ -30,6 +29,7 @@ from onbeat.schedules.sources.needs import (
     children_of_workflow,
     needs_of,
     published_schemas,
+    refuse_rejected_inputs,
     refuse_tightening,
     with_what_they_need,
 )
