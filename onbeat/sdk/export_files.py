@@ -1,10 +1,10 @@
 """The file that `export` writes and `import` reads."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from onbeat.core.drafts import private_draft
 from onbeat.core.errors import InvalidFile
 from onbeat.core.limits import MAX_EXPORT_BYTES
 from onbeat.core.text import read_text
@@ -21,14 +21,10 @@ def write_export(path: str | Path, document: dict[str, Any]) -> None:
         raise InvalidFile(str(path), None, "its folder does not exist")
     if target.exists() and not _is_export(target):
         raise InvalidFile(str(path), None, "it exists, and is not an earlier export; choose another name")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".onbeat-") as folder:
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as file:
-            file.write(_HEADING)
-            for key, value in document.items():
-                file.write(f"{key}:\n{to_yaml(value)}" if value and isinstance(value, list) else to_yaml({key: value}))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, target)
+    with private_draft(target) as draft, draft.open("w", encoding="utf-8") as file:
+        file.write(_HEADING)
+        for key, value in document.items():
+            file.write(f"{key}:\n{to_yaml(value)}" if value and isinstance(value, list) else to_yaml({key: value}))
 
 
 def _is_export(path: Path) -> bool:

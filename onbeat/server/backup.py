@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from onbeat.core.drafts import private_draft
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.engine.execution.leases import retire
 from onbeat.engine.runs.artifact_store import HOME_FOLDER
@@ -124,15 +124,9 @@ async def _quieten(config: Config) -> bool:
 
 @contextmanager
 def _new_file(path: Path) -> Iterator[Path]:
-    """A private draft, which takes the name `path` only when it is whole."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".onbeat-", dir=path.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.touch(0o600)
+        with private_draft(path) as draft:
             yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.rename(path)
     except (OSError, sqlite3.Error) as error:
         raise Invalid(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
 
