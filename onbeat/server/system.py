@@ -125,7 +125,7 @@ class System:
         config = self.config
         self.engine.slow_work.open()
         await self.database.read(self._check_at_start)
-        await self.finish_migration()
+        await upgrade_schedules(self.database)
         await self.engine.recover()
         if config.ticking or config.work != "none":
             instance = Instance(config.work_folder, self.clock.now(), ticking=config.ticking)
@@ -138,9 +138,6 @@ class System:
                 self.loop.stages.append(StoreWatch(self.store, self.clock))
             self.loop.followers.append(lambda _tx: self._temporary_folder.keep())  # before any step starts
             self.worker_setup = WorkerSetup(config, self.engine, self.loop, signal_files or {})
-
-    async def finish_migration(self) -> None:
-        await upgrade_schedules(self.database)
 
     def start(self) -> None:
         """Without this, nothing happens unless `loop.step` is called."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -37,8 +37,8 @@ from onbeat.schedules.sources.plans import Plan, in_turns
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.apply.broadcasts import broadcast_text
+from onbeat.server.apply.declaration_plans import Declared, StoredDeclarations
 from onbeat.server.apply.declarations import read_declarations
-from onbeat.server.apply.declared import Declared, StoredDeclarations
 from onbeat.server.apply.folders import SentFolders
 from onbeat.server.apply.missing import find_missing, named_in, named_in_signals
 from onbeat.server.apply.paths import AppliedPaths
@@ -70,6 +70,16 @@ class Stored:
         self.file_keys = tx.service(Workflows).file_keys
 
 
+class _Target(NamedTuple):
+    """A workflow or a signal, with the schedules that its file gives it."""
+
+    path: str
+    body: RunRequest
+    entries: list[ScheduleRequest]
+    schema: dict[str, Any] | None = None  # of a workflow's input
+    file: Graph | None = None  # in whose text the entries are written, unless they come from Python
+
+
 class Planner:
     """It compiles the files when it is made. Then its public methods are called in their order."""
 
@@ -82,7 +92,7 @@ class Planner:
         self._folders = SentFolders(request)
         self._rows = dict(stored.rows)  # as they will be
         self._defined: dict[tuple[str, str], str] = {}
-        self._wanted: list[tuple[str, RunRequest, list[ScheduleRequest], dict[str, Any] | None, Graph | None]] = []
+        self._targets: list[_Target] = []
         self._published: dict[str, EncodedGraph] = {}
         self._changed_signals: dict[str, str] = {}
         self._changes: list[Change] = []
@@ -114,7 +124,7 @@ class Planner:
         ]
         with_schema = [name for name, encoded in self._published.items() if encoded.graph.input_schema is not None]
         self._checked_targets = set() if self._force else {*with_schema, *self._changed_signals}
-        self._named = [each for path, _, entries, _, graph in self._wanted for each in named_in(path, graph, entries)]
+        self._named = [each for one in self._targets for each in named_in(one.path, one.file, one.entries)]
         self._named += (
             each for file in request["files"] for each in named_in_signals(file["path"], file.get("signals", ()))
         )
@@ -136,9 +146,9 @@ class Planner:
             self._schedules.rename_workflow(old.name, new, path)
             if ("workflow", old.name) in self._rows:
                 self._rows["workflow", old.name] = replace(old, scheduled=False)
-        for path, body, entries, schema, file in self._wanted:
-            with _in_file(path):
-                self._schedules.plan(path, body, entries, schema, file)
+        for target in self._targets:
+            with _in_file(target.path):
+                self._schedules.plan(*target)
         self._schedules.plan_removals(self._is_covered)
         return self._schedules.wanted_names()
 
@@ -280,9 +290,7 @@ class Planner:
                 declaration.setdefault("python", python)
             if self._define("signal", name, file["path"], to_json(declaration), bool(entries)):
                 self._changed_signals[name] = file["path"]
-            self._wanted.append(
-                (file["path"], {"kind": "signal", "target": name, "folder": folder}, entries, None, None)
-            )
+            self._targets.append(_Target(file["path"], {"kind": "signal", "target": name, "folder": folder}, entries))
 
     def _define_workflows(self, file: AppliedFile, folder: str | None) -> None:
         path = file["path"]
@@ -308,7 +316,7 @@ class Planner:
         if self._define("workflow", name, path, encoded.id, bool(entries)):
             self._published[name] = encoded
         in_text = None if broadcast else graph
-        self._wanted.append((path, {"kind": WORKFLOW, "target": name}, entries, graph.input_schema, in_text))
+        self._targets.append(_Target(path, {"kind": WORKFLOW, "target": name}, entries, graph.input_schema, in_text))
 
     def _define(self, subject: Subject, name: str, path: str, content: str, scheduled: bool) -> bool:
         """True if its content is not what the last apply saw."""
