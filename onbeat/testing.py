@@ -6,16 +6,17 @@ Put `from onbeat.testing import onbeat_engine` in conftest.py.
 import threading
 import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pytest
 
 from onbeat.api.records import RunDetail
-from onbeat.core.clock import SystemClock, from_iso
+from onbeat.core.clock import SystemClock, from_iso, to_datetime
 from onbeat.core.durations import parse_duration
 from onbeat.core.home import SOCKET_NAME
+from onbeat.engine.loop.loop import Loop
 from onbeat.sdk.client import Runs
 from onbeat.server.config import Config
 from onbeat.server.embedded import Embedded
@@ -64,10 +65,11 @@ class SteppedEngine:
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(self.clock.wall / 1000, UTC)
+        return to_datetime(self.clock.wall)
 
     @property
-    def _loop(self) -> Any:
+    def _loop(self) -> Loop:
+        assert self.system.loop
         return self.system.loop
 
     def step(self) -> None:
