@@ -16,7 +16,7 @@ from onbeat.schedules.cadence.wording import WEEKDAY_NAMES
 def preview(cadence: Cadence, first: int | None, n: int, skipped_by_hand: Mapping[int, str] = {}) -> Preview:
     """Up to `n` fires, jitter included, from the nominal deadline `first` on. `skipped_by_hand` has reasons."""
     if not 1 <= n <= MAX_PREVIEW:
-        raise Invalid(f"cannot preview {n} fires; ask for 1 to {MAX_PREVIEW:,}")
+        raise Invalid(f"cannot preview {n} fires; ask for 1 to {MAX_PREVIEW:,}", field="n")
     deadlines = list(islice((each for each in cadence.open_from(first) if each not in skipped_by_hand), n))
     last = deadlines[-1] if deadlines else max(skipped_by_hand, default=first or 0)
     if len(deadlines) < n and cadence.until is not None:  # what is skipped after the final fire matters too

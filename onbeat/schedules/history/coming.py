@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from onbeat.api import records
 from onbeat.api.requests import CadencePreviewRequest
 from onbeat.core.clock import to_iso
-from onbeat.core.errors import OnbeatError
+from onbeat.core.errors import OnbeatError, about
 from onbeat.core.times import parse_time
 from onbeat.schedules.cadence import describe_time, month_of_fires, preview
 from onbeat.schedules.model import Schedule
@@ -44,7 +44,8 @@ def preview_stored(tx: Tx, schedule: Schedule, fields: CadencePreviewRequest, n:
     cadence, first = schedule.settings.cadence, _next_deadline(schedule, tx.now)
     skipped = _skipped_by_hand(schedule, ScheduleStates.of(tx).get(schedule.id).manual_skip, first)
     if after is not None:
-        at = parse_time(after, cadence.timezone, now=tx.now)
+        with about("after"):
+            at = parse_time(after, cadence.timezone, now=tx.now)
         at = max(at, _resumed_at(schedule, tx.now)) if at >= tx.now else at
         first = cadence.first(at) if first is None else cadence.resume(first, at)
     coming = tx.wait_for(lambda: preview(cadence, first, n, skipped))

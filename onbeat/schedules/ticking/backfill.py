@@ -11,7 +11,7 @@ from onbeat.api.records import Backfill
 from onbeat.api.requests import BackfillRequest
 from onbeat.core.batches import batches
 from onbeat.core.clock import to_iso
-from onbeat.core.errors import Conflict, Invalid, NotFound
+from onbeat.core.errors import Conflict, Invalid, NotFound, about
 from onbeat.core.ids import random_id
 from onbeat.core.limits import MAX_PREVIEW
 from onbeat.core.times import parse_time
@@ -74,7 +74,7 @@ def plan_backfill(tx: Tx, schedule: Schedule, request: BackfillRequest) -> Plan:
     """On a snapshot. Each deadline is checked again as it starts, so the plan may be a little out of date."""
     parallel = request.get("maxParallel", 1)
     if not 1 <= parallel <= MAX_PARALLEL:
-        raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}")
+        raise Invalid(f"--max-parallel must be from 1 to {MAX_PARALLEL:,}", field="maxParallel")
     in_range, deadlines, rerun = _deadlines_in_range(tx, schedule, request), [], bool(request.get("rerun"))
     for some in batches(in_range, _DEADLINES_PER_QUERY):
         deadlines += _open_deadlines(tx, schedule, some, rerun)
@@ -216,11 +216,14 @@ def _deadlines_in_range(tx: Tx, schedule: Schedule, request: BackfillRequest) ->
     cadence = schedule.settings.cadence.plain().open_only()
     if not cadence.has_deadlines:
         raise Invalid(f"only events fire schedule {schedule.label}, so it has no deadlines to backfill")
-    start, end = (parse_time(request[key], cadence.timezone, now=tx.now, is_end=key == "to") for key in ("from", "to"))
+    with about("from"):
+        start = parse_time(request["from"], cadence.timezone, now=tx.now)
+    with about("to"):
+        end = parse_time(request["to"], cadence.timezone, now=tx.now, is_end=True)
     if end < start:
-        raise Invalid("--to is before --from")
+        raise Invalid("--to is before --from", field="to")
     if start > tx.now:
-        raise Invalid("--from is in the future; a backfill runs past deadlines")
+        raise Invalid("--from is in the future; a backfill runs past deadlines", field="from")
     pruned = ScheduleStates.of(tx).get(schedule.id).pruned_through
     if pruned is not None and start <= pruned and not (request.get("force") or request.get("rerun")):
         raise Conflict(

@@ -115,13 +115,15 @@ def test_it_leaves_a_deadline_whose_jitter_has_not_passed_to_the_ticker(sqlite_r
 
 def test_bad_ranges_are_refused(sqlite_rig):
     schedule = create(sqlite_rig)
-    for start, end, message in [
-        ("2027-01-02", "2027-01-01", "before --from"),
-        ("2028-01-01", "2028-01-02", "future"),
-        ("2020-01-01", "2027-01-01", "100,000"),
+    for start, end, message, field in [
+        ("2027-01-01", "soon", "soon", "to"),
+        ("2027-01-02", "2027-01-01", "before --from", "to"),
+        ("2028-01-01", "2028-01-02", "future", "from"),
+        ("2020-01-01", "2027-01-01", "100,000", None),
     ]:
-        with pytest.raises(Invalid, match=message):
+        with pytest.raises(Invalid, match=message) as refusal:
             sqlite_rig.client.schedules.backfill(schedule, start, end)
+        assert refusal.value.field == field
 
 
 def age(rig, days):
