@@ -17,7 +17,7 @@ from onbeat.schedules.events.folders import File, Unreadable
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
-from onbeat.schedules.ticking.skips import begin_failing, recover
+from onbeat.schedules.ticking.alerts import begin_failing, recover
 from onbeat.schedules.ticking.stored_events import FILE, Event
 from onbeat.schedules.triggers import Triggers
 from onbeat.storage.database import Database

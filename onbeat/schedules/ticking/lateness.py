@@ -17,8 +17,8 @@ from onbeat.schedules.expectations import Expectation, Expectations, due_time, n
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking.alerts import alert, begin_failing
 from onbeat.schedules.ticking.planned_skips import EXCUSED_SKIPS
-from onbeat.schedules.ticking.skips import begin_failing, tell
 from onbeat.storage.sql import earliest
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import late_successes, runs, ticks
@@ -108,7 +108,7 @@ def _check_ticks(tx: Tx, schedule: Schedule, expected: list[Expectation], found:
     if others := sum(each.deadlines for each, *_ in late) - 1:
         reason += f" (nor had {counted(others, 'other')})"
     run = RunRepository.of(tx).get(tick.run_id) if tick.run_id else None
-    tell(tx, schedule, "schedule.late", "is late", reason, tick.deadline, run)
+    alert(tx, schedule, "schedule.late", "is late", reason, tick.deadline, run)
     if succeeded_at == NEVER:
         begin_failing(tx, schedule, reason, deadline=tick.deadline, run=run)
 
@@ -179,7 +179,7 @@ def _check_last_success(tx: Tx, schedule: Schedule, expectation: Expectation) ->
         reason = (
             f"no run has succeeded since {to_iso(since)}, and one is expected every {schedule.settings.expect_every}"
         )
-        tell(tx, schedule, "schedule.late", "is late", reason)
+        alert(tx, schedule, "schedule.late", "is late", reason)
         begin_failing(tx, schedule, reason)
         is_raised = True
     check_at = again_at if is_raised else due_at

@@ -5,8 +5,9 @@ from onbeat.engine.runs.state import Run
 from onbeat.schedules.model import BACKFILL, MANUAL
 from onbeat.schedules.state import ScheduleState, ScheduleStates
 from onbeat.schedules.stores.repository import Schedules
+from onbeat.schedules.ticking.alerts import begin_failing, recover
 from onbeat.schedules.ticking.backfill import continue_backfills
-from onbeat.schedules.ticking.skips import begin_failing, recover, stop_firing
+from onbeat.schedules.ticking.skips import stop_firing
 from onbeat.schedules.ticking.ticker import downtime
 from onbeat.schedules.ticking.ticks import close_arrivals
 from onbeat.schedules.ticking.watermark import note_success

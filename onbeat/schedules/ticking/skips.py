@@ -1,17 +1,14 @@
-"""Deadlines that get no run, and what follows from them: streaks of failure, pauses and events."""
+"""Deadlines that get no run, the streaks that they make, and the pause that drops held ticks."""
 
-from onbeat.api.records import EventType, Outcome
+from onbeat.api.records import Outcome
 from onbeat.core.clock import HOUR, to_iso
-from onbeat.core.values import from_json
 from onbeat.core.wording import counted
-from onbeat.engine.events.handlers import handlers_on, raise_event
-from onbeat.engine.events.payloads import make_event
-from onbeat.engine.runs.state import Run
 from onbeat.engine.runs.wakeups import NEVER
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import PauseCause, ScheduleStates
 from onbeat.schedules.tick_log import TickLog
 from onbeat.schedules.ticking import stored_events
+from onbeat.schedules.ticking.alerts import alert, begin_failing
 from onbeat.storage.transaction import Tx
 
 _SKIPS_THAT_FAIL = 3
@@ -51,9 +48,9 @@ def _note_skip(tx: Tx, schedule: Schedule, deadline: int, outcome: Outcome, reas
     if outcome == "skipped:filter":
         return
     if outcome == "skipped:misfire":
-        tell(tx, schedule, "schedule.missed", f"missed {counted(count, 'deadline')}", reason, deadline)
+        alert(tx, schedule, "schedule.missed", f"missed {counted(count, 'deadline')}", reason, deadline)
     elif outcome != "errored":
-        tell(tx, schedule, "schedule.skipped", f"skipped its tick of {to_iso(deadline)}", reason, deadline)
+        alert(tx, schedule, "schedule.skipped", f"skipped its tick of {to_iso(deadline)}", reason, deadline)
     state = ScheduleStates.of(tx).get(schedule.id)
     if outcome in ("errored", "skipped:invalid", "skipped:unmet"):
         begin_failing(tx, schedule, reason, deadline=deadline)
@@ -75,23 +72,6 @@ def _rare_deadline(tx: Tx, schedule: Schedule, first: int, count: int) -> int | 
     return next((end for end in ends if (cadence.after(end) or NEVER) - end >= _RARE_MS), None)
 
 
-def begin_failing(
-    tx: Tx, schedule: Schedule, reason: str, *, deadline: int | None = None, run: Run | None = None
-) -> None:
-    state = ScheduleStates.of(tx).get(schedule.id)
-    state.failing_reason = reason
-    if state.failing_since is None:
-        state.failing_since = tx.now
-        tell(tx, schedule, "schedule.failing", "is failing", reason, deadline, run)
-
-
-def recover(tx: Tx, schedule: Schedule, run: Run | None = None) -> None:
-    state = ScheduleStates.of(tx).get(schedule.id)
-    if state.failing_since is not None:
-        state.failing_since = state.failing_reason = None
-        tell(tx, schedule, "schedule.recovered", "has recovered", None, run=run)
-
-
 def stop_firing(tx: Tx, schedule: Schedule, cause: PauseCause, reason: str | None) -> None:
     """Pause it. The ticks that a schedule held when it came to its end still fire."""
     if cause != "ended":
@@ -101,27 +81,4 @@ def stop_firing(tx: Tx, schedule: Schedule, cause: PauseCause, reason: str | Non
         schedule.enabled, schedule.due_at, schedule.paused_reason = False, None, reason
         state.pause_cause, state.last_pause = cause, None
         if was_enabled:
-            tell(tx, schedule, "schedule.paused", "was paused", reason)
-
-
-def tell(
-    tx: Tx,
-    schedule: Schedule,
-    event_type: EventType,
-    happened: str,
-    reason: str | None,
-    deadline: int | None = None,
-    run: Run | None = None,
-) -> None:
-    if handlers_on(tx, event_type):
-        event = make_event(
-            tx,
-            event_type,
-            happened,
-            schedule=schedule.for_event(),
-            run=run,
-            reason=reason,
-            scheduled_at=deadline,
-            input=from_json(schedule.settings.body.input),
-        )
-        raise_event(tx, event)
+            alert(tx, schedule, "schedule.paused", "was paused", reason)
