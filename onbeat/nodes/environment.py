@@ -10,7 +10,7 @@ from onbeat.core.values import as_text, to_json
 from onbeat.core.wording import first_few
 from onbeat.nodes.process_registry import OWNER_VARIABLE, ProcessRegistry
 from onbeat.nodes.protocol import Call
-from onbeat.sdk.declarations import credentials
+from onbeat.sdk.app_files import credentials
 
 _OF_A_RUN = "RUN_ID STEP_ID ATTEMPT RUN_DIR INPUT EVENT ITEM SCHEDULE_ID SCHEDULED_AT PREVIOUS_SUCCESS_AT"
 _LONGEST_VARIABLE = 128 * 1024 - 1  # Linux's limit on NAME=VALUE

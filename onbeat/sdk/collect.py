@@ -15,7 +15,7 @@ from onbeat.core.places import Place, typed
 from onbeat.core.text import read_text
 from onbeat.core.wording import first_few
 from onbeat.core.yaml import load_yaml
-from onbeat.sdk.declarations import describe_file
+from onbeat.sdk.app_files import describe_file
 from onbeat.sdk.declaring_files import WORKFLOW_KEYS, declaring_root, included_files, is_named_for_onbeat
 
 WORKFLOW_SUFFIXES = (".yaml", ".yml", ".json")

@@ -7,7 +7,7 @@ import pytest
 from onbeat import App
 from onbeat.core.errors import InvalidFile
 from onbeat.nodes.python.signals import SignalSource
-from onbeat.sdk.declarations import describe_file
+from onbeat.sdk.app_files import describe_file
 from tests.support.processes import is_alive
 
 HEAD = "from onbeat import App\napp = App()\n"

@@ -31,7 +31,7 @@ import importlib.util, runpy
 spec = importlib.util.spec_from_file_location("onbeat", sys.argv.pop())
 sys.modules["onbeat"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["onbeat"])
-runpy.run_module("onbeat.sdk.describing", run_name="__main__")
+runpy.run_module("onbeat.sdk.app_files_child", run_name="__main__")
 """
 
 
