@@ -14,8 +14,8 @@ from onbeat.api.records import Body, Priority
 from onbeat.cli.completion import workflow_names
 from onbeat.cli.parameters import PATH, STDIN, JsonObject, given, read_file, together
 from onbeat.core.errors import Invalid, InvalidFile, OnbeatError
+from onbeat.core.text import WORKFLOW_SUFFIXES
 
-_PIPELINE_SUFFIXES = (".yaml", ".yml", ".json")
 _JSON_OBJECT = re.compile(r'\s*\{\s*(?:"[^"\n]*"\s*:|\}\s*$)')
 _JSON_WORKFLOW = re.compile(r'"(?:steps|nodes)"\s*:')
 _CHOICES = "a FILE, -w WORKFLOW or --node KIND"
@@ -91,7 +91,7 @@ def request_fields(flags: dict[str, Any], *, is_remote: bool, stored: Body | Non
 
 
 def kind_of(file: str, form: str | None) -> str:
-    return form or ("pipeline" if file.lower().endswith(_PIPELINE_SUFFIXES) else "script")
+    return form or ("pipeline" if file.lower().endswith(WORKFLOW_SUFFIXES) else "script")
 
 
 def place_of(file: str) -> tuple[str, str]:
@@ -155,7 +155,7 @@ def _refuse_app(file: str, text: str) -> None:
 
 def _is_unnamed_copy(file: str, text: str, stored: Body) -> bool:
     """Whether only the stored file's name can say how to run the new text, as for a pipeline saved as `copy.txt`."""
-    says_itself = text.startswith("#!") or file.lower().endswith((*_PIPELINE_SUFFIXES, ".sh", ".py"))
+    says_itself = text.startswith("#!") or file.lower().endswith((*WORKFLOW_SUFFIXES, ".sh", ".py"))
     needs_name = stored["kind"] == "pipeline" or (stored["target"] or "").lower().endswith(".py")
     return _is_piped(file) or (needs_name and not says_itself)
 

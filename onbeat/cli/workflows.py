@@ -214,7 +214,7 @@ def apply(
     Example:
       onbeat apply workflows/ --prune --dry-run
     """
-    from onbeat.sdk.collect import left_over_warnings, missing_warnings
+    from onbeat.sdk.apply_warnings import left_over_warnings, missing_warnings
 
     client = connect()
     applied = client.apply(*paths, dry_run=dry_run, prune=prune, force=force, with_files=with_files, python=python)

@@ -6,6 +6,8 @@ import os
 from onbeat.core.errors import InvalidFile
 from onbeat.core.limits import MAX_BYTES
 
+WORKFLOW_SUFFIXES = (".yaml", ".yml", ".json")
+
 
 def clean_text(text: str) -> str:
     """Without a leading BOM, and with LF line ends."""

@@ -2,23 +2,19 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from onbeat.api.records import Definition, Missing
 from onbeat.api.requests import AppliedFile, ApplyRequest
 from onbeat.core.errors import Invalid, InvalidFile
 from onbeat.core.limits import MAX_BYTES
 from onbeat.core.places import Place, typed
-from onbeat.core.text import read_text
-from onbeat.core.wording import first_few
+from onbeat.core.text import WORKFLOW_SUFFIXES, read_text
 from onbeat.core.yaml import load_yaml
 from onbeat.sdk.app_files import describe_file
 from onbeat.sdk.declaring_files import WORKFLOW_KEYS, declaring_root, included_files, is_named_for_onbeat
 
-WORKFLOW_SUFFIXES = (".yaml", ".yml", ".json")
 _WORKFLOW_KEY = re.compile(r'^(?:{0}):|^[ \t{{]*"(?:{0})"\s*:'.format("|".join(WORKFLOW_KEYS)), re.MULTILINE)
 # Describing a Python file runs it, so one that merely lies in a folder must plainly be part of an app.
 _IMPORTS_APP = re.compile(r"^[ \t]*from onbeat[\w.]* import (?:\([^)]*|[^#\n]*)\bApp\b", re.MULTILINE)
@@ -49,32 +45,6 @@ def interpreter_path(python: str | Path | None) -> str | None:
     """A bare name is left to PATH. Links stay as they are: a virtual environment's python is one."""
     typed = os.path.expanduser(python or "")
     return os.path.abspath(typed) if os.sep in typed else typed or None
-
-
-def left_over_warnings(
-    left_over: list[Definition], paths: Iterable[str], python: str | None, *, with_files: bool = False
-) -> list[str]:
-    by_file: dict[str, list[str]] = {}
-    for each in left_over:
-        by_file.setdefault(each["source"], []).append(f"{each['subject']} {each['name']}")
-    lines = [
-        f"{file} is gone or defines nothing, but this is still in force: {first_few(names, 10)}"
-        for file, names in by_file.items()
-    ]
-    flags = (["--python", python] if python else []) + ["--with-files"] * with_files
-    command = shlex.join(["onbeat", "apply", *paths, *flags, "--prune"])
-    return [*lines, f"To remove what is left over: {command}"] if lines else []
-
-
-def missing_warnings(missing: list[Missing]) -> list[str]:
-    files: dict[tuple[str, str], list[str]] = {}
-    for each in missing:
-        files.setdefault((each["subject"], each["name"]), []).append(os.path.basename(each["source"]))
-    return [
-        f"The {subject} {name} does not exist yet, and is used by {first_few(users, 5)}. "
-        f"Add it with `onbeat {subject} set {shlex.quote(name)}`."
-        for (subject, name), users in files.items()
-    ]
 
 
 def is_app(source: str) -> bool:

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
+from onbeat.core.text import WORKFLOW_SUFFIXES
 from onbeat.core.values import to_json
 from onbeat.engine.runs.state import Run
-from onbeat.sdk.collect import WORKFLOW_SUFFIXES, collect, left_over_warnings, missing_warnings
+from onbeat.sdk.apply_warnings import left_over_warnings, missing_warnings
+from onbeat.sdk.collect import collect
 from onbeat.secrets.vault import shown
 from onbeat.server.apply import apply
 from onbeat.server.listeners import account_name

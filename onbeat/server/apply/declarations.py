@@ -9,13 +9,13 @@ from onbeat.api.requests import AppliedFile, HandlerRequest
 from onbeat.core.faults import on_its_own
 from onbeat.core.names import check_name, did_you_mean
 from onbeat.core.places import Place, exact_value, typed
+from onbeat.core.text import WORKFLOW_SUFFIXES
 from onbeat.core.yaml_output import to_yaml
 from onbeat.engine.events.handler_requests import chosen_schedules
 from onbeat.engine.runs.body import FIELDS_OF_KIND, STEP_OPTIONS
 from onbeat.engine.runs.stored_vars import check_var
 from onbeat.schedules.cadence import CALENDAR_KEYS, read_calendar, read_calendar_map
 from onbeat.schedules.calendar_commands import check_calendar_name
-from onbeat.sdk.collect import WORKFLOW_SUFFIXES
 from onbeat.sdk.declaring_files import SUBJECTS, declaring_root
 from onbeat.workflows.kinds.base import Kind
 from onbeat.workflows.loading import fields
