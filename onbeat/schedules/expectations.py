@@ -97,11 +97,11 @@ def revise_expectations(tx: Tx, schedule: Schedule, old: Settings) -> None:
     """After an edit, what is yet to be judged follows the new settings."""
     if old.expect_every is None:
         expect_success(tx, schedule)
-    if (old.expect_by or old.expect_every) and _terms(old) != _terms(schedule.settings):
+    if (old.expect_by or old.expect_every) and _due_settings(old) != _due_settings(schedule.settings):
         Expectations.of(tx).check_again(schedule)
 
 
-def _terms(settings: Settings) -> tuple[str | None, ...]:
+def _due_settings(settings: Settings) -> tuple[str | None, ...]:
     return settings.expect_by, settings.expect_every, settings.cadence.timezone
 
 

@@ -83,9 +83,8 @@ class Webhooks:
         self._slow_work: SlowWork = database.services[SlowWork]
         self._bad_signatures: BadSignatures = database.services[BadSignatures]
         self._hooks: dict[str, _Hook] = {}  # as last read; the turn checks that one still holds
-        self._under_way: dict[
-            int, str
-        ] = {}  # the ids of deliveries, so that a turn looks for all their repeats at once
+        # The ids of the deliveries that wait for a turn, so that it looks for all their repeats at once.
+        self._under_way: dict[int, str] = {}
 
     async def receive(self, reference: str, delivery: Delivery) -> Received:
         while True:
