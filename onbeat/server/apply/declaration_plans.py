@@ -15,7 +15,14 @@ from onbeat.core.values import from_json
 from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.events.handler_requests import chosen_schedules, make_handler, one_or_several
 from onbeat.engine.events.handlers import Handler, all_handlers, delete_handler, put_handler
-from onbeat.engine.runs.body import ONE_STEP_KINDS, Body, common_fields, signal_input_schema, step_options
+from onbeat.engine.runs.body import (
+    ONE_STEP_KINDS,
+    WORKFLOW_KINDS,
+    Body,
+    common_fields,
+    signal_input_schema,
+    step_options,
+)
 from onbeat.engine.runs.stored_vars import delete_var, set_var, stored_vars
 from onbeat.schedules.calendar_commands import delete_calendar, refuse_if_used, set_calendar, users_of
 from onbeat.schedules.sources.file_sync import ScheduleEdit
@@ -135,10 +142,11 @@ class Declared:
                 cause = f"the {subject} {name!r} was set by hand, and differs; rename one, or take it over with --force"
                 raise Conflict(self._places[subject, name].error(cause).message)
 
-    def handled_targets(self) -> set[str]:
-        """As they will be."""
+    def handled_workflows(self) -> set[str]:
+        """Those that handlers will run."""
         kept = (each.body for name, each in self._stored.handlers.items() if ("handler", name) not in self.writes)
-        return {body.target for body in (*kept, *(each.body for each in self._handlers))}
+        bodies = (*kept, *(each.body for each in self._handlers))
+        return {body.target for body in bodies if body.kind in WORKFLOW_KINDS}
 
     def new_graphs(self) -> list[EncodedGraph]:
         return [each.graph for each in self._handlers if each.graph and ("handler", each.name) in self.writes]

@@ -17,6 +17,7 @@ from onbeat.core.names import check_name
 from onbeat.core.places import Place
 from onbeat.core.schemas import check_value
 from onbeat.core.values import checked_json, from_json, to_json
+from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.engine.runs.signal_settings import read_signal_settings
 from onbeat.engine.runs.signals import Signal, kinds_with
 from onbeat.schedules.events.upstreams import upstreams_of
@@ -180,7 +181,8 @@ class Planner:
                 with _in_file(path):
                     self._check_signal_inputs(name, users.get(name, []))
         pruned = {change["name"] for change in self._pruned}
-        in_use = with_what_they_need(pruned & (users.keys() | self._declared.handled_targets()), pruned, needs)
+        scheduled = {name for name, own in users.items() if any(each.kind in WORKFLOW_KINDS for each in own)}
+        in_use = with_what_they_need(pruned & (scheduled | self._declared.handled_workflows()), pruned, needs)
         changes = self._changes + schedules.changes + [each for each in self._pruned if each["name"] not in in_use]
         leaving = {edit.before.id for edit in schedules.edits if edit.before and not edit.entry}
         graphs = [*self._published.values(), *self._declared.new_graphs()]

@@ -11,6 +11,7 @@ from onbeat.core.errors import Conflict
 from onbeat.core.names import check_name
 from onbeat.core.values import from_json
 from onbeat.engine.events.handlers import all_handlers
+from onbeat.engine.runs.body import WORKFLOW_KINDS
 from onbeat.schedules.sources.file_sync import ScheduleEdit, write_schedules
 from onbeat.schedules.sources.plans import rows_for
 from onbeat.schedules.store import Filter
@@ -116,5 +117,5 @@ def _record_signals(tx: Tx, edits: list[DefinitionEdit]) -> None:
 
 def _is_in_use(tx: Tx, workflow: str) -> bool:
     """It may have come into use since the plan was made."""
-    is_handled = any(handler.body.target == workflow for handler in all_handlers(tx))
-    return is_handled or bool(Schedules.of(tx).page(Filter(target=workflow), None, 1))
+    is_handled = any(each.body.kind in WORKFLOW_KINDS and each.body.target == workflow for each in all_handlers(tx))
+    return is_handled or bool(Schedules.of(tx).page(Filter(target=workflow, kinds=WORKFLOW_KINDS), None, 1))

@@ -81,3 +81,15 @@ def test_an_apply_judges_by_what_its_files_now_say(sqlite_rig):
     apply(page=STEPS, middle=PARENT % "page", first=STEPS)
     apply(page=None, middle=None, top=None, first=None, second=None, prune=True)
     assert names(rig) == []
+
+
+def test_a_signal_of_the_same_name_does_not_keep_a_workflow_from_being_pruned(sqlite_rig):
+    client, folder = sqlite_rig.client, sqlite_rig.folder / "jobs"
+    folder.mkdir()
+    (folder / "app.py").write_text("from onbeat import App\napp = App()\n@app.signal(every='1h')\ndef sync(): pass\n")
+    (folder / "sync.yaml").write_text(STEPS)
+    client.apply(folder)
+    client.handlers.set("again", on="run.failed", kind="signal", target="sync")
+    (folder / "sync.yaml").unlink()
+    client.apply(folder, prune=True)
+    assert names(sqlite_rig) == []
