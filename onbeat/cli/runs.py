@@ -1,28 +1,23 @@
 """`run` and `runs`."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
 from typing import Any, get_args
 
 import click
 
-from onbeat.api.records import Cancelled, Run, RunDetail, RunStatus, StepStatus
+from onbeat.api.records import RunDetail, RunStatus, StepStatus
 from onbeat.cli.artifacts import artifacts
 from onbeat.cli.bodies import body_options, naming, request_fields
 from onbeat.cli.completion import run_ids, schedule_names, workflow_names
 from onbeat.cli.connection import connect, is_embedded, warn_unless_ticking
-from onbeat.cli.items import show_first_items, show_items
-from onbeat.cli.output import output_option, print_fields, print_table, show, show_list, value_limit_for
+from onbeat.cli.output import output_option, show, show_list, value_limit_for
 from onbeat.cli.parameters import JsonObject, given, together
+from onbeat.cli.run_views import deadline_reader, print_cancelled, print_run, show_first_items, show_items
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.watching import conclude, reporting_waits, run_in_foreground
-from onbeat.cli.wording import as_json, clipped, relative, took, versioned, wall_time
+from onbeat.cli.wording import clipped, relative, took, versioned, wall_time
 from onbeat.core.clock import SECOND
 from onbeat.core.durations import parse_duration
-from onbeat.core.errors import NotFound
 from onbeat.core.limits import BRIEF
-from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN", shell_complete=run_ids)
@@ -115,7 +110,7 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
     client = connect()
     tags = with_schedule(client, tags, schedule)
     found = client.runs.list(tags=tags, limit=limit + 1, value_limit=value_limit_for(output), **filters)
-    deadline = _deadlines(client)
+    deadline = deadline_reader(client)
     show_list(
         found[:limit],
         output,
@@ -157,7 +152,7 @@ def get(run_id: str, step: str | None, output: str, **page: Any) -> None:
         show_items(client, run_id, step, output, **given(page))
         return
     found = client.runs.get(run_id, value_limit=value_limit_for(output))
-    show(found, output, lambda _: _print_run(found, _deadlines(client)(found)))
+    show(found, output, lambda _: print_run(found, deadline_reader(client)(found)))
     if output == "table":
         show_first_items(client, found)
     if not found["finishedAt"] and output == "table":
@@ -246,7 +241,7 @@ def cancel(
         show(one, output, lambda _: tell(f"{one['id']} is {one['status'] if one['finishedAt'] else 'stopping'}."))
         return
     tags = with_schedule(client, tags, schedule)
-    show(client.runs.cancel_many(ids or None, tags=tags, dry_run=dry_run, **filters), output, _print_cancelled)
+    show(client.runs.cancel_many(ids or None, tags=tags, dry_run=dry_run, **filters), output, print_cancelled)
 
 
 @runs.command()
@@ -274,61 +269,3 @@ def with_schedule(client: Client, tags: tuple[str, ...], schedule: str | None) -
     if not client.runs.list(tags=[f"schedule:{schedule}"], limit=1, value_limit=BRIEF):
         client.schedules.get(schedule)  # a deleted one is known by its runs, and a mistyped one is refused
     return (*tags, f"schedule:{schedule}")
-
-
-def _deadlines(client: Client) -> Callable[[Run], str | None]:
-    """Gives a run's deadline in its schedule's zone, where its date is the one that the job was for."""
-
-    @cache
-    def zone_of(schedule_id: str | None) -> str:
-        with suppress(NotFound):
-            return (schedule_id and client.schedules.get(schedule_id)["timezone"]) or "UTC"
-        return "UTC"
-
-    return lambda run: run["scheduledAt"] and wall_time(run["scheduledAt"], zone_of(run["scheduleId"]))
-
-
-def _print_cancelled(result: Cancelled) -> None:
-    if ids := result["ids"]:
-        say("\n".join(ids))
-    tell(f"{'Would cancel' if result['dryRun'] else 'Cancelled'} {counted(len(ids), 'run')}.")
-
-
-def _print_run(found: RunDetail, deadline: str | None) -> None:
-    print_fields(
-        {
-            "Run": found["id"],
-            "Status": found["status"],
-            "Stopping": found["stopping"] and found["stopping"]["reason"],
-            "Waiting for": found["waitingFor"],
-            "Error": found["error"],
-            "Runs": versioned(found["workflow"], found["version"]) or found["title"],
-            "Priority": None if found["priority"] == "normal" else found["priority"],
-            "Schedule": f"{name} ({found['scheduleId']})" if (name := found["scheduleName"]) else found["scheduleId"],
-            "Deadline": deadline and f"{deadline} ({relative(found['scheduledAt'])})",
-            "Started by": found["startedBy"],
-            "Retry of": found["retryOf"],
-            "Retried by": found["retriedBy"],
-            "Parent": found["parentId"],
-            "Created": relative(found["createdAt"]),
-            "Took": took(found),
-            "Tags": ", ".join(found["tags"]),
-            "Input": as_json(found["input"]),
-            "Output": as_json(found["output"]),
-        }
-    )
-    click.echo()
-    print_table(
-        found["steps"],
-        {
-            "STEP": lambda step: f"{step['id']} ({step['name']})" if step["name"] else step["id"],
-            "KIND": lambda step: step["kind"],
-            "STATUS": lambda step: step["status"],
-            "REUSED": lambda step: "reused" if step["reused"] else None,
-            "ATTEMPTS": lambda step: step["attempts"],
-            "TOOK": took,
-            "CHILD RUN": lambda step: step["childRunId"],
-            "WAITING FOR": lambda step: clipped(step["waitingFor"]),
-            "ERROR": lambda step: clipped(step["error"]),
-        },
-    )
