@@ -65,10 +65,6 @@ async def carry_out(
             return plan.result
 
 
-async def taken_names(storage: Storage, names: Collection[str]) -> set[str]:
-    return await storage.read(lambda tx: Schedules.of(tx).taken(names))
-
-
 def rows_for(*texts: str | bytes) -> int:
     """What a row that holds these counts as."""
     return 1 + sum(map(len, texts)) // _CHARACTERS_PER_ROW

@@ -4,7 +4,8 @@ from onbeat.api.records import Applied
 from onbeat.api.requests import ApplyRequest
 from onbeat.core.aside import aside
 from onbeat.schedules.calendar_commands import replan_some
-from onbeat.schedules.sources.plans import Plan, carry_out, taken_names
+from onbeat.schedules.sources.plans import Plan, carry_out
+from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.apply.planning import Planner, Stored
 from onbeat.storage.database import Storage
 
@@ -13,7 +14,8 @@ async def apply(storage: Storage, request: ApplyRequest, actor: str) -> Applied:
     async def make_plan() -> Plan[Applied]:
         planner = await aside(Planner, request, await storage.read(Stored))
         await storage.read(planner.look_up)
-        await aside(planner.choose_names, await taken_names(storage, await aside(planner.plan_schedules)))
+        names = await aside(planner.plan_schedules)
+        await aside(planner.choose_names, await storage.read(lambda tx: Schedules.of(tx).taken(names)))
         await storage.read(planner.resolve_declared)
         plan = await aside(planner.finish)
         await storage.read(planner.resolve_upstreams)
