@@ -8,6 +8,7 @@ from onbeat.api.records import AuditEntry, AuditSubject
 from onbeat.cli.completion import schedule_names, workflow_names
 from onbeat.cli.connection import connect
 from onbeat.cli.output import joined, output_option, show_list
+from onbeat.cli.wording import clipped
 from onbeat.core.values import as_text
 
 _LONGEST_VALUE = 40
@@ -57,5 +58,4 @@ def _values(entry: AuditEntry) -> str:
 
 
 def _brief(value: Any) -> str:
-    text = "none" if value is None else " ".join(as_text(value).split())
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+    return "none" if value is None else clipped(" ".join(as_text(value).split()), _LONGEST_VALUE) or ""
