@@ -10,8 +10,8 @@ from onbeat.api import records
 from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.state import serves
 from onbeat.schedules.history.late import late_schedules
+from onbeat.schedules.history.missed import last_deadline
 from onbeat.schedules.history.records import tick_records
-from onbeat.schedules.history.stretches import last_deadline
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import CONSOLE_HEADER, system_of
