@@ -1,4 +1,4 @@
-"""This machine's copies of the files that signals were applied with. Warm processes import from them."""
+"""This machine's copies of the files that signals were applied with. Each warm process copies them again."""
 
 import os
 import shutil

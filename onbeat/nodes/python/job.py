@@ -18,6 +18,7 @@ class JobKey(msgspec.Struct, frozen=True, gc=False):
     file: str | None
     folder: str | None
     env: tuple[tuple[str, str], ...]
+    sent: str | None = None  # the folder of the files that `file` was applied with
 
 
 class Habits:
@@ -89,7 +90,7 @@ class JobChannel(Channel[Request]):
 class Job:
     def __init__(self, key: JobKey) -> None:
         self.key = key
-        self.description = msgspec.json.encode((key.file, key.folder, dict(key.env)))
+        self.description = msgspec.json.encode((key.file, key.folder, dict(key.env), key.sent))
         self.quick: deque[Request] = deque()
         self.solo: deque[Request] = deque()
         self.workers = 0

@@ -87,7 +87,9 @@ class PythonNode(Node):
             source_or_name, signal = call.kind, self._signals[call.kind]
             beside_file = os.path.dirname(signal.path)
             cwd, python = cwd or beside_file, python or signal.python
-            key = JobKey(signal.path, signal.path, folder or beside_file, env)
+            key = JobKey(
+                signal.path, signal.path, folder or beside_file, env, signal.copy.folder if signal.copy else None
+            )
             values = [call.config, call.variables.get("input") if call.is_root else None]
         pool = self._interpreters.pool(_interpreter(python, call.cwd), env)
         job = pool.job(key)

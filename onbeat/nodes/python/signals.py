@@ -8,6 +8,9 @@ from msgspec import Struct
 class Copy(Protocol):
     """Of the files that a signal was applied with."""
 
+    @property
+    def folder(self) -> str: ...
+
     def is_there(self) -> bool: ...
 
     async def fetch(self) -> None: ...

@@ -176,3 +176,33 @@ def test_signals_run_from_the_sent_files_on_any_worker(make_rig, neighbour, tmp_
     untracked.write_text(PACKAGE["src/shop/jobs/billing.py"])
     with pytest.raises(Invalid, match="git add"):
         new.client.apply(untracked, with_files=True)
+
+
+WRITER = """\
+import os
+from pathlib import Path
+
+from onbeat import App
+
+app = App()
+
+
+@app.signal()
+def look(write: str = "") -> list:
+    beside = Path(__file__).with_name("data.txt")
+    found = [os.getpid(), beside.read_text(), Path("data.txt").read_text(), os.path.exists("new.txt")]
+    if write:
+        {"beside": beside, "new": Path("new.txt")}[write].write_text("spoilt")
+    return found
+"""
+
+
+def test_no_run_of_a_sent_signal_sees_what_another_wrote_among_its_files(sqlite_rig, tmp_path):
+    rig, outputs = sqlite_rig, []
+    rig.client.apply(checkout(tmp_path / "a", {"app.py": WRITER, "data.txt": "sent"}), with_files=True)
+    for write in ("", "beside", "new", ""):
+        run_id = rig.client.runs.start(kind="signal", target="look", input={"write": write})["id"]
+        rig.settle()
+        outputs.append(rig.client.runs.get(run_id)["output"])
+    assert [found[1:] for found in outputs] == [["sent", "sent", False]] * 4
+    assert outputs[0][0] == outputs[1][0]  # a process stays warm while nothing is written

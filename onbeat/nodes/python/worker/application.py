@@ -14,6 +14,7 @@ from onbeat.nodes.python.worker import functions, wire
 from onbeat.nodes.python.worker.exit_hooks import ExitHooks
 from onbeat.nodes.python.worker.loading import loading
 from onbeat.nodes.python.worker.modules import LocalModules, import_roots, standard_module
+from onbeat.nodes.python.worker.own_copy import OwnCopy
 from onbeat.nodes.python.worker.settings import Settings
 from onbeat.nodes.python.worker.surroundings import Place, Surroundings
 from onbeat.sdk.app import Signal, load_file, module_name
@@ -21,7 +22,13 @@ from onbeat.sdk.packages import import_root
 
 
 class Application:
-    def __init__(self, surroundings: Surroundings, file: str, folder: str, env: dict[str, str]) -> None:
+    def __init__(
+        self, surroundings: Surroundings, file: str, folder: str, env: dict[str, str], copy: OwnCopy | None
+    ) -> None:
+        roots = [import_root(file), None if folder == os.path.dirname(file) else folder]
+        if copy:
+            file, roots = copy.path_of(file), [root and copy.path_of(root) for root in roots]
+        self._copy = copy
         self._surroundings = surroundings
         self._file = file
         self._exit_hooks = ExitHooks(lambda _: False)
@@ -29,17 +36,24 @@ class Application:
         self._modules = LocalModules(self._settings)
         self._signals: dict[str, Signal] | None = None
         self._loop: Any = None
-        sys.path[:0] = import_roots([import_root(file), None if folder == os.path.dirname(file) else folder], env)
+        sys.path[:0] = import_roots(roots, env)
 
     def is_outdated(self) -> bool:
         return self._modules.are_stale()
 
     def function(self, source_or_name: str, values: list[Any], place: Place) -> Callable[[], Any]:
+        if self._copy:
+            if self._signals is None:
+                with loading:
+                    self._copy.make()
+            place[0] = self._copy.path_of(place[0])
         self._surroundings.enter(place, self._settings.environment)
         if self._signals is None:
             # What the file sets as it loads, say from a .env file, holds for every call.
             with loading:
                 self._signals = self._settings.keep_changes(self._load)
+                if self._copy:
+                    self._copy.note_state()
         if source_or_name not in self._signals:
             raise OnbeatError(f"{self._file} no longer defines the signal {source_or_name!r}; apply it again")
         return self._signals[source_or_name].signature.bind(*values)
@@ -69,6 +83,7 @@ class Application:
             self._settings.restore()
             time.tzset()
         is_sound = self._surroundings.leave() and self._signals is not None  # a failed load leaves half of a file
+        is_sound = is_sound and not (self._copy and self._copy.is_changed())
         return wire.USED_RUN_DIR | (0 if is_sound else wire.LAST)
 
     def close(self) -> None:

@@ -21,6 +21,7 @@ from onbeat.nodes.python.worker import functions, wire
 from onbeat.nodes.python.worker.application import Application
 from onbeat.nodes.python.worker.code_steps import CodeSteps
 from onbeat.nodes.python.worker.loading import loading
+from onbeat.nodes.python.worker.own_copy import OwnCopy
 from onbeat.nodes.python.worker.runner import Runner
 from onbeat.nodes.python.worker.stopping import Stopped, Stopping
 from onbeat.nodes.python.worker.surroundings import RunDir, Surroundings, open_streams_ahead
@@ -48,7 +49,7 @@ class Worker:
         self._rehearsals += 1
         source = f"import time\nreturn time.time() + {self._rehearsals}"
         line = json.dumps([source, [None] * len(wire.VARIABLES), None, "", "", 1, None])
-        self._perform(self._runner_for("", None, "", {}), line.encode())
+        self._perform(self._runner_for("", None, "", {}, None), line.encode())
 
     def run(self, requests: int, tokens: int, output: int, private_folder: str) -> None:
         for descriptor in (requests, tokens, output):
@@ -77,12 +78,15 @@ class Worker:
             if last_answer:
                 self._send(*last_answer)
 
-    def _runner_for(self, private_folder: str, file: str | None, folder: str, env: dict[str, str]) -> Runner:
+    def _runner_for(
+        self, private_folder: str, file: str | None, folder: str, env: dict[str, str], sent: str | None
+    ) -> Runner:
         if env:
             os.environ.update(env)
             time.tzset()
         surroundings = partial(Surroundings, self._output, private_folder, env, self._ask_for_run_dir)
-        return Application(surroundings(), file, folder, env) if file else CodeSteps(surroundings, env)
+        copy = OwnCopy(sent, private_folder) if sent else None
+        return Application(surroundings(), file, folder, env, copy) if file else CodeSteps(surroundings, env)
 
     def _serve(self, runner: Runner) -> tuple[int, bytes] | None:
         """Returns the answer that this worker ends with, if there is one."""
