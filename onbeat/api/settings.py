@@ -216,7 +216,7 @@ EVENTS = (
         "Only for events where this expression is true.",
         "Only if",
         metavar="EXPR",
-        hint="An expression over event. Other events are skipped, on record.",
+        hint="An expression over event and vars. Other events are skipped, on record.",
         blank="Every event counts",
     ),
     Setting(

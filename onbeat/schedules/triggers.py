@@ -13,9 +13,8 @@ from onbeat.core.due_times import parse_due
 from onbeat.core.durations import format_duration, parse_duration
 from onbeat.core.errors import Invalid, about
 from onbeat.core.names import check_label, check_name
-from onbeat.engine.events.event_input import check_sees_only_event
+from onbeat.engine.events.event_input import read_by_condition
 from onbeat.expressions.rendering import check_condition
-from onbeat.expressions.syntax import parse
 
 UPSTREAM_KINDS = ("workflow", "schedule")
 _SETTLE_MS = 5_000
@@ -178,5 +177,5 @@ def _read_glob(typed: str, folder: str | None) -> str:
 
 
 def _read_condition(typed: str) -> str:
-    check_sees_only_event(parse(condition := check_condition(typed)), "--if")
+    read_by_condition(condition := check_condition(typed), "--if")
     return condition

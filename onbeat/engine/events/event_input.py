@@ -13,9 +13,9 @@ from onbeat.engine.runs.body import Body, input_schema_of, launch_of
 from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.stored_vars import vars_for
 from onbeat.engine.runs.submission import Launch
-from onbeat.expressions.expression import OPEN, BadExpression, Expression, Path
+from onbeat.expressions.expression import OPEN, BadExpression, Path
 from onbeat.expressions.rendering import render
-from onbeat.expressions.syntax import expressions_in, texts_with_expressions
+from onbeat.expressions.syntax import expressions_in, parse, texts_with_expressions
 from onbeat.secrets.masking import Masker
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
@@ -25,10 +25,12 @@ _LONGEST_REASON = 1_000
 _VARS = re.compile(r"\bvars\b")
 
 
-def check_sees_only_event(expression: Expression, what: str) -> None:
-    for variable, *_ in expression.paths:
-        if variable != "event":
-            raise Invalid(f"{what} sees only `event`, not {variable!r}")
+def read_by_condition(condition: str, what: str) -> set[Path]:
+    """The fields of `event` that it looks at."""
+    paths = {path for path in parse(condition).paths if path[0] != "vars"}
+    if unknown := sorted(str(name) for name, *_ in paths if name != "event"):
+        raise Invalid(f"{what} sees only `event` and `vars`, not {unknown[0]!r}")
+    return paths
 
 
 def mentions_vars(value: Any) -> bool:

@@ -20,6 +20,7 @@ from onbeat.engine.history.bodies import body_records
 from onbeat.engine.runs.body import Body, launch_of
 from onbeat.engine.runs.slow_work import Pending, Results, SlowWork, protected
 from onbeat.engine.runs.state import EMPTY_GRAPH, Context, Handling, Run, Stop
+from onbeat.engine.runs.stored_vars import vars_for
 from onbeat.engine.runs.submission import Launch, Submission
 from onbeat.expressions.rendering import holds
 from onbeat.secrets.vault import vault_of
@@ -67,13 +68,13 @@ class Handler(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def wants(self, tx: Tx, event: Event) -> bool:
         """Raises `Pending`."""
-        given = self.name, self.condition, event
+        given = self.name, self.condition, event, vars_for(tx, self.condition or "")
         return self.condition is None or Results.of(tx).shared(f"handler {self.name}", given, _holds, *given)
 
 
-def _holds(name: str, condition: str, event: Event) -> bool:
+def _holds(name: str, condition: str, event: Event, stored: dict[str, str]) -> bool:
     try:
-        return holds(condition, {"event": event}, failed=False)
+        return holds(condition, {"event": event, "vars": stored}, failed=False)
     except OnbeatError as error:
         raise OnbeatError(f"the condition of handler {name} failed: {error.message}") from None
 

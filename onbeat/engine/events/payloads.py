@@ -7,6 +7,7 @@ from onbeat.core.clock import to_iso
 from onbeat.core.cut_off import CUT_OFF
 from onbeat.core.errors import Invalid
 from onbeat.core.names import did_you_mean
+from onbeat.engine.events.event_input import read_by_condition
 from onbeat.engine.events.handlers import Event
 from onbeat.engine.runs.logs import ask_for_tail, log_tail
 from onbeat.engine.runs.outcome import first_failure
@@ -14,7 +15,6 @@ from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.state import Run, StepState, question_of
 from onbeat.expressions.expression import Path
 from onbeat.expressions.rendering import check_condition
-from onbeat.expressions.syntax import parse
 from onbeat.secrets.vault import shown, shown_json
 from onbeat.storage.settings import get_setting
 from onbeat.storage.transaction import Tx
@@ -130,11 +130,7 @@ def sample_event(tx: Tx, event_type: str, schedule: dict[str, Any] | None) -> Ev
 
 def check_event_condition(tx: Tx, event_type: str, text: str) -> str:
     condition = check_condition(text)
-    for variable, *_ in (paths := parse(condition).paths):
-        if variable != "event":
-            raise Invalid(
-                f"a handler's condition sees only `event`, not {variable!r}; write a field such as event.input"
-            )
+    paths = read_by_condition(condition, "a handler's condition")
     check_event_fields(tx, event_type, paths, "the condition")
     return condition
 

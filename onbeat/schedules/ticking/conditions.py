@@ -10,6 +10,7 @@ from onbeat.core.errors import Invalid
 from onbeat.core.values import from_json, to_json
 from onbeat.engine.events.event_input import as_reason
 from onbeat.engine.runs.slow_work import Results
+from onbeat.engine.runs.stored_vars import vars_for
 from onbeat.expressions.rendering import holds
 from onbeat.schedules.cadence import Cadence
 from onbeat.schedules.model import Schedule
@@ -112,16 +113,16 @@ def filtered(tx: Tx, schedule: Schedule, event: Event) -> Decision | None:
     triggers = schedule.settings.triggers
     if triggers and triggers.condition and not event.is_wanted:
         vault = vault_of(tx)
-        given = triggers.condition, vault.unsealed(event.document)
+        given = triggers.condition, vault.unsealed(event.document), vars_for(tx, triggers.condition)
         if not Results.of(tx).shared(schedule.id, [given, vault.revision], _holds, *given, vault.masker):
             return Decision("skipped:filter", f"this is false for the event: {triggers.condition}")
     event.is_wanted = True
     return None
 
 
-def _holds(condition: str, event: str, masker: Masker) -> bool:
+def _holds(condition: str, event: str, stored: dict[str, str], masker: Masker) -> bool:
     check_allowance(len(event))
     try:
-        return holds(condition, {"event": from_json(event)}, failed=False)
+        return holds(condition, {"event": from_json(event), "vars": stored}, failed=False)
     except Invalid as error:
         raise Invalid(f"the condition failed: {as_reason(error, masker)}") from None

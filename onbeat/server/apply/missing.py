@@ -1,14 +1,17 @@
 """What the files of an apply name, and does not exist yet. Steps that need it would fail."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from onbeat.api.records import Missing
 from onbeat.api.requests import SignalDeclaration
+from onbeat.core.errors import Invalid
 from onbeat.engine.events.event_input import mentions_vars
 from onbeat.engine.runs.stored_vars import stored_vars
 from onbeat.expressions.expression import OPEN, Expression
 from onbeat.expressions.optional_keys import optional_keys
+from onbeat.expressions.rendering import check_condition
 from onbeat.expressions.syntax import expressions_in, parse
 from onbeat.secrets.vault import EXISTING
 from onbeat.storage.transaction import Tx
@@ -27,6 +30,9 @@ def named_in(path: str, graph: Graph | None, requests: Iterable[Mapping[str, Any
     for request in requests:
         if secret := request.get("webhookSecret"):
             yield "secret", secret, path
+        if condition := request.get("condition"):
+            with suppress(Invalid):  # the apply says so itself
+                yield from _read_by(path, [parse(check_condition(condition))])
         if mentions_vars(request.get("input")):
             yield from _read_by(path, list(expressions_in(request["input"])))
     if graph is None:

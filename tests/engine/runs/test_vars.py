@@ -112,3 +112,25 @@ def test_a_signal_s_group_sees_the_input_as_it_was_worked_out(sqlite_rig):
     client.schedules.run("bill")
     with pytest.raises(Conflict, match="eu-eu"):
         client.runs.start(kind="signal", target="bill", input={"who": "eu"})
+
+
+def test_the_condition_of_a_schedule_or_a_handler_reads_them_for_each_event(sqlite_rig):
+    client = sqlite_rig.client
+    sqlite_rig.publish("first", "steps: [{sleep: 1s}]")
+    fields = {**sqlite_rig.node("shell", run="true"), "afterRun": ["first"]}
+    client.schedules.create(name="next", condition="vars.ON == 'yes' and event.upstream", **fields)
+    client.handlers.set(
+        "told", on="schedule.paused", condition="vars.ON == 'yes'", **sqlite_rig.node("shell", run="true")
+    )
+    for value in ("no", "yes"):
+        client.vars.set("ON", value)
+        client.runs.start(kind="graph", target="first")
+        sqlite_rig.advance("2s")
+        client.schedules.pause("next")
+        client.schedules.resume("next")
+    assert len(client.runs.list(tags=["handler:told"])) == 1
+    (sqlite_rig.folder / "onbeat.yaml").write_text("handlers: {h: {on: run.failed, if: vars.NEW, run: 'true'}}")
+    assert [each["name"] for each in client.apply(sqlite_rig.folder)["missing"]] == ["NEW"]
+    assert [tick["outcome"] for tick in sqlite_rig.ticks("next")] == ["skipped:filter", "triggered"]
+    with pytest.raises(Invalid, match="only `event` and `vars`, not 'secrets'"):
+        client.schedules.create(condition="secrets.A", **fields)
