@@ -18,6 +18,7 @@ from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.commands import accepted
 from onbeat.engine.events.event_input import mentions_vars
 from onbeat.engine.history.bodies import edited_request, noting_file
+from onbeat.engine.history.masked_bodies import without_masks
 from onbeat.engine.runs.auditing import note_starter
 from onbeat.engine.runs.body import compile_body, launch_of
 from onbeat.engine.runs.live import live_runs
@@ -98,6 +99,7 @@ def replace_settings(tx: Tx, schedule: Schedule, request: ScheduleRequest) -> No
     """What `request` does not mention goes back to its default, apart from the pause."""
     refuse_if_file_defined(schedule, "edit")
     refuse_replacing(tx, schedule)
+    request = without_masks(tx, request, schedule.settings.body)
     reconfigure(tx, schedule, schedule.name, _read_whole(tx, schedule.name, request, schedule))
     set_setting(tx, LAST_INPUT_EDIT, tx.serial())
     if request.get("enabled") is not None:
@@ -157,7 +159,7 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
     if patch.keys() - {"enabled"}:
         refuse_if_file_defined(schedule, "edit")
         old = schedule.settings
-        body, reads_vars = old.body, old.reads_vars
+        body, reads_vars, patch = old.body, old.reads_vars, without_masks(tx, patch, old.body)
         if "input" in patch and patch["input"] != from_json(body.input):
             reads_vars = not schedule.narrow_key and mentions_vars(patch["input"])
         if patch.keys() & _BODY_FIELDS:

@@ -5,13 +5,15 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from onbeat.api.setting_types import Policies
+from onbeat.engine.history.masked_bodies import masked_body
 from onbeat.engine.runs.body import Body
 from onbeat.expressions.expression import OPEN
 from onbeat.schedules.cadence import Cadence
 from onbeat.schedules.triggers import Triggers
+from onbeat.storage.transaction import Tx
 
 CRONTAB_SOURCE = "crontab:"
 _COMMAND_SHOWN = 200
@@ -39,6 +41,9 @@ class Settings(Policies, frozen=True):
         if isinstance(command := config.get("run") or config.get("url"), str):
             return f"{body.target}: {' '.join(command[:_COMMAND_SHOWN].split())}"
         return body.target if body.version is None else f"{body.target}@{body.version}"
+
+    def masked(self, tx: Tx) -> "Settings":
+        return self if (body := masked_body(tx, self.body)) is self.body else replace(self, body=body)
 
     def describe(self) -> str:
         """When it fires, in plain English."""

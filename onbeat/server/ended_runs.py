@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 
 from onbeat.engine.engine import Engine
 from onbeat.engine.runs.state import Run
+from onbeat.secrets.vault import Vault, vault_of
 from onbeat.storage.statements import Prepared
 from onbeat.storage.tables import runs
 
@@ -23,11 +24,13 @@ _IS_LIVE = Prepared(select(runs.c.id).where(runs.c.id == bindparam("run"), runs.
 class EndedRuns:
     def __init__(self, engine: Engine) -> None:
         self._database = engine.database
-        self._recent: OrderedDict[str, Run | None] = OrderedDict()  # None for one too large to keep
+        self._recent: OrderedDict[str, Run | None] = OrderedDict()  # None for one that must be read again
         self._just_started: OrderedDict[str, str | None] = OrderedDict()  # with its narrow key
         self._waiting: dict[str, list[asyncio.Event]] = {}
         self._event_loop: asyncio.AbstractEventLoop | None = None
-        engine.hooks.on_ended.append(lambda tx, ended: tx.after_commit.append(partial(self._note_ended, ended)))
+        engine.hooks.on_ended.append(
+            lambda tx, ended: tx.after_commit.append(partial(self._note_ended, ended, vault_of(tx)))
+        )
         engine.database.on_foreign_change.append(self._look_again)
 
     def note_started(self, run_id: str, narrow_key: str | None) -> None:
@@ -68,12 +71,12 @@ class EndedRuns:
                 del self._waiting[run_id]
         return self._recent.get(run_id)
 
-    def _note_ended(self, ended: list[Run]) -> None:
+    def _note_ended(self, ended: list[Run], vault: Vault) -> None:
         """On the writer's thread."""
         wanted = [run for run in ended if run.id in self._waiting or run.origin == "api"][-_REMEMBERED:]
         for run in wanted:
             is_small = len(run.steps) <= _SMALL_STEPS and len(run.input) <= _SMALL_INPUT and not run.fanouts
-            self._recent[run.id] = run if is_small else None
+            self._recent[run.id] = run if is_small and not vault.masker.occurs_in_json(run.tags) else None
         for _ in range(len(self._recent) - _REMEMBERED):
             self._recent.popitem(last=False)
         if self._event_loop and (awaited := [run.id for run in ended if run.id in self._waiting]):

@@ -9,6 +9,7 @@ from onbeat.core.clock import to_iso
 from onbeat.core.values import from_json
 from onbeat.engine.admission.lifecycle import Runs
 from onbeat.engine.history.large_values import LargeInput, shown_later
+from onbeat.engine.runs.body import OWN_TAGS
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.outcome import first_failure
 from onbeat.engine.runs.outputs import Outputs
@@ -28,7 +29,7 @@ from onbeat.engine.runs.state import (
 )
 from onbeat.engine.runs.variables import output_owners
 from onbeat.engine.runs.wakeups import NEVER
-from onbeat.secrets.vault import shown
+from onbeat.secrets.vault import shown, vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
 
@@ -42,10 +43,14 @@ _SHORTAGES = {
 
 
 def run_records(tx: Tx, found: Sequence[Any]) -> list[records.Run]:
-    return with_schedule_names(tx, list(map(run_record, found, Outputs.of(tx).read(found))))
+    return completed(tx, list(map(run_record, found, Outputs.of(tx).read(found))))
 
 
-def with_schedule_names(tx: Tx, found: list[_Record]) -> list[_Record]:
+def completed(tx: Tx, found: list[_Record]) -> list[_Record]:
+    """With the names of their schedules, and with secrets in their tags masked."""
+    if (vault := vault_of(tx)).masks_anything:
+        for record in found:
+            record["tags"] = [tag if tag.startswith(OWN_TAGS) else vault.masker.mask(tag) for tag in record["tags"]]
     if ids := {schedule_id for record in found if (schedule_id := record["scheduleId"])}:
         for name_schedules in tx.service(Hooks).name_schedules:
             names = name_schedules(tx, ids)
@@ -90,7 +95,7 @@ def run_detail(tx: Tx, run: Run) -> records.RunDetail:
     workers = capable_workers(tx, run)
     missing = {lane for lane, capable in workers.items() if not capable}
     waiting = _gate(tx, run) or (_capability_wait(missing) if missing else _approval_wait(run))
-    return with_schedule_names(tx, [_detail(run, waiting, workers)])[0]
+    return completed(tx, [_detail(run, waiting, workers)])[0]
 
 
 def is_all_in_memory(run: Run) -> bool:

@@ -10,7 +10,7 @@ from onbeat.core.errors import Invalid, NotFound
 from onbeat.core.ids import new_run_id
 from onbeat.core.limits import BRIEF
 from onbeat.core.wording import first_few
-from onbeat.engine.history.records import listed_record, with_schedule_names
+from onbeat.engine.history.records import completed, listed_record
 from onbeat.engine.runs.failure_index import RARE_ENDS, ending_key
 from onbeat.engine.runs.hooks import Hooks
 from onbeat.engine.runs.repository import RunRepository
@@ -92,7 +92,7 @@ def find_step(tx: Tx, reference: str, step: str | None) -> str:
 
 def list_runs(tx: Tx, *conditions: Any, **choice: Any) -> list[records.Run]:
     """As `find_runs` chooses them. Their large inputs and outputs are not read yet: see `RecordJson`."""
-    return with_schedule_names(tx, list(map(listed_record, find_runs(tx, _WITHOUT_LARGE_INPUT, *conditions, **choice))))
+    return completed(tx, list(map(listed_record, find_runs(tx, _WITHOUT_LARGE_INPUT, *conditions, **choice))))
 
 
 def find_runs(

@@ -42,6 +42,7 @@ FIELDS_OF_KIND = {
     **dict.fromkeys(WORKFLOW_KINDS, ("version", "env")),
 }
 KIND_FIELDS = ("body", "config", "version", "folder", *STEP_OPTIONS)
+OWN_TAGS = ("schedule:", "handler:")  # how those begin that onbeat sets
 _NO_OPTIONS = StepOptions()
 _MAX_TAGS = 32
 
@@ -247,7 +248,7 @@ def check_tags(tags: Any) -> tuple[str, ...]:
     if len(checked) > _MAX_TAGS:
         raise Invalid(f"there are {len(checked)} tags; the limit is {_MAX_TAGS}")
     for tag in checked:
-        if tag.startswith(("schedule:", "handler:")):
+        if tag.startswith(OWN_TAGS):
             raise Invalid(f"tags that start with {tag.partition(':')[0]}: are set by onbeat; rename {tag!r}")
     return checked
 

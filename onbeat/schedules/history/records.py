@@ -11,6 +11,7 @@ from onbeat.core.digests import digest
 from onbeat.core.ids import run_id_time
 from onbeat.core.values import from_json
 from onbeat.engine.history.bodies import body_records
+from onbeat.engine.history.masked_bodies import masked_body
 from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG, visible_runs
 from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.events.seen_files import existing_files
@@ -65,7 +66,7 @@ _NO_STANDING = (None,) * (len(_STANDING.selected_columns) - 1)
 def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Schedule]:
     standings = {row[0]: row[1:] for row in tx.rows(_STANDING, ids=[schedule.id for schedule in schedules], now=tx.now)}
     all_settings = [schedule.settings for schedule in schedules]
-    bodies = body_records(tx, [settings.body for settings in all_settings])
+    bodies = body_records(tx, [masked_body(tx, settings.body) for settings in all_settings])
     existing = existing_files(tx, [each.id for each in schedules if (on := each.settings.triggers) and on.glob])
     found: list[Any] = []
     for schedule, settings, body in zip(schedules, all_settings, bodies, strict=True):

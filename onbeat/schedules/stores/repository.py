@@ -14,6 +14,7 @@ from onbeat.schedules.model import Schedule
 from onbeat.schedules.state import NextDue, earlier
 from onbeat.schedules.store import Filter, ScheduleStore
 from onbeat.schedules.stores.auditing import ScheduleAudit
+from onbeat.secrets.vault import vault_of
 from onbeat.storage.changes import Changes
 from onbeat.storage.tables import schedules
 from onbeat.storage.transaction import Part, Tx
@@ -174,6 +175,9 @@ class Schedules(Part):
         for schedule_id in settled if (recalled := tx.kept(_recalled)) else ():
             recalled.pop(schedule_id, None)
         added, edited, advanced = writes
+        if (added or edited) and vault_of(tx).masks_anything:  # or else a search would spell a secret out
+            for schedule in chain(added, edited):
+                force_setattr(schedule, "search", schedule.words_shown(schedule.settings.masked(tx)))
         # Deletes and edits come first, because they free names.
         for write, changed in ((store.claim_due, advanced), (store.update, edited)):
             if changed:

@@ -23,6 +23,7 @@ from onbeat.engine.events.handlers import (
 )
 from onbeat.engine.events.payloads import sample_event
 from onbeat.engine.history.bodies import body_records
+from onbeat.engine.history.masked_bodies import masked_body, without_masks
 from onbeat.engine.history.records import run_detail
 from onbeat.engine.runs.body import compile_body
 from onbeat.schedules.stores.repository import Schedules
@@ -51,7 +52,9 @@ def _records(tx: Tx, handlers: list[Handler]) -> list[records.Handler]:
             **body,
             "updatedAt": to_iso(handler.updated_at),
         }
-        for handler, body in zip(handlers, body_records(tx, [handler.body for handler in handlers]), strict=True)
+        for handler, body in zip(
+            handlers, body_records(tx, [masked_body(tx, handler.body) for handler in handlers]), strict=True
+        )
     ]
 
 
@@ -86,7 +89,7 @@ async def _store(
         refuse_if_applied(tx, "handler", name, "edit")
         old = stored_handler(tx, name)
         refuse_if_changed("handler", name, old.updated_at if old else None, seen)
-        body = compile_body(tx, fields, templated_input=True)
+        body = compile_body(tx, without_masks(tx, fields, old.body) if old else fields, templated_input=True)
         with about("schedule"):
             schedule_ids = [Schedules.of(tx).find_for_handler(each).id for each in references]
         handler = make_handler(tx, name, fields, body, schedule_ids, read_by_input)

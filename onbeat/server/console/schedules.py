@@ -87,7 +87,7 @@ async def index(request: Request) -> View:
         stored = Schedules.of(tx).get(item["id"] for item in found["items"])
         return {
             "cadences": {schedule.id: schedule.settings.describe() for schedule in stored.values()},
-            "targets": {schedule.id: schedule.settings.runs_what for schedule in stored.values()},
+            "targets": {schedule.id: schedule.settings.masked(tx).runs_what for schedule in stored.values()},
             "strips": {item["id"]: tick_records(tx, item["id"], None, _STRIP)[::-1] for item in found["items"]},
         }
 
