@@ -188,10 +188,11 @@ class Runs(RunContents):
         status: records.RunStatus | None = None,
         workflow: str | None = None,
         waiting: bool = False,
+        search: str | None = None,
         limit: int | None = 100,
         value_limit: int | None = None,
     ) -> builtins.list[records.Run]:
-        filters = {"tag": tags, "status": status, "workflow": workflow, "waiting": waiting or None}
+        filters = {"tag": tags, "status": status, "workflow": workflow, "waiting": waiting or None, "q": search}
         return self._all("/runs", limit, valueLimit=value_limit, **filters)
 
 

@@ -92,6 +92,7 @@ class LogLine(TypedDict):
     """One that a search found."""
 
     runId: str
+    runName: str  # its schedule's name, or else its title
     cursor: str  # of the chunk in which the line ends
     step: str
     item: int | None

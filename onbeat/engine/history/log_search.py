@@ -13,11 +13,12 @@ from onbeat.core.clock import to_iso
 from onbeat.core.ids import random_id
 from onbeat.engine.history import line_matching
 from onbeat.engine.history.line_matching import Chunk, Unended, match_lines
+from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.slow_processes import SlowProcesses, Work
 from onbeat.engine.runs.state import WHOLE
 from onbeat.storage.database import Database
 from onbeat.storage.sql import among
-from onbeat.storage.tables import logs
+from onbeat.storage.tables import logs, runs
 from onbeat.storage.transaction import Tx
 
 _CHUNKS_AT_ONCE = 256
@@ -78,9 +79,11 @@ class LogSearch:
         self._database.services[SearchProcesses].start(work := Work(self._job, match_lines, arguments, is_private=True))
         found, self._unended = await asyncio.wrap_future(work)
         self._left -= len(found)
+        names = await self._database.read(partial(_names, {line.source[0] for line in found})) if found else {}
         return [
             LogLine(
                 runId=run,
+                runName=names.get(run, ""),  # it may have been pruned meanwhile
                 cursor=str(serial),
                 step=step,
                 item=None if item == WHOLE else item,
@@ -90,6 +93,11 @@ class LogSearch:
             )
             for (run, step, item, attempt), (at, serial), text in found
         ]
+
+
+def _names(run_ids: set[str], tx: Tx) -> dict[str, str]:
+    found = list_runs(tx, runs.c.id.in_(run_ids), limit=len(run_ids))
+    return {run["id"]: run["scheduleName"] or run["title"] for run in found}
 
 
 def _count_chunks(run_ids: list[str], tx: Tx) -> dict[str, int]:

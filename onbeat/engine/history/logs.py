@@ -14,6 +14,7 @@ from onbeat.storage.transaction import Tx
 
 _CHUNKS_PER_QUERY = 64
 _CHARACTERS_PER_READ = 1 << 20
+_CHARACTERS_BACK = 1_000_000  # one read takes that much, with the marks of dropped text
 _FIRST_GAP = 512 << 10  # text is only ever dropped after this position
 
 
@@ -41,22 +42,15 @@ class LogReader:
                 return
             lines -= ends
 
-    def go_to_last_characters(self, tx: Tx, count: int) -> None:
-        """To the start of a chunk, so there may be more."""
-        for row in self._backwards(tx):
-            if count <= 0:
-                self._after = row.serial
-                return
-            count -= len(decompress(row.compressed))
-
-    def go_back_from(self, tx: Tx, cursor: int, limit: int) -> int:
-        """Returns how many chunks to read, which then end right before the cursor's."""
+    def go_back_a_page(self, tx: Tx, before: int | None, limit: int) -> int:
+        """From the chunk with this cursor, or else from the end. Returns how many chunks the page has."""
         count = size = 0
-        for row in self._backwards(tx, logs.c.serial < cursor):
-            if count == limit or size >= _CHARACTERS_PER_READ // 2:
+        for row in self._backwards(tx, *([] if before is None else [logs.c.serial < before])):
+            size += len(decompress(row.compressed))
+            if count == limit or (count and size > _CHARACTERS_BACK):
                 self._after = row.serial
                 break
-            count, size = count + 1, size + len(decompress(row.compressed))
+            count += 1
         return count
 
     def read(self, tx: Tx, limit: int) -> tuple[list[LogChunk], bool]:

@@ -31,15 +31,13 @@ def names_of(tx: Tx, ids: set[str]) -> dict[str, str | None]:
 def ids_shown_with(tx: Tx, text: str) -> list[str]:
     """The schedules whose runs a list shows with this text, deleted ones too."""
     deleted = select(_c.schedule_id).where(_c.deleted_name.is_not(None), holds(_c.deleted_name, text))
-    candidates = Schedules.of(tx).scan(Filter(text=text))
-    found = [each.id for each in candidates if text.casefold() in f"{each.label}\n{command_of(each) or ''}".casefold()]
+    found = [each.id for each in Schedules.of(tx).scan(Filter(text=text)) if text.casefold() in _shown(each).casefold()]
     return [*found, *tx.scalars(deleted)]
 
 
-def command_of(schedule: Schedule) -> str | None:
-    """That of a shell node, such as one from a crontab."""
-    command = (schedule.settings.body.config or {}).get("run") if schedule.target == "shell" else None
-    return command if isinstance(command, str) else None
+def _shown(schedule: Schedule) -> str:
+    """A run has its own title, but that of a node lacks the command."""
+    return f"{schedule.label}\n{schedule.settings.runs_what}" if schedule.kind == "node" else schedule.label
 
 
 def ids_ever_called(tx: Tx, reference: str) -> list[str]:

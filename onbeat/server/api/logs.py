@@ -35,7 +35,7 @@ async def get_logs(
     step: Label = None,
     item: Item = None,
     tail: Annotated[int | None, Query(ge=0, description="begin so many lines before the end")] = None,
-    tail_characters: Annotated[int | None, Query(alias="tailCharacters", ge=0, description="or about so many")] = None,
+    last_page: Annotated[bool, Query(alias="lastPage", description="or one page before it")] = False,
     limit: Limit = 100,
     cursor: Cursor = None,
     before: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="the page before this chunk")] = None,
@@ -51,8 +51,8 @@ async def get_logs(
         reader = LogReader(tx, run_id, step, item, int(after or 0))
         if tail is not None and not after:
             reader.go_to_last_lines(tx, tail)
-        elif tail_characters is not None and not after:
-            reader.go_to_last_characters(tx, tail_characters)
+        elif last_page and not after:
+            reader.go_back_a_page(tx, None, limit)
         return run_id, reader
 
     run_id, reader = await read_own(request, begin)
@@ -62,7 +62,7 @@ async def get_logs(
         return StreamingResponse(text, media_type="text/plain", headers=download_headers(f"{name}.log"))
     if follow_run or "text/event-stream" in request.headers.get("accept", ""):
         return reply_events(follow(request, run_id, reader))
-    count = await system.read(lambda tx: reader.go_back_from(tx, int(before), limit)) if before else limit
+    count = await system.read(lambda tx: reader.go_back_a_page(tx, int(before), limit)) if before else limit
     chunks, has_more = await system.read(lambda tx: reader.read(tx, count))
     return reply({"items": chunks, "next": chunks[-1]["cursor"] if has_more and chunks else None})
 

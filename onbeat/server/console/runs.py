@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sqlalchemy import select
 from starlette.requests import Request
 
 from onbeat.core.limits import BRIEF
@@ -10,7 +11,6 @@ from onbeat.engine.history.records import run_records, stopping_record
 from onbeat.engine.history.run_search import RUNS_SEARCHED
 from onbeat.engine.history.runs import SCHEDULE_TAG, find_run_id, find_runs
 from onbeat.engine.runs.rows import RUNS_BY_ID, with_graphs
-from onbeat.schedules.history.names import command_of
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import system_of
@@ -20,6 +20,7 @@ from onbeat.storage.transaction import Tx
 from onbeat.workflows.versions import Workflows
 
 _OFFERED = 200
+_STOPPING = {"cancelled": "cancelling", "failed": "stopping"}
 
 
 def schedule_labels(tx: Tx, records: Sequence[Any]) -> dict[str, str]:
@@ -37,6 +38,23 @@ def _choices(tx: Tx, request: Request) -> dict[str, list[str]]:
     }
 
 
+def _commands(tx: Tx, scheduled: list[str]) -> dict[str, str]:
+    """For the runs of a node, unless their schedule has since been given another."""
+    rows = tx.rows(select(runs.c.id, runs.c.schedule_id, runs.c.graph_id).where(runs.c.id.in_(scheduled)))
+    nodes = [each for each in Schedules.of(tx).get(row.schedule_id for row in rows).values() if each.kind == "node"]
+    commands = {(each.id, each.settings.body.graph_id): each.settings.runs_what for each in nodes}
+    return {run_id: commands[schedule, graph] for run_id, schedule, graph in rows if (schedule, graph) in commands}
+
+
+def _states(tx: Tx, running: list[str]) -> dict[str, str]:
+    """For the runs of which more can be said than that they are running."""
+    waiting = find_runs(tx, [runs.c.id], runs.c.id.in_(running), waiting=True, limit=PAGE_SIZE)
+    stopping = {
+        run.id: _STOPPING[run.context.stop.status] for run in tx.rows(RUNS_BY_ID, ids=running) if run.context.stop
+    }
+    return stopping | {row.id: "waiting" for row in waiting}
+
+
 async def index(request: Request) -> View:
     query = request.query_params
     tags = [tag.strip() for tag in query.getlist("tag") if tag.strip()]
@@ -48,12 +66,10 @@ async def index(request: Request) -> View:
 
     def read(tx: Tx) -> dict[str, Any]:
         listed = found["items"]
-        schedules = Schedules.of(tx).get(run["scheduleId"] for run in listed if run["scheduleId"])
-        is_listed = runs.c.id.in_([run["id"] for run in listed])
         return {
             "labels": schedule_labels(tx, listed),
-            "commands": {schedule.id: command_of(schedule) for schedule in schedules.values()},
-            "waiting": {row.id for row in find_runs(tx, [runs.c.id], is_listed, waiting=True, limit=PAGE_SIZE)},
+            "commands": _commands(tx, [run["id"] for run in listed if run["scheduleId"]]),
+            "states": _states(tx, [run["id"] for run in listed if run["status"] == "running"]),
             "choices": _choices(tx, request),
         }
 
@@ -76,6 +92,7 @@ async def detail(request: Request) -> View:
             "context": run.context,
             "retrier": retries[0].context.started_by if retries else None,
             "stopping": stopping,
+            "state": _STOPPING[stopping["status"]] if stopping else None,
             "cleans_up": stopping and stopping["sparesCleanup"] and may_clean_up,
             "schedule": Schedules.of(tx).get(filter(None, [run.schedule_id])).get(run.schedule_id or ""),
         }

@@ -46,6 +46,7 @@ _PAGES = {
     "/schedules/{schedule}/edit": schedule_form.edit,
     "/runs": runs.index,
     "/runs/{run}": runs.detail,
+    "/logs": runs.logs,
     "/workflows": workflows.index,
     "/new-workflow": workflows.new,  # a workflow may be called `new`
     "/workflows/{name}": workflows.canvas,

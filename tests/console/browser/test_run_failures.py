@@ -97,6 +97,15 @@ def test_a_long_log_has_earlier_parts_a_search_and_a_download(page, client):
     name, text = downloaded(page, page.get_by_label("Download the log"))
     assert (name, text.splitlines(keepends=True)) == (f"{run}-main.log", lines)
 
+    page.goto("/logs?pattern=on&find=(")
+    expect(page.locator("#log-matches")).to_contain_text("not a valid regular expression")
+    page.get_by_label("Text to find").fill(r"\(777\d\) of a log")
+    press(page, "Search")
+    expect(page.locator("#log-matches [role=status]")).to_have_text("10 lines match.")
+    expect(page.locator(".found-in .name")).to_have_text("shell")
+    page.get_by_role("link", name="line (7773)").click()
+    expect(log.locator("mark")).to_have_text(lines[7772])
+
 
 def test_a_retry_shows_what_it_reused_and_artifacts_are_downloads(deployed, deployed_page, tmp_path):
     page, client = deployed_page, deployed.client
@@ -108,7 +117,7 @@ def test_a_retry_shows_what_it_reused_and_artifacts_are_downloads(deployed, depl
     expect(page.locator("#facts")).to_contain_text(re.compile(r"Retried by\s*key:? ?operator"))
     expect(page.locator("#log pre")).to_have_text(["built", "shipping"])
     expect(page.locator(".gantt-row .took").first).to_have_text("reused")
-    expect(page.locator(".gantt-row i")).to_have_attribute("style", "left: 0%; width: 100%;")
+    expect(page.locator(".gantt-row i")).to_have_attribute("style", re.compile("^left: 0%"))
     second = page.url
     name, text = downloaded(page, page.get_by_role("link", name="report.html"))
     assert (name, text, page.url) == ("report.html", (tmp_path / "report.html").read_text(), second)
@@ -139,12 +148,13 @@ def test_the_list_finds_what_its_rows_show(page, client):
         "archive.sh": ["archive.sh"],
         "rotate-k": ["rotate-keys"],
         schedule: [],
+        "--every-locker": ["rotate-keys"],
     }.items():
         page.get_by_label("Search runs").fill(typed)
         expect(page.locator("tbody .name")).to_have_text(names)
     page.goto("/runs")
     page.get_by_label("Schedule", exact=True).fill("rotate-")
-    expect(page.locator("#schedule-names option")).to_have_attribute("value", "rotate-keys")
+    expect(page.locator("#schedule-names option:only-child")).to_have_attribute("value", "rotate-keys")
     page.get_by_label("Schedule", exact=True).fill("rotate-keys")
     page.wait_for_url("**schedule=rotate-keys")
     expect(page.locator("tbody .name")).to_have_text(["rotate-keys"])

@@ -28,7 +28,7 @@ def test_an_approval_is_answered_on_a_phone_from_the_link_in_its_alert(deployed,
     page, client = deployed_page, deployed.client
     client.handlers.set("ask", on="run.waiting", **shell(["echo", "${{ event.run.url }}"]))
     run = client.runs.start(kind="pipeline", body=RELEASE)["id"]
-    page.goto("/runs?status=waiting")
+    page.goto(f"/runs?status=waiting&q={run}")
     expect(page.locator("tbody .status")).to_have_text(["Needs approval"])
     page.locator("tbody .name").click()
     expect(page.locator("#question")).to_contain_text("Only the key releaser can answer")
@@ -88,6 +88,7 @@ def test_waits_are_named_and_killing_the_clean_up_is_a_separate_question(page, c
     expect(page.locator("#summary .status")).to_have_text("Cancelling")
     expect(page.locator("#facts .notice")).to_contain_text("cancelled by")
     assert client.runs.get(run)["stopping"]["sparesCleanup"]
+    assert "Cancelling" in page.request.get(f"/runs?q={run}").text()
     press(page, "Stop the clean-up…")
     press(page, "Kill the clean-up")
     expect(page.locator("#summary .status")).to_have_text("Cancelled")

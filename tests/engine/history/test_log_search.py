@@ -39,7 +39,12 @@ def test_a_search_finds_whole_lines_in_the_runs_that_its_filters_leave(rig, monk
     assert found(r"fine\s+error") == []
     source = {"runId": split, "step": "items", "item": 1, "attempt": 1, "at": "2027-01-07T00:00:00Z"}
     assert list(rig.client.runs.search_logs("error", step="items", item=1)) == [
-        {**source, "cursor": rig.client.runs.logs(split, step="items", item=1)[-1]["cursor"], "text": "error b"}
+        {
+            **source,
+            "runName": "pipeline",
+            "cursor": rig.client.runs.logs(split, step="items", item=1)[-1]["cursor"],
+            "text": "error b",
+        }
     ]
     (clipped,) = found("error long")
     assert "xerror longy" in clipped and len(clipped) < 2_100

@@ -59,8 +59,8 @@ def test_a_long_log_is_whole_and_masked_and_is_stored_a_share_at_a_time(machines
     for count in (0, 1, 150_000, 10**9):
         tail = "".join(chunk["text"] for chunk in server.client.runs.logs(run_id, tail=count))
         assert tail.splitlines() == expected[max(0, len(expected) - count) :]
-    end = server.client.transport.call("GET", f"/runs/{run_id}/logs", tailCharacters=100_000)["items"]
-    assert 100_000 <= len(text := "".join(chunk["text"] for chunk in end)) < 170_000
+    end = server.client.transport.call("GET", f"/runs/{run_id}/logs", lastPage=True, limit=1_000)["items"]
+    assert 900_000 < len(text := "".join(chunk["text"] for chunk in end)) <= 1_000_000
     assert text.endswith("\n200000 ********\n")
     search = server.client.runs.search_logs
     assert [line["text"] for line in search(r"^\d*7 \*+$", limit=100_000)] == expected[6::10]

@@ -12,7 +12,7 @@ const MOST_LISTED = 10;
 
 function answerOf({ status, output: { by, at, comment }, ...step }) {
   const verb = status === "succeeded" ? "Approved" : "Rejected";
-  const words = [h("strong", {}, `${verb} by ${by}`), " on ", time(at, "full"), ` · ${labelOf(step)}`, step.reused && " (in an earlier run)", comment && `\n“${comment}”`];
+  const words = [h("strong", {}, `${verb} by ${by}`), " on ", time(at, "full"), ` (step ${labelOf(step)}${step.reused ? ", in an earlier run" : ""})`, comment && `\n“${comment}”`];
   return h("p", { class: `notice ${TONES[status]}` }, icon(TONES[status]), h("span", {}, words));
 }
 

@@ -9,8 +9,6 @@ import { LogSearch, marked } from "./log-search.js";
 import { Log, MOST_BLOCKS } from "./log.js";
 import { sourceOf } from "./steps.js";
 
-const TAIL_CHARACTERS = 1_000_000;
-
 export class LogPane {
   #log = new Log($("#log"), () => this.#offer({ earlier: true }));
   #search = new LogSearch($("#log-matches"), (line, text) => this.#match(line, text));
@@ -112,7 +110,7 @@ export class LogPane {
     clearTimeout(this.#reconnectTimer);
     // Browsers allow few connections to one host, so a tab out of sight gives up its own.
     if (document.hidden || this.#isStreamDone) return;
-    const stream = (this.#stream = new EventSource(`/api/v1${this.#path({ cursor: this.#cursor, tailCharacters: TAIL_CHARACTERS })}`));
+    const stream = (this.#stream = new EventSource(`/api/v1${this.#path({ cursor: this.#cursor, lastPage: true, limit: MOST_BLOCKS })}`));
     stream.onopen = () => {
       if (!this.isEnded()) this.#log.explain("Nothing has been written yet.");
       this.#sayState();

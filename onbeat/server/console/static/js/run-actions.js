@@ -18,7 +18,7 @@ async function retry(id, request) {
 
 function askWhereFrom({ id, workflow }, steps, chosen) {
   const box = (attributes, text) => h("label", { class: "check" }, h("input", { type: "checkbox", ...attributes }), text);
-  const choices = h("div", { class: "choices" }, steps.map((step) => box({ value: step.id, checked: step.id === chosen }, [labelOf(step), h("span", { class: "muted" }, step.status)])));
+  const choices = h("div", { class: "choices" }, steps.map((step) => box({ value: step.id, checked: step.id === chosen }, [labelOf(step), step.forEach && " (every item)", h("span", { class: "muted" }, step.status)])));
   const latest = workflow && box({}, `Use the published version of ${workflow}`);
   ask({
     title: "Retry from a step",

@@ -13,7 +13,7 @@ let lastRun;
 
 function rowOf(line, text) {
   const href = `/runs/${line.runId}?${queryOf({ chunk: line.cursor, line: line.text.slice(0, 200) })}${hashOf(line)}`;
-  const heading = line.runId !== lastRun && h("p", { class: "found-in" }, withLinks(line.runId), time(line.at, "full"));
+  const heading = line.runId !== lastRun && h("p", { class: "found-in" }, h("span", {}, h("span", { class: "name" }, line.runName), " ", withLinks(line.runId)), time(line.at, "full"));
   lastRun = line.runId;
   return h("li", {}, heading, h("a", { href }, h("b", {}, sourceOf(line)), h("span", {}, pattern ? withoutCodes(line.text) : marked(line.text, text))));
 }

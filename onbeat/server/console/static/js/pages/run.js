@@ -154,5 +154,5 @@ function begin() {
   setInterval(() => isEnded() || redraw(), 1000);
 }
 
-addRunActions(allSteps, () => chosen.step ?? run?.failedStep);
+addRunActions(allSteps, () => chosen.step);
 load();
