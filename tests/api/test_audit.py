@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -203,6 +204,11 @@ def test_the_command_shows_what_changed(api):
         "job",
         " interval: 1h -> 2h",
     ]
+    for name in ("job", "job-2"):
+        api.client.vars.set(name, "x")
+    for who, found in [("TEST", ["create var"]), ("nobody", [])]:
+        listed = CliRunner().invoke(main, ["audit", "--subject", "var", "--name", "job", "--by", who], env=env).stdout
+        assert re.findall(r"(?:create|update) \w+", listed) == found
 
 
 def test_vars_calendars_and_an_import_are_recorded_with_their_values(sqlite_rig, make_rig, tmp_path):
