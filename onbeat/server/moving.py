@@ -163,28 +163,32 @@ def _turns(document: Document) -> list[Callable[[Tx], None]]:
     for section, table in (*_TABLES.items(), ("schedules", None)):
         rows += (_Row(table, _as_stored(entry)) for entry in document[section])
     return [
-        partial(_begin, checksum),
+        partial(_begin, checksum, [entry["id"] for entry in document["schedules"]]),
         *(turn for archive in archives for turn in archive.turns()),
         *(partial(_store, some) for some in in_turns([rows], lambda row: row.size)),
         partial(set_setting, name=_UNFINISHED, value=None),
     ]
 
 
-def _begin(checksum: str, tx: Tx) -> None:
+def _begin(checksum: str, schedule_ids: list[str], tx: Tx) -> None:
     if get_setting(tx, _UNFINISHED) != checksum:
-        if held := next(_kinds_stored(tx), None):
+        if held := next(_kinds_stored(tx, schedule_ids), None):
             raise Conflict(f"an import needs an empty installation, and this one has {held}", code="not_empty")
         set_setting(tx, _UNFINISHED, checksum)
     set_maintenance(tx, True)
 
 
-def _kinds_stored(tx: Tx) -> Iterator[str]:
+def _kinds_stored(tx: Tx, schedule_ids: list[str]) -> Iterator[str]:
     if Schedules.of(tx).page(Filter(), None, 1):
         yield "schedules"
     for section, table in _TABLES.items():
         query = table.select().where(table.c.deleted == false()) if section == "workflows" else table.select()
         if tx.first(query.limit(1)):
             yield "signals" if section == "applied" else section
+    states = tables.schedule_states
+    known = states.select().where(among(states.c.schedule_id, "ids")).limit(1)
+    if any(tx.first(known, ids=ids) for ids in batches(schedule_ids, _IDS_PER_QUERY)):
+        yield "the history of deleted schedules that the export has too; import it into a new home or database"
 
 
 def _store(rows: list[_Row], tx: Tx) -> None:

@@ -162,3 +162,13 @@ def test_only_a_whole_export_goes_into_an_empty_installation_and_an_outage_can_b
     assert file.read_text() == text
     with pytest.raises(Conflict, match="empty installation"):
         new.client.import_from(file)
+
+
+def test_an_installation_that_keeps_the_history_of_an_exported_schedule_is_not_empty(sqlite_rig, tmp_path):
+    client = sqlite_rig.client
+    schedule = client.schedules.create(**sqlite_rig.node("sleep", duration="0s"), interval="1h")["id"]
+    client.export_to(file := tmp_path / "export.yaml")
+    client.schedules.delete(schedule)
+    with pytest.raises(Conflict, match="history of deleted schedules"):
+        client.import_from(file)
+    assert not client.status()["maintenance"]
