@@ -1,7 +1,6 @@
 """The database as the event loop uses it: reads on snapshots, and writes in turns on the writer's thread."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,9 +18,6 @@ from onbeat.storage.turns import Request, Turns
 from onbeat.storage.watcher import Watcher
 
 T = TypeVar("T")
-_GATHERING_SECONDS = 0.005
-_FEWEST_TO_GATHER = 3
-_QUIET_ROUNDS = 5  # of the event loop; it takes three to send an answer and take in the next request
 
 
 class Storage(Protocol):
@@ -40,7 +36,7 @@ class Database:
         self.waiting: dict[Request, asyncio.Future[None]] = {}
         self._thread = ThreadPoolExecutor(1, "onbeat-writer")
         self._in_turn = asyncio.Lock()
-        self._just_answered = 0
+        self.just_answered = 0  # requests, by the latest turn
         self._serving: asyncio.Task[None] | None = None
         self.on_foreign_change: list[Callable[[], None]] = []
         self._changed = asyncio.Event()
@@ -90,20 +86,6 @@ class Database:
         if self._serving is None or self._serving.done():
             self._serving = asyncio.create_task(serve())
 
-    async def gather_requests(self) -> None:
-        """Lets in those who are about to ask, since a turn itself costs as much as four requests do.
-
-        Callers that are answered together tend to ask again together. Without this they split into two crowds,
-        and each takes turns of its own.
-        """
-        expected, self._just_answered = self._just_answered + len(self.waiting), 0
-        until, quiet = time.monotonic() + _GATHERING_SECONDS, 0
-        while expected >= _FEWEST_TO_GATHER and (count := len(self.waiting)) < expected:
-            await asyncio.sleep(0)  # nobody is waited for, so an idle server loses no time
-            quiet = quiet + 1 if len(self.waiting) == count else 0
-            if quiet == _QUIET_ROUNDS or time.monotonic() > until:
-                return
-
     async def take_turn(self, last: Request | None = None) -> None:
         """One hop to the writer's thread, for the waiting requests and then `last`."""
         async with self._in_turn:
@@ -115,7 +97,7 @@ class Database:
                 for request in waiting:
                     if request.is_done and not (done := self.waiting.pop(request)).cancelled():
                         done.set_result(None)
-                self._just_answered = sum(request.is_done for request in waiting)
+                self.just_answered = sum(request.is_done for request in waiting)
                 if self.revision != before:
                     self._signal_change()
 

@@ -27,7 +27,7 @@ NAP = "steps: [sleep: 1h]"
 @pytest.fixture(autouse=True)
 def _endless_turns(monkeypatch):
     monkeypatch.setattr("onbeat.storage.turns._SECONDS_FOR_REQUESTS", 60)
-    monkeypatch.setattr("onbeat.storage.database._GATHERING_SECONDS", 60)
+    monkeypatch.setattr("onbeat.engine.loop.gathering._LONGEST_SECONDS", 60)
 
 
 def together(rig, *works):

@@ -91,6 +91,11 @@ class Worker:
     def awaits_turn(self) -> bool:
         return bool(self._reported)
 
+    @property
+    def answered(self) -> int:
+        """How many of the executing steps have ended since the last pass."""
+        return len(self._inbox.answers)
+
     def collect(self, *, is_by_hand: bool, is_periodic: bool) -> None:
         self._with_files = self.executor.runs_with_files() if is_periodic else None
         # A commit that seemed to fail may have gone through, claims and all.
@@ -225,7 +230,7 @@ class Worker:
         """A step that starts in the turn that makes it costs a third less, so a burst waits a moment for room."""
         for _ in range(_MS_FOR_RESULTS if self._is_behind else 0):
             await asyncio.sleep(0.001)
-            if len(self._inbox.answers) == len(self.executing):
+            if self.answered == len(self.executing):
                 return
 
     def interrupt(self, *, kill: bool) -> None:

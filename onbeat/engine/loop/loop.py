@@ -22,6 +22,7 @@ from onbeat.engine.execution.reports import Report, apply_all_of, apply_report, 
 from onbeat.engine.execution.waking import CHANGED
 from onbeat.engine.execution.worker import Orders, Worker
 from onbeat.engine.loop.clock_watch import HELD_UP_BY_FAULT, ClockWatch
+from onbeat.engine.loop.gathering import gather
 from onbeat.engine.loop.suspects import Suspects, fail_those_at_fault, suspect_runs
 from onbeat.engine.loop.timers import RunTimeouts, fire_timers
 from onbeat.engine.runs.peers import Peers
@@ -133,7 +134,8 @@ class Loop:
                 if self.worker and self.due_at <= self._clock.now():
                     await self.worker.let_quick_steps_end()
                 await self._sleep()
-                await self._database.gather_requests()
+                if self._clock.now() < self.due_at:
+                    await self._gather()
         finally:
             self._take_requests(False)
 
@@ -307,6 +309,11 @@ class Loop:
             if self.failure is not None:
                 log.warning("the database is back" if self._was_away else "onbeat is working again")
             self.failure = None
+
+    async def _gather(self) -> None:
+        database, worker = self._database, self.worker
+        expected = database.just_answered + len(database.waiting) + (len(worker.executing) if worker else 0)
+        await gather(lambda: len(database.waiting) + (worker.answered if worker else 0), expected)
 
     def _is_due(self) -> bool:
         return self._woken.is_set() or self._clock.now() >= self.due_at or self.clock_watch.jump != 0
