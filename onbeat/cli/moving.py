@@ -15,7 +15,7 @@ def export(file: str) -> None:
     """Write every definition to one private YAML file.
 
     It has workflows with their versions and files, signals, schedules, handlers, calendars and vars, and the names of
-    secrets. It has no keys and no history.
+    secrets. Events that have not run go along, but keys and history do not.
 
     \b
     Example:

@@ -35,10 +35,12 @@ def test_it_is_shown_masked_and_no_search_of_schedules_finds_it(sqlite_rig, body
     ids = [client.schedules.run("job")["id"], client.runs.start(**body)["id"]]
     sqlite_rig.settle()
     shown = [client.schedules.get("job"), *map(client.runs.wait, ids), client.runs.list()]
-    pages = ("/schedules", "/schedules/job", "/schedules/job/edit", f"/runs/{ids[0]}")
+    pages = ("/schedules", "/schedules/job", "/schedules/job/edit", "/runs", f"/runs/{ids[0]}", "/audit")
     for text in (*map(json.dumps, shown), *(http.get(page, headers={"accept": "text/html"}).text for page in pages)):
         assert MASK in text and SECRET not in text and OTHER not in text
-    assert [len(client.schedules.list(q=text)) for text in ("key-", "key-o", "echo o")] == [1, 0, 0]
+    assert [
+        len(http.get("/api/v1/schedules", params={"q": text}).json()["items"]) for text in ("key-", "key-o", "echo o")
+    ] == [1, 0, 0]
     assert len(client.runs.list(tags=[f"key-{SECRET}"])) == 2
 
 

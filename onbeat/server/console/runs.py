@@ -42,7 +42,7 @@ def _commands(tx: Tx, scheduled: list[str]) -> dict[str, str]:
     """For the runs of a node, unless their schedule has since been given another."""
     rows = tx.rows(select(runs.c.id, runs.c.schedule_id, runs.c.graph_id).where(runs.c.id.in_(scheduled)))
     nodes = [each for each in Schedules.of(tx).get(row.schedule_id for row in rows).values() if each.kind == "node"]
-    commands = {(each.id, each.settings.body.graph_id): each.settings.runs_what for each in nodes}
+    commands = {(each.id, each.settings.body.graph_id): each.settings.masked(tx).runs_what for each in nodes}
     return {run_id: commands[schedule, graph] for run_id, schedule, graph in rows if (schedule, graph) in commands}
 
 
