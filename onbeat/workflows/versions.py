@@ -98,13 +98,13 @@ class Workflows:
         self.on_delete: list[Callable[[Tx, str], None]] = []
         self.file_keys: dict[str, ExtensionCheck] = {}
 
-    def summaries(self, tx: Tx, start: int, limit: int) -> Sequence[Any]:
-        return tx.rows(_SUMMARIES.offset(start).limit(limit))
+    def summaries(self, tx: Tx, limit: int | None = None) -> Sequence[Any]:
+        return tx.rows(_SUMMARIES.limit(limit))
 
     def get(self, tx: Tx, name: str) -> Any:
         if workflow := tx.first(_EXISTING.where(workflows.c.name == check_name(name, "workflow name"))):
             return workflow
-        hint = did_you_mean(name, (row.name for row in self.summaries(tx, 0, 1000)))
+        hint = did_you_mean(name, (row.name for row in self.summaries(tx, 1000)))
         raise NotFound(
             f"there is no workflow {name!r}." + (hint or f" Store one: onbeat workflow set {name} FILE --publish")
         )

@@ -96,7 +96,7 @@ async def list_workflows(request: Request, q: Label = None, limit: Limit = 100, 
     """The most recently changed first. `q` is a part of the name or the description, in any letter case."""
 
     def read(tx: Tx) -> list[records.Workflow]:
-        rows = tx.service(Workflows).summaries(tx, 0, _HIGHEST)
+        rows = tx.service(Workflows).summaries(tx)
         return [
             {
                 "name": row.name,

@@ -34,7 +34,7 @@ def _choices(tx: Tx, request: Request) -> dict[str, list[str]]:
     schedules = Schedules.of(tx).page(Filter(text=typed if typed.isprintable() else None), None, _OFFERED)
     return {
         "schedule": sorted(schedule.label for schedule in schedules),
-        "workflow": sorted(row.name for row in tx.service(Workflows).summaries(tx, 0, _OFFERED)),
+        "workflow": sorted(row.name for row in tx.service(Workflows).summaries(tx, _OFFERED)),
     }
 
 
