@@ -14,20 +14,20 @@ from onbeat.core.values import from_json
 from onbeat.engine.events.event_input import check_event_input
 from onbeat.engine.runs.body import Body
 from onbeat.expressions.syntax import has_expression
-from onbeat.schedules.cadence import Cadence, StoredCalendars, edited_cadence
+from onbeat.schedules.cadence import Cadence, StoredCalendars, cadence_fields, edited_cadence
 from onbeat.schedules.model import Schedule, Settings
-from onbeat.schedules.triggers import (
-    Triggers,
-    edited_trigger_fields,
-    read_triggers,
-    trigger_fields,
-)
+from onbeat.schedules.triggers import Triggers, edited_trigger_fields, read_triggers, trigger_fields
 
 _STORED_AS = {setting.field: setting.attribute for setting in POLICIES}
 
 
 def policy_fields(settings: Settings) -> dict[str, Any]:
     return {field: getattr(settings, attribute) for field, attribute in _STORED_AS.items()}
+
+
+def setting_fields(settings: Settings) -> dict[str, Any]:
+    """As the API spells them, less the body."""
+    return {**cadence_fields(settings.cadence), **trigger_fields(settings.triggers), **policy_fields(settings)}
 
 
 def read_settings(

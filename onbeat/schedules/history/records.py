@@ -13,18 +13,16 @@ from onbeat.core.values import from_json
 from onbeat.engine.history.bodies import body_records
 from onbeat.engine.history.masked_bodies import masked_body
 from onbeat.engine.history.runs import LISTED, SCHEDULE_TAG, visible_runs
-from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.events.seen_files import existing_files
 from onbeat.schedules.events.webhooks import webhook_fields
 from onbeat.schedules.history.coming import next_fire_at
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.settings import policy_fields
+from onbeat.schedules.settings import setting_fields
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.tick_log import Tick, tick_id
 from onbeat.schedules.ticking.firing import owners
 from onbeat.schedules.ticking.overlap import scope_of
 from onbeat.schedules.ticking.planned_skips import manual_skip
-from onbeat.schedules.triggers import trigger_fields
 from onbeat.storage.sql import among
 from onbeat.storage.statements import columns_of
 from onbeat.storage.tables import runs, schedule_states, ticks
@@ -77,9 +75,7 @@ def schedule_records(tx: Tx, schedules: Sequence[Schedule]) -> list[records.Sche
         settable = {
             "name": schedule.name,
             **body,
-            **cadence_fields(settings.cadence),
-            **trigger_fields(settings.triggers),
-            **policy_fields(settings),
+            **setting_fields(settings),
             "overlapScope": scope_of(tx, settings),
             "fileChanged": None,
         }

@@ -9,10 +9,8 @@ from onbeat.audit.recording import Author, Values, record, record_change
 from onbeat.core.clock import to_iso
 from onbeat.engine.history.bodies import body_records
 from onbeat.engine.runs.body import WORKFLOW_KINDS
-from onbeat.schedules.cadence import cadence_fields
 from onbeat.schedules.model import Schedule, decode_settings
-from onbeat.schedules.settings import policy_fields
-from onbeat.schedules.triggers import trigger_fields
+from onbeat.schedules.settings import setting_fields
 from onbeat.storage.transaction import Part, Tx
 
 
@@ -98,12 +96,6 @@ def _fields_of(tx: Tx, documents: list[str]) -> dict[str, dict[str, Any]]:
     all_settings = list(map(decode_settings, documents))
     bodies = body_records(tx, [settings.body for settings in all_settings], check_files=False)
     return {
-        document: {
-            **body,
-            "fileChanged": None,
-            **cadence_fields(settings.cadence),
-            **trigger_fields(settings.triggers),
-            **policy_fields(settings),
-        }
+        document: {**body, "fileChanged": None, **setting_fields(settings)}
         for document, settings, body in zip(documents, all_settings, bodies, strict=True)
     }
