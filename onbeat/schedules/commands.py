@@ -174,7 +174,7 @@ def update(tx: Tx, schedule: Schedule, patch: ScheduleRequest) -> None:
         name = read_name(patch.get("name", schedule.name))
         reconfigure(tx, schedule, name, checked_triggers(tx, Planned(schedule.id, name, settings), old))
     if patch.get("enabled") is False:
-        pause(tx, schedule, f"paused by {tx.actor}" if schedule.enabled else None)
+        pause(tx, schedule)
     elif "enabled" in patch:
         resume(tx, schedule)
 
@@ -211,8 +211,10 @@ def decide_before_edit(tx: Tx, schedules: list[Schedule]) -> None:
 
 
 def pause(
-    tx: Tx, schedule: Schedule, reason: str | None, cause: PauseCause = "asked", until: str | None = None
+    tx: Tx, schedule: Schedule, reason: str | None = None, cause: PauseCause = "asked", until: str | None = None
 ) -> None:
+    """Without a reason it says who asked, unless it is paused already."""
+    reason = reason or (f"paused by {tx.actor}" if schedule.enabled else None)
     with about("until"):
         resume_at = None if until is None else parse_time(until, schedule.settings.cadence.timezone)
         if resume_at is not None and resume_at <= tx.now:

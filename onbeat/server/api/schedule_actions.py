@@ -60,8 +60,7 @@ async def _change_chosen(
 @routes.add("POST", "/schedules/pause", "admin", list[records.Schedule], narrow=True)
 async def pause_schedules(request: Request, fields: requests.PauseRequest) -> Response:
     def pause(tx: Tx, schedule: Schedule) -> None:
-        by_whom = f"paused by {tx.actor}" if schedule.enabled else None
-        commands.pause(tx, schedule, fields.get("reason") or by_whom, until=fields.get("until"))
+        commands.pause(tx, schedule, fields.get("reason"), until=fields.get("until"))
 
     return await _change_chosen(request, fields, pause)
 
