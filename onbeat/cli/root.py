@@ -45,8 +45,8 @@ _SECTIONS = {
         "maintenance": ("operations", "Stop or restart all ticking."),
         "backup": ("operations", "Copy the home to one file."),
         "restore": ("operations", "Fill an empty home from a backup."),
-        "export": ("moving", "Write every definition to one file."),
-        "import": ("moving", "Load an export into an empty installation, on any database."),
+        "export": ("exports", "Write every definition to one file."),
+        "import": ("exports", "Load an export into an empty installation, on any database."),
         "completion": ("completion", "Print the script that completes commands in a shell."),
     },
 }

@@ -14,10 +14,10 @@ from onbeat.server.api import (
     artifacts,
     audit,
     calendars,
+    exports,
     handlers,
     hooks,
     logs,
-    moving,
     operations,
     previews,
     runs,
@@ -34,7 +34,7 @@ _outside = Routes("service", prefix="")
 # Routes are tried in this order, so the busiest come first.
 _MODULES = (
     *(runs, hooks, schedules, schedule_actions, previews, workflows, handlers),
-    *(operations, logs, artifacts, audit, calendars, vars, moving),
+    *(operations, logs, artifacts, audit, calendars, vars, exports),
 )
 
 

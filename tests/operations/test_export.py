@@ -6,7 +6,7 @@ import pytest
 
 from onbeat.core.errors import Conflict, Invalid, Unavailable
 from onbeat.schedules.sources import plans
-from onbeat.server import moving
+from onbeat.server import exports
 from tests.support.backends import throwaway_redis
 from tests.support.checkouts import checkout
 
@@ -142,7 +142,7 @@ def test_only_a_whole_export_goes_into_an_empty_installation_and_an_outage_can_b
     assert not (old.client.status()["maintenance"] or new.client.status()["maintenance"])
 
     monkeypatch.setattr(plans, "ABANDONED_SECONDS", 0)
-    store = moving._store
+    store = exports._store
 
     def store_until_the_outage(rows, tx):
         if len(rows) < 200:
@@ -150,7 +150,7 @@ def test_only_a_whole_export_goes_into_an_empty_installation_and_an_outage_can_b
         store(rows, tx)
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable, match="same command again"):
-        patch.setattr(moving, "_store", store_until_the_outage)
+        patch.setattr(exports, "_store", store_until_the_outage)
         new.client.import_from(file)
     assert 0 < len(new.client.schedules.list()) < 250
     file.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))

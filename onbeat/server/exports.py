@@ -20,7 +20,7 @@ from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.core.values import from_json, to_json
 from onbeat.schedules.events.edits import follow_edit
-from onbeat.schedules.events.moving import EVENT_TABLES, continue_watch, event_rows, watches
+from onbeat.schedules.events.exports import EVENT_TABLES, continue_watch, event_rows, watches
 from onbeat.schedules.expectations import expect_success
 from onbeat.schedules.model import Schedule, Settings
 from onbeat.schedules.sources.plans import Plan, carry_out, in_turns, rows_for
