@@ -18,6 +18,7 @@ export class Log {
   /** `onDrop` is told when the start of what it showed is gone. */
   constructor(view, onDrop) {
     Object.assign(this, { view, onDrop });
+    new ResizeObserver(this.#draw).observe(view);
     let top = 0;
     view.addEventListener("scroll", () => {
       const isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30;
