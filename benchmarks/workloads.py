@@ -54,11 +54,15 @@ _DELAYED = [
 
 WORKLOADS = {
     "singles": Workload(one_at_a_time.singles, [Row("runs/s", "≥", 2, "huey"), _LAG], ("huey",)),
-    "webhooks": Workload(one_at_a_time.webhooks, [Row("runs/s", "≥", 0.8, "singles"), _LAG]),
+    "webhooks": Workload(partial(one_at_a_time.singles, through="webhook"), [Row("runs/s", "≥", 0.8, "singles"), _LAG]),
     "trip": Workload(one_at_a_time.trip, [Row("p50 ms", "≤", 1 / 2, "huey"), _LAG], ("huey",)),
+    "singles-enqueue": Workload(
+        partial(one_at_a_time.singles, through="enqueue"), [Row("runs/s", "≥", 2, "huey"), _LAG], ("huey",)
+    ),
+    "trip-enqueue": Workload(
+        partial(one_at_a_time.trip, through="enqueue"), [Row("p50 ms", "≤", 1 / 2, "huey"), _LAG], ("huey",)
+    ),
     # The peers run bodies in the submitter's process, so they are measured beside one of these three.
-    "singles-enqueue": Workload(one_at_a_time.enqueued_singles, [Row("runs/s", "≥", 0.9, "singles"), _LAG]),
-    "trip-enqueue": Workload(one_at_a_time.enqueued_trip, [Row("p50 ms", "≤", 1.1, "trip"), _LAG]),
     "singles-1ms-1": Workload(
         partial(one_at_a_time.singles, away=1, workers=1), [Row("runs/s"), _LAG], (), ("dbos", "pgqueuer")
     ),
@@ -72,6 +76,16 @@ WORKLOADS = {
     ),
     "trip-1ms-4": Workload(
         partial(one_at_a_time.trip, away=1, workers=4), [Row("p50 ms", "≤", 1.5, "dbos"), _LAG], ("dbos",)
+    ),
+    "singles-enqueue-1ms-4": Workload(
+        partial(one_at_a_time.singles, away=1, workers=4, through="enqueue"),
+        [Row("runs/s", "≥", 3, "dbos"), _LAG],
+        ("dbos",),
+    ),
+    "trip-enqueue-1ms-4": Workload(
+        partial(one_at_a_time.trip, away=1, workers=4, through="enqueue"),
+        [Row("p50 ms", "≤", 1.5, "dbos"), _LAG],
+        ("dbos",),
     ),
     "ticks-5ms-10": Workload(
         partial(one_at_a_time.ticks, away=5, workers=10), [Row("% of ticks", "≥", 100, summary=min), _LAG]

@@ -102,8 +102,8 @@ class Bench(ExitStack):
             yield site
 
     @contextmanager
-    def server(self, *arguments, away=None, workers=0, **options):
-        with self.site(*arguments, **options) as site, site.serve(away, workers) as server:
+    def server(self, *arguments, away=None, workers=0, apps=(), **options):
+        with self.site(*arguments, **options) as site, site.serve(away, workers, apps) as server:
             yield server
 
     @contextmanager

@@ -39,8 +39,8 @@ class Site:
             self.env["ONBEAT_DB"] = address
 
     @contextmanager
-    def serve(self, away=None, workers=0, **env):
-        """With `workers`, they do all the steps. `away` is the round trip to the database, in milliseconds."""
+    def serve(self, away=None, workers=0, apps=(), **env):
+        """With `workers`, they do all the steps, and load `apps`. `away` is the database's round trip in ms."""
         with reached(self.address, away) as address, ExitStack() as stack:
             env = self.env | env | ({"ONBEAT_DB": address} if away else {})
 
@@ -50,7 +50,7 @@ class Site:
             child = start("serve", "--port", "0", *(["--no-worker"] if workers else []))
             url = child.await_line("listening on ")
             child.await_line("using ")
-            for worker in [start("worker") for _ in range(workers)]:
+            for worker in [start("worker", *apps) for _ in range(workers)]:
                 worker.await_line("using ")
                 stack.callback(worker.ask_to_stop)  # all at once, rather than each in its turn
             try:

@@ -26,40 +26,22 @@ _DELIVERY = (
 )
 
 
-def singles(bench, system, away=None, workers=0):
+def singles(bench, system, away=None, workers=0, through="client"):
     if system != "onbeat":
         return {"runs/s": bench.peer(system, "singles", _kind(away), away, seconds=_SECONDS)}
-    with _beside_a_schedule(bench, away, workers) as (server, submit, figures):
+    with _beside_a_schedule(bench, away, workers, through) as (server, submit, figures):
         figures["runs/s"] = callers.singles(submit, partial(_await_results, server.client.runs), _SECONDS)
-    return figures
-
-
-def enqueued_singles(bench, _system):
-    with _beside_a_schedule(bench, None, 0, _enqueueing) as (server, submit, figures):
-        figures["runs/s"] = callers.singles(submit, partial(_await_results, server.client.runs), _SECONDS)
-    return figures
-
-
-def enqueued_trip(bench, _system):
-    with _beside_a_schedule(bench, None, 0, _enqueueing) as (server, submit, figures):
-        figures["p50 ms"] = callers.trip(lambda: server.client.runs.wait(submit(), timeout=120), _SECONDS)
     return figures
 
 
 def _enqueueing(server):
-    """Each call has another argument, so that no check of an earlier one serves."""
+    """Each call has another argument, as an application's would."""
     numbers = itertools.count()
     server.client.apply(jobs.__file__)
     for name in ("ONBEAT_URL", "ONBEAT_KEY"):
         os.environ.pop(name, None)
     os.environ["ONBEAT_HOME"] = str(server.site.home)
     return lambda: jobs.now.enqueue(next(numbers)).id
-
-
-def webhooks(bench, _system):
-    with _beside_a_schedule(bench, None, 0, _delivering) as (server, submit, figures):
-        figures["runs/s"] = callers.singles(submit, partial(_await_results, server.client.runs), _SECONDS)
-    return figures
 
 
 def _await_results(runs, ids):
@@ -99,10 +81,10 @@ def _delivering(server):
     return deliver
 
 
-def trip(bench, system, away=None, workers=0):
+def trip(bench, system, away=None, workers=0, through="client"):
     if system != "onbeat":
         return {"p50 ms": bench.peer(system, "trip", _kind(away), away, seconds=_SECONDS)}
-    with _beside_a_schedule(bench, away, workers) as (server, submit, figures):
+    with _beside_a_schedule(bench, away, workers, through) as (server, submit, figures):
         figures["p50 ms"] = callers.trip(lambda: server.client.runs.wait(submit(), timeout=120), _SECONDS)
     return figures
 
@@ -127,9 +109,11 @@ def _kind(away):
 
 
 @contextmanager
-def _beside_a_schedule(bench, away, workers, way_to_submit=_starting):
+def _beside_a_schedule(bench, away, workers, through):
     """A server, a way to submit a run, and figures that gain the worst lag of a one-second schedule meanwhile."""
-    with bench.server(_kind(away), away=away, workers=workers) as server:
+    apps = [jobs.__file__] if through == "enqueue" else []
+    with bench.server(_kind(away), away=away, workers=workers, apps=apps) as server:
+        way_to_submit = {"client": _starting, "enqueue": _enqueueing, "webhook": _delivering}[through]
         runs, start, ids, figures = server.client.runs, way_to_submit(server), [], {}
 
         def submit():
