@@ -208,7 +208,7 @@ def apply(
 
     Vars, calendars and handlers come from a file that you name, and in a folder from onbeat.yaml and *.onbeat.yaml.
 
-    It is all or nothing, and can be repeated. Ids, deadlines and pauses survive it.
+    A refusal changes nothing, and it can be repeated. Ids, deadlines and pauses survive it.
 
     \b
     Example:

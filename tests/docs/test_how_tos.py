@@ -112,9 +112,8 @@ def test_events(reader):
         look(reader.engine)
         reader.engine.advance("6s")
 
-    runs = client.runs.list()
-    assert [run["scheduleName"] for run in runs] == ["report", "load", "deploy"]
-    assert runs[-1]["input"] == {"commit": "abc"}
+    inputs = {run["scheduleName"]: run["input"] for run in client.runs.list(status="succeeded")}
+    assert inputs == {"load": {}, "report": {}, "deploy": {"commit": "abc"}}
 
 
 @pytest.mark.parametrize(("page", "text"), [("alerts.md", "sample schedule.failing"), ("connectors.md", "Shipped v2")])
