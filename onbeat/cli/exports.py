@@ -15,14 +15,17 @@ def export(file: str) -> None:
     """Write every definition to one private YAML file.
 
     It has workflows with their versions and files, signals, schedules, handlers, calendars and vars, and the names of
-    secrets. Events that have not run go along, but keys and history do not.
+    secrets. Watermarks and events that have not run go along, but keys, runs and history do not.
 
     \b
     Example:
       onbeat export definitions.yaml
     """
-    connect().export_to(file)
+    left = connect().export_to(file)
     tell(f"Wrote {file}. Secrets are in it by name only.")
+    if left:
+        runs = counted(left, "queued, delayed or running run")
+        warn(f"It leaves behind {runs}. Let them end here, or start them again after the import.")
 
 
 @click.command("import")

@@ -69,7 +69,7 @@ def create(tx: Tx, request: ScheduleRequest, idempotency_key: str | None = None)
         if ScheduleStates.of(tx).exists(schedule_id):  # a state outlives its schedule, with the history
             since = "has other settings" if made else "was deleted"
             raise Conflict(f"this Idempotency-Key has made {schedule_id}, which {since}", code="key_reused")
-    settings = _read_whole(tx, name, request, None, idempotency_key)
+    settings = _read_whole(tx, name, without_masks(tx, request, None), None, idempotency_key)
     return add(tx, name, settings, enabled=request.get("enabled") is not False, schedule_id=schedule_id)
 
 

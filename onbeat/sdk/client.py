@@ -345,11 +345,12 @@ class Client:
             return apply_with_files(self.transport, request)
         return self.transport.call("POST", "/apply", request)
 
-    def export_to(self, path: str | Path) -> None:
-        """Write every definition to a private file on this machine."""
+    def export_to(self, path: str | Path) -> int:
+        """Write every definition to a private file on this machine. Returns how many unfinished runs stay behind."""
         from onbeat.sdk.export_files import write_export
 
-        write_export(path, self.transport.call("GET", "/export"))
+        write_export(path, document := self.transport.call("GET", "/export"))
+        return int(document["runs_left_behind"])
 
     def import_from(self, path: str | Path) -> records.Imported:
         """Load an export into an empty installation, which is left in maintenance."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Table, false, select
+from sqlalchemy import Table, false, func, select
 
 from onbeat.api.records import AuditSubject, Imported
 from onbeat.audit.recording import record_change
@@ -19,6 +19,7 @@ from onbeat.core.clock import from_iso, to_iso
 from onbeat.core.digests import digest
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.core.values import from_json, to_json
+from onbeat.engine.history.runs import STORED_LIVE
 from onbeat.schedules.events.edits import follow_edit
 from onbeat.schedules.events.exports import EVENT_TABLES, continue_watch, event_rows, watches
 from onbeat.schedules.expectations import expect_success
@@ -28,6 +29,7 @@ from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.ticker import set_maintenance
+from onbeat.schedules.ticking.watermark import exported_watermarks, import_watermark
 from onbeat.secrets.vault import EXISTING
 from onbeat.storage import tables
 from onbeat.storage.database import Storage
@@ -60,6 +62,7 @@ _NOT_EXPORTED = {"serial", "kind", "target", "tags", "search", "settings_json", 
 _SCHEDULE_FIELDS = [field for field in Schedule.__struct_fields__ if field not in _NOT_EXPORTED]
 _STATE_FIELDS = ("pause_cause", "manual_skip", "held_json", "catching_up", "held_events", "event_tick_at")
 _IDS_PER_QUERY = 2_000
+_UNFINISHED_RUNS = select(func.count()).where(tables.runs.c.status.in_(STORED_LIVE))
 
 
 def _readable(row: Document) -> Document:
@@ -87,17 +90,20 @@ def export(tx: Tx) -> bytes:
         ScheduleStates.of(tx).load(ids)
     states, watched = ScheduleStates.of(tx).load(()), watches(tx)
     events = event_rows(tx, (states[schedule.id] for schedule in schedules))
+    watermarks = exported_watermarks(tx, (states[schedule.id] for schedule in schedules))
 
     def outline() -> Document:
         rows["schedules"] = [
             {field: getattr(schedule, field) for field in _SCHEDULE_FIELDS}
             | {field: getattr(states[schedule.id], field) for field in _STATE_FIELDS}
             | {"settings": schedule.settings_json, "watch": watched.get(schedule.id)}
+            | {"watermark": watermarks.get(schedule.id)}
             for schedule in schedules
         ]
         return {section: list(map(_readable, found)) for section, found in rows.items()} | events
 
     document = {"onbeat_export": _FORMAT, "secrets": sorted(tx.scalars(EXISTING)), **tx.wait_for(outline)}
+    document["runs_left_behind"] = tx.scalar(_UNFINISHED_RUNS)
     graphs: dict[str, str] = {}
     for ids in batches(_graph_ids(document), _IDS_PER_QUERY):
         query = select(tables.graphs.c.id, tables.graphs.c.document).where(among(tables.graphs.c.id, "ids"))
@@ -223,6 +229,8 @@ def _add_schedule(tx: Tx, entry: Document) -> None:
     for field in _STATE_FIELDS:
         setattr(state, field, entry.get(field))
     state.wake()
+    if watermark := entry.get("watermark"):
+        import_watermark(tx, state, watermark)
     follow_edit(tx, schedule, None, settings)
     if watch := entry.get("watch"):
         continue_watch(tx, schedule.id, watch)

@@ -7,7 +7,9 @@ def test_vars_and_sent_files_go_to_another_home_by_export_and_import(alone, tmp_
     alone("var set WORD -- --hello")
     assert "jobs/say.sh" in alone("apply jobs --with-files --dry-run").stdout.splitlines()
     alone("apply jobs --with-files")
-    alone("export all.yaml")
+    assert "leaves behind" not in alone("export all.yaml").stderr
+    alone("run -w w --delay 1h")
+    assert "leaves behind 1 queued, delayed or running run." in alone("export all.yaml").stderr
     alone("var delete WORD")
     assert alone.json("var list") == []
     other = {"ONBEAT_HOME": str(tmp_path / "other")}

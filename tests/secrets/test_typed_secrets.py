@@ -1,6 +1,7 @@
 """A secret that someone types into a schedule, a handler or a tag."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -66,3 +67,21 @@ def test_a_handler_is_masked_too_and_can_be_set_as_it_was_shown(sqlite_rig, body
     handlers.set("told", on="run.failed", **body | {field: shown[field] for field in TYPED})
     handlers.test("told")
     assert seen(sqlite_rig) == ([SECRET, OTHER], body["input"])
+
+
+def test_a_copy_of_what_was_shown_is_refused_and_a_banner_is_not(sqlite_rig, body):
+    schedules, handlers = sqlite_rig.client.schedules, sqlite_rig.client.handlers
+    shown = schedules.create(name="job", interval="1h", **body)
+    banner = sqlite_rig.node("shell", run=f"echo '{'*' * 20}'")
+    schedules.create(name="plain", interval="1h", **banner)
+    for field in TYPED:
+        copy = body | {field: shown[field]}
+        for store in (
+            partial(schedules.create, interval="1h"),
+            partial(schedules.set, "copy", interval="1h"),
+            partial(schedules.set, "plain", interval="1h"),
+            partial(handlers.set, "copy", on="run.failed"),
+        ):
+            with pytest.raises(Invalid, match=f"`{field}` has .* write what it stands for"):
+                store(**copy)
+    assert (len(schedules.list()), handlers.list()) == (2, [])

@@ -1,5 +1,6 @@
 """A secret that was typed into a body is shown masked, and an edit that sends the mask back leaves it as it was."""
 
+import re
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -13,6 +14,8 @@ from onbeat.secrets.vault import vault_of
 from onbeat.storage.transaction import Tx
 
 Request = TypeVar("Request", bound=RunRequest)
+_TYPED_FIELDS = ("input", "config", "env", "tags")
+_LONE_MASK = re.compile(rf"(?<!\*){re.escape(MASK)}(?!\*)")  # a longer row of stars is a banner
 
 
 def masked_body(tx: Tx, body: Body) -> Body:
@@ -23,9 +26,11 @@ def masked_body(tx: Tx, body: Body) -> Body:
     return replace(body, input=to_json(shown["input"]), config=shown["config"], tags=tags, options=options)
 
 
-def without_masks(tx: Tx, request: Request, before: Body) -> Request:
+def without_masks(tx: Tx, request: Request, before: Body | None) -> Request:
     """With the true values of `before` wherever the request repeats what was shown."""
-    if not _holds_secret(tx, before):
+    if before is None or not _holds_secret(tx, before):
+        if vault_of(tx).masks_anything:
+            _refuse_new_masks(dict(request), _typed(before) if before else {})
         return request
     restored: Any = dict(request)
     for field, old in _typed(before).items():
@@ -34,8 +39,18 @@ def without_masks(tx: Tx, request: Request, before: Body) -> Request:
     return restored  # type: ignore[no-any-return]
 
 
+def _refuse_new_masks(request: dict[str, Any], old: dict[str, Any]) -> None:
+    for field in _TYPED_FIELDS:
+        if _LONE_MASK.search(to_json(request.get(field))) and not _LONE_MASK.search(to_json(old.get(field))):
+            raise Invalid(
+                f"`{field}` has {MASK}, which is how a secret is shown; write what it stands for", field=field
+            )
+
+
 def _typed(body: Body) -> dict[str, Any]:
-    return {"input": from_json(body.input), "config": body.config, "env": body.options.env, "tags": list(body.tags)}
+    return dict(
+        zip(_TYPED_FIELDS, (from_json(body.input), body.config, body.options.env, list(body.tags)), strict=True)
+    )
 
 
 def _holds_secret(tx: Tx, body: Body) -> bool:

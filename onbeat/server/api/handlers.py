@@ -89,7 +89,7 @@ async def _store(
         refuse_if_applied(tx, "handler", name, "edit")
         old = stored_handler(tx, name)
         refuse_if_changed("handler", name, old.updated_at if old else None, seen)
-        body = compile_body(tx, without_masks(tx, fields, old.body) if old else fields, templated_input=True)
+        body = compile_body(tx, without_masks(tx, fields, old.body if old else None), templated_input=True)
         with about("schedule"):
             schedule_ids = [Schedules.of(tx).find_for_handler(each).id for each in references]
         handler = make_handler(tx, name, fields, body, schedule_ids, read_by_input)
