@@ -9,6 +9,7 @@ from functools import partial
 
 from onbeat.api.records import RunStatus, StepStatus
 from onbeat.core.errors import OnbeatError
+from onbeat.core.values import to_json
 from onbeat.engine.runs import step_settings
 from onbeat.engine.runs.conditions import evaluate_step
 from onbeat.engine.runs.outcome import sees_failure, set_run_output, verdict
@@ -18,7 +19,7 @@ from onbeat.engine.runs.repository import RunRepository
 from onbeat.engine.runs.slow_work import ASK_AGAIN_MS, Pending, Results
 from onbeat.engine.runs.state import WHOLE, Run, StepState, Stop, WaitingFor
 from onbeat.engine.runs.variables import Variables
-from onbeat.secrets.vault import vault_of
+from onbeat.secrets.vault import shown, vault_of
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.graph import Step
 
@@ -27,6 +28,12 @@ _STEPS_PER_TURN = 1_000  # of one run
 _STEPS_OF_ALL_RUNS = 2_000
 _STEPS_IN_ANY_TURN = 20  # of one run, so that a narrow one never waits for the wide ones
 _EXPRESSION_WEIGHT = 10
+_LONGEST_ITEM = 60  # characters of its value in an error
+
+
+def _item_name(whole: StepState, item: int) -> str:
+    value = to_json(shown(whole.item_list)[item])
+    return f"item {item} ({value[:_LONGEST_ITEM]}{'…' * (len(value) > _LONGEST_ITEM)})"
 
 
 class GraphWalk:
@@ -204,7 +211,8 @@ class GraphWalk:
         if whole.stopping and run.context.stop:
             self._finish_stopped(run, whole, run.context.stop)
         elif failures:
-            whole.error = f"{len(failures)} of {total} items failed; item {failures[0][0]}: {failures[0][1]}"
+            first, error = failures[0]
+            whole.error = f"{len(failures)} of {total} items failed; {_item_name(whole, first)}: {error}"
             self.finish(run, whole, "failed")
         else:
             is_cut_short = (

@@ -164,7 +164,7 @@ def test_every_item_runs_and_retries_alone_even_if_one_fails(sqlite_rig):
             run: echo $ONBEAT_ITEM >> seen; test $ONBEAT_ITEM != b
     """)
     sqlite_rig.advance("1m")
-    assert sqlite_rig.client.runs.get(run_id)["error"].startswith("1 of 3 items failed; item 1: ")
+    assert sqlite_rig.client.runs.get(run_id)["error"].startswith('1 of 3 items failed; item 1 ("b"): ')
     assert lines(sqlite_rig, "seen") == ["a", "b", "b", "c"]
 
 
