@@ -115,22 +115,24 @@ def test_building_the_app_loads_neither_the_console_nor_fastapi():
     assert "fastapi" not in loaded
 
 
-def test_each_downtime_has_a_row_with_its_first_and_last_deadline(any_rig):
+@pytest.mark.parametrize("ticks_between", [True, False])
+def test_each_downtime_has_a_row_with_its_first_and_last_deadline(any_rig, ticks_between):
     rig = any_rig
     rig.client.schedules.create(name="hourly", **nap("1s", cron="0 * * * *"))
     rig.client.schedules.create(name="eager", **nap("1s", cron="0 * * * *", misfirePolicy="fire-once"))
-    rig.restart(down="3h10m")
+    rig.restart(down="3h10m", ticking=ticks_between)
     rig.settle()
     rig.client.maintenance(True)
+    rig.restart(ticking=True)
     rig.advance("4h")
     rig.client.maintenance(False)
     rig.settle()
     (missed,) = texts_of(rig, "/missed")
-    rows = re.findall(r"(\w+) Missed (\d) downtime: (.*?) until .*?\) \S+T(\d\d)\S+ to \S+T(\d\d)", missed)
-    assert [(name, count, "maintenance" in cause, *hours) for name, count, cause, *hours in rows] == [
+    rows = re.findall(r"(\w+) Missed (\d) downtime: (.*?) until .*?policy \S+ \S+T(\d\d)\S+ to \S+T(\d\d)", missed)
+    assert [(name, count, "in maintenance" in cause, *hours) for name, count, cause, *hours in rows] == [
         ("eager", "3", True, "04", "06"),
         ("hourly", "4", True, "04", "07"),
-        ("eager", "2", False, "01", "02"),
+        ("eager", "2", False, "01", "02") if ticks_between else ("eager", "3", False, "01", "03"),
         ("hourly", "3", False, "01", "03"),
     ]
 

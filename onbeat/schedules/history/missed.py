@@ -2,11 +2,13 @@
 
 from contextlib import suppress
 
+from sqlalchemy import func, select
+
 from onbeat.api import records
 from onbeat.core.clock import from_iso
 from onbeat.core.errors import OnbeatError
 from onbeat.schedules.model import Schedule
-from onbeat.schedules.ticking.decide import MAX_BACKLOG
+from onbeat.storage.tables import ticks
 from onbeat.storage.transaction import Tx
 
 
@@ -15,10 +17,12 @@ def last_deadline(tx: Tx, schedule: Schedule, tick: records.Tick) -> int | None:
     first = from_iso(tick["scheduledAt"])
     if tick["count"] == 1:
         return first
+    later = ticks.c.schedule_id == schedule.id, ticks.c.scheduled_at > first
+    following, end = tx.scalar(select(func.min(ticks.c.scheduled_at)).where(*later)), from_iso(tick["decidedAt"])
     with suppress(OnbeatError):
         cadence = schedule.settings.cadence.open_only()
-        fired = MAX_BACKLOG if schedule.settings.misfire == "catch-up" else 1  # at most, after the stretch
-        span = tx.wait_for(lambda: cadence.span(first, from_iso(tick["decidedAt"]), fired + 1))
-        if span.count - tick["count"] in (0, fired):
-            return span.latest[tick["count"] - span.count - 1]
+        end = min(end, following - 1 + cadence.offset_ms) if following else end
+        span = tx.wait_for(lambda: cadence.span(first, end, 1))
+        if span.count == tick["count"]:
+            return span.latest[-1]
     return None

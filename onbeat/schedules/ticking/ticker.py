@@ -10,7 +10,7 @@ from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.backfill import backfills_with_room, fill_backfills
 from onbeat.schedules.ticking.lateness import check_expectations
 from onbeat.schedules.ticking.rewind import rewind
-from onbeat.schedules.ticking.ticks import Downtime, Ticks
+from onbeat.schedules.ticking.ticks import MAINTENANCE_BEGAN, Downtime, Ticks
 from onbeat.storage.settings import get_setting, set_setting
 from onbeat.storage.tables import schedule_states, schedules
 from onbeat.storage.transaction import Tx
@@ -29,6 +29,8 @@ def in_maintenance(tx: Tx) -> bool:
 def set_maintenance(tx: Tx, enabled: bool) -> None:
     if enabled != in_maintenance(tx):
         set_setting(tx, "maintenance", enabled or tx.now)  # when off, the time that it ended
+        if enabled:
+            set_setting(tx, MAINTENANCE_BEGAN, tx.now)
         record_change(tx, "maintenance", "", {"enabled": not enabled}, {"enabled": enabled})
 
 

@@ -1,6 +1,6 @@
 """Carries out what `decide` says for a batch of schedules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
 from onbeat.core.clock import to_iso
@@ -33,13 +33,29 @@ from onbeat.schedules.ticking.resuming import resume_if_due
 from onbeat.schedules.ticking.rewind import undecided
 from onbeat.schedules.ticking.skips import drop_held, skip, skip_held, stop_firing
 from onbeat.schedules.ticking.stored_events import HELD, Event
+from onbeat.storage.settings import get_setting
 from onbeat.storage.transaction import Tx
 from onbeat.workflows.stored_graphs import load_graphs
 
 # Why nothing decided a deadline that was due at the given time.
 Downtime = Callable[[int], str]
+MAINTENANCE_BEGAN = "maintenance_began"
+BEFORE_MAINTENANCE = "downtime: nothing was ticking until maintenance began"
 _EVENTS_PER_PASS = 16  # of one schedule; each may be a megabyte
 _AWAITS_SLOW_WORK = Decision("held", "waiting for a slow expression to be worked out", ask_again_ms=ASK_AGAIN_MS)
+
+
+def _by_cause(
+    tx: Tx, settings: Settings, missed: list[tuple[int, int]], downtime: Downtime
+) -> Iterator[tuple[int, int, str]]:
+    """Maintenance is not the cause of what had been missed when it began, so such a stretch is split."""
+    began, cadence = get_setting(tx, MAINTENANCE_BEGAN) or 0, settings.cadence.open_only()
+    for start, count in missed:
+        earlier = cadence.span(start, began - settings.grace_ms if began <= tx.now else 0, 0)
+        if earlier.count:
+            yield start, min(earlier.count, count), f"{BEFORE_MAINTENANCE} ({to_iso(began)})"
+        if earlier.count < count and earlier.following is not None:
+            yield earlier.following, count - earlier.count, downtime(earlier.following + cadence.offset_ms)
 
 
 def take_arrivals(tx: Tx, schedule: Schedule, downtime: Downtime) -> Arrivals | None:
@@ -59,10 +75,9 @@ def take_arrivals(tx: Tx, schedule: Schedule, downtime: Downtime) -> Arrivals | 
     if is_relived or settings.cadence.skips_closed_days or ScheduleStates.of(tx).get(schedule.id).manual_skip:
         gaps = undecided(tx, schedule, first, arrived.latest + 1) if is_relived else [(first, arrived.latest + 1)]
         missed, arrived.ticks = record_planned_skips(tx, schedule, first, gaps, arrived.ticks)
-    for start, count in missed:
-        due_at = start + settings.cadence.offset_ms
-        lateness = format_duration(now - due_at, parts=2)
-        reason = f"{downtime(due_at)}; noticed {lateness} late (misfire policy {settings.misfire})"
+    for start, count, cause in _by_cause(tx, settings, missed, downtime):
+        lateness = format_duration(now - start - settings.cadence.offset_ms, parts=2)
+        reason = f"{cause}; noticed {lateness} late (misfire policy {settings.misfire})"
         skip(tx, schedule, start, "skipped:misfire", reason, count=count)
     if settings.expect_by:
         expect_ticks(tx, schedule, [*(start for start, _ in missed), *arrived.ticks])

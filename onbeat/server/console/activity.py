@@ -19,6 +19,7 @@ from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.schedules.ticking.planned_skips import EXCUSED_SKIPS
+from onbeat.schedules.ticking.ticks import BEFORE_MAINTENANCE
 from onbeat.server.system import System
 from onbeat.storage.sql import among
 from onbeat.storage.tables import runs, schedule_states, ticks
@@ -101,7 +102,9 @@ _BEFORE_THE_DAY = (
     .correlate(schedule_states)
     .scalar_subquery()
 )
-_COLUMNS = [column for column in ticks.c if column.name != "reason"]
+# A downtime that ran into maintenance is noticed together with it, and is the older of the two.
+_IS_OLDER = case((ticks.c.reason.startswith(BEFORE_MAINTENANCE), 1), else_=0).label("is_older")
+_COLUMNS = [*(column for column in ticks.c if column.name != "reason"), _IS_OLDER]
 # What was skipped on purpose needs nobody's attention.
 _DECIDED = ticks.c.decided_at.between(bindparam("since"), bindparam("now")) & ticks.c.outcome.not_in(EXCUSED_SKIPS)
 _in_the_day = (
@@ -130,7 +133,9 @@ _placed = select(
 ).subquery()
 _GROUPS = (_placed.c.slot, _placed.c.outcome, _placed.c.status)
 _BY_SLOT = select(*_GROUPS, func.sum(_placed.c["count"]), func.count()).group_by(*_GROUPS)
-_age = func.dense_rank().over(partition_by=[_day.c.schedule_id, _day.c.outcome], order_by=_day.c.decided_at.desc())
+_age = func.dense_rank().over(
+    partition_by=[_day.c.schedule_id, _day.c.outcome], order_by=[_day.c.decided_at.desc(), _day.c.is_older]
+)
 _skipped = select(_day, _age.label("age")).where(_day.c.outcome.not_in(["triggered", "held"])).subquery()
 _is_apart = (_skipped.c.outcome == "skipped:misfire") & (_skipped.c.age <= _DOWNTIMES_APART)
 _caused = select(_skipped, case((_is_apart, _skipped.c.age)).label("downtime")).subquery().c
