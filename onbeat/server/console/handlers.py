@@ -38,15 +38,15 @@ def _listed(value: str | list[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else value or []
 
 
-def _own_runs(tx: Tx, name: str, limit: int) -> list[records.Run]:
+def _own_runs(tx: Tx, name: str, limit: int, before: str | None) -> list[records.Run]:
     """Runs are tagged with a name, which a deleted handler may have had before."""
     deletions = audit.c.name == name, audit.c.subject == "handler", audit.c.action == "delete"
     deleted_at = tx.scalar(select(func.max(audit.c.made_at)).where(*deletions)) or 0
-    found = list_runs(tx, with_tags=[f"handler:{name}"], limit=limit)
+    found = list_runs(tx, with_tags=[f"handler:{name}"], before=before, limit=limit)
     return [run for run in found if from_iso(run["createdAt"]) > deleted_at]
 
 
-async def _described(request: Request, handlers: list[Any], runs: int) -> list[Any]:
+async def _described(request: Request, handlers: list[Any], runs: int, before: str | None = None) -> list[Any]:
     """With `events`, `runs`, and `schedules`, where a deleted one has no label."""
 
     def read(tx: Tx) -> list[Any]:
@@ -56,7 +56,7 @@ async def _described(request: Request, handlers: list[Any], runs: int) -> list[A
                 **handler,
                 "events": _listed(handler["on"]),
                 "schedules": {each: labels.get(each) for each in _listed(handler["scheduleId"])},
-                "runs": _own_runs(tx, handler["name"], runs) if runs else [],
+                "runs": _own_runs(tx, handler["name"], runs, before) if runs else [],
             }
             for handler in handlers
         ]
@@ -70,9 +70,13 @@ async def index(request: Request) -> View:
 
 
 async def detail(request: Request) -> View:
-    (handler,) = await _described(request, [await definitions.named(request, "handler")], _RUNS)
+    stored = await definitions.named(request, "handler")
+    cursor = request.query_params.get("cursor", "")
+    (handler,) = await _described(request, [stored], _RUNS + 1, cursor if cursor.isprintable() else None)
+    runs = handler["runs"][:_RUNS]
+    following = runs[-1]["id"] if len(handler["runs"]) > _RUNS else None
     changes = await recent_changes(request, subject="handler", name=handler["name"])
-    return View("handler.html", {"handler": handler, "changes": changes})
+    return View("handler.html", {"handler": handler, "runs": runs, "next": following, "changes": changes})
 
 
 async def form(request: Request) -> View:

@@ -12,6 +12,7 @@ from onbeat.engine.runs.state import serves
 from onbeat.schedules.history.late import late_schedules
 from onbeat.schedules.history.missed import last_deadline
 from onbeat.schedules.history.records import tick_records
+from onbeat.schedules.state import ScheduleStates
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
 from onbeat.server.api.base import CONSOLE_HEADER, system_of
@@ -19,7 +20,7 @@ from onbeat.server.console.activity import Activity, ActivityCache, Miss
 from onbeat.server.console.attention import recent_failures, waiting_approvals
 from onbeat.server.console.charts import timeline
 from onbeat.server.console.pages import PAGE_SIZE, View, api
-from onbeat.server.console.runs import schedule_labels
+from onbeat.server.console.runs import run_states, schedule_labels
 from onbeat.server.console.schedules import failing_page, position
 from onbeat.storage.tables import runs, schedule_states
 from onbeat.storage.transaction import Tx
@@ -67,6 +68,7 @@ async def overview(request: Request) -> View:
         live = [run for status in ("running", "queued") for run in _newest_runs(tx, status)][:_LISTED]
         failures, waiting = recent_failures(tx, _LISTED), waiting_approvals(tx, _LISTED)
         late = late_schedules(tx, _COUNTED)
+        last_paused = sorted(paused, key=lambda schedule: -schedule.updated_at)[:_LISTED]
         return {
             "failures": failures,
             "waiting": waiting,
@@ -74,8 +76,9 @@ async def overview(request: Request) -> View:
             "is_empty": not (live or failures or Schedules.of(tx).page(Filter(), None, 1)),
             "counts": counts | {"paused": len(paused), "late": len(late)},
             "failing": failing_page(tx, 0, _LISTED),
-            "paused": sorted(paused, key=lambda schedule: -schedule.updated_at)[:_LISTED],
+            "paused": [(each, ScheduleStates.of(tx).get(each.id).held_events or 0) for each in last_paused],
             "live": live,
+            "states": run_states(tx, [run["id"] for run in live if run["status"] == "running"]),
             "labels": schedule_labels(tx, [*live, *failures, *(each.run for each in waiting)]),
             "misses": _with_reasons(tx, activity.misses[:_LISTED]) if activity else [],
         }

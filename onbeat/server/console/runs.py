@@ -46,13 +46,16 @@ def _commands(tx: Tx, scheduled: list[str]) -> dict[str, str]:
     return {run_id: commands[schedule, graph] for run_id, schedule, graph in rows if (schedule, graph) in commands}
 
 
-def _states(tx: Tx, running: list[str]) -> dict[str, str]:
+def _waiting(tx: Tx, run_ids: list[str]) -> list[str]:
+    return [row.id for row in find_runs(tx, [runs.c.id], runs.c.id.in_(run_ids), waiting=True, limit=PAGE_SIZE)]
+
+
+def run_states(tx: Tx, running: list[str]) -> dict[str, str]:
     """For the runs of which more can be said than that they are running."""
-    waiting = find_runs(tx, [runs.c.id], runs.c.id.in_(running), waiting=True, limit=PAGE_SIZE)
     stopping = {
         run.id: _STOPPING[run.context.stop.status] for run in tx.rows(RUNS_BY_ID, ids=running) if run.context.stop
     }
-    return stopping | {row.id: "waiting" for row in waiting}
+    return stopping | dict.fromkeys(_waiting(tx, running), "waiting")
 
 
 async def index(request: Request) -> View:
@@ -69,7 +72,7 @@ async def index(request: Request) -> View:
         return {
             "labels": schedule_labels(tx, listed),
             "commands": _commands(tx, [run["id"] for run in listed if run["scheduleId"]]),
-            "states": _states(tx, [run["id"] for run in listed if run["status"] == "running"]),
+            "states": run_states(tx, [run["id"] for run in listed if run["status"] == "running"]),
             "choices": _choices(tx, request),
         }
 
@@ -92,7 +95,7 @@ async def detail(request: Request) -> View:
             "context": run.context,
             "retrier": retries[0].context.started_by if retries else None,
             "stopping": stopping,
-            "state": _STOPPING[stopping["status"]] if stopping else None,
+            "state": _STOPPING[stopping["status"]] if stopping else "waiting" if _waiting(tx, [run.id]) else None,
             "cleans_up": stopping and stopping["sparesCleanup"] and may_clean_up,
             "schedule": Schedules.of(tx).get(filter(None, [run.schedule_id])).get(run.schedule_id or ""),
         }

@@ -96,6 +96,12 @@ def test_a_handler_is_created_tested_and_edited_and_keeps_what_was_not_touched(p
     after = client.handlers.get("teller")
     assert {key for key in before if repr(before[key]) != repr(after[key])} == {"condition", "updatedAt"}
 
+    own = [client.handlers.test("teller")["id"] for _ in range(11)]
+    page.reload()
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator("#runs li")).to_have_count(1)
+    expect(page.locator("#runs li .mention").first).to_have_attribute("title", own[0])
+
 
 def test_what_a_file_defines_cannot_be_edited_here(page, client, tmp_path):
     (tmp_path / "onbeat.yaml").write_text(

@@ -47,6 +47,7 @@ def test_failed_items_are_listed_first_by_value_with_their_errors_logs_and_child
     expect(names).to_have_text(["Rome", "Riga", *cities[:48]])
     expect(page.locator("#item-progress")).to_have_text("53 of 53 ended, 2 failed")
     expect(page.locator("#item-list .reason")).to_contain_text(["code 4"] * 2)
+    expect(page.locator("#facts .notice")).to_contain_text('item 50 ("Rome")')
     press(page, "Next →")
     expect(names).to_have_text(["town-48", "town-49", "Oslo"])
     page.get_by_label("Filter items").fill("ri")
@@ -87,6 +88,9 @@ def test_a_long_log_has_earlier_parts_a_search_and_a_download(page, client):
     assert len(parts) > 1
     assert "".join(parts).splitlines(keepends=True) == lines
     expect(page.locator("#log-earlier")).to_be_disabled()
+    press(page, "Later →")
+    expect(log).not_to_contain_text("line (1) ")
+    assert "".join(lines).startswith(parts[0] + shown())
 
     page.get_by_label("Search this log").fill("LINE (2000)")
     expect(page.locator("#log-matches [role=status]")).to_have_text("1 line matches.")
@@ -134,6 +138,18 @@ def test_a_retry_shows_what_it_reused_and_artifacts_are_downloads(deployed, depl
     press(page, "Start the retry")
     page.wait_for_url(lambda url: url != second)
     expect(page.locator(".gantt-row i")).to_have_count(2)
+
+
+def test_a_retry_can_take_the_published_version(page, client):
+    client.workflows.set("mended", body="steps: [{id: ship, run: exit 1}]", publish=True)
+    page.goto(f"/runs/{finished(client, kind='graph', target='mended')}")
+    client.workflows.set("mended", body="steps: [{id: ship, run: echo shipped}]", publish=True)
+    expect(page.locator(".gantt-row")).to_have_count(1)
+    press(page, "Retry from a step…")
+    page.get_by_label("Use the published version of mended").check()
+    press(page, "Start the retry")
+    expect(page.locator("#log pre")).to_have_text(["shipped"])
+    expect(page.locator("#facts")).to_contain_text("mended@2")
 
 
 def test_the_list_finds_what_its_rows_show(page, client):

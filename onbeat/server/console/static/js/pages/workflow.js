@@ -123,11 +123,17 @@ async function askAboutChange(error, { publish }) {
     });
   }
   const { new: theirs, diff } = await api("GET", `${workflowPath(shown.name)}/diff?old=${latest}`);
-  const { createdBy } = await api("GET", workflowPath(`${shown.name}@${theirs}`));
+  const stored = await api("GET", workflowPath(`${shown.name}@${theirs}`));
+  if (stored.body === editor.value) {
+    // No conflict: it may be an earlier try, whose reply was lost.
+    [shown, latest, original] = [stored, theirs, stored.body];
+    history.replaceState(null, "", workflowPath(shown.name));
+    return publish && !stored.published ? save({ publish }) : refresh().then(validate);
+  }
   const outcome = diff ? "Yours would become the next version, without these changes of theirs." : "Its text is as before.";
   askAboutConflict({
     title: `${shown.name} has changed`,
-    text: `While you were editing, ${createdBy} stored version ${theirs}. ${outcome}`,
+    text: `While you were editing, ${stored.createdBy} stored version ${theirs}. ${outcome}`,
     diff: diff.split("\n").slice(2), // after the two file names
     confirm: publish ? "Publish mine anyway" : "Save mine anyway",
     act: () => save({ publish, ifLatest: theirs, basedOn: shown.version === latest ? theirs : shown.version }),
