@@ -17,7 +17,7 @@ from onbeat.core.clock import SystemClock, from_iso, to_datetime
 from onbeat.core.durations import parse_duration
 from onbeat.core.home import SOCKET_NAME
 from onbeat.engine.loop.loop import Loop
-from onbeat.sdk.client import Runs
+from onbeat.sdk.client_parts import Runs
 from onbeat.server.config import Config
 from onbeat.server.embedded import Embedded
 

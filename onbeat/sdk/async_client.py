@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from onbeat.sdk.async_transport import AsyncTransport, without_blocking
-from onbeat.sdk.client import Client, Runs, Schedules
+from onbeat.sdk.client import Client
+from onbeat.sdk.client_parts import Runs, Schedules
 from onbeat.sdk.resource import Resource
 
 P = ParamSpec("P")
