@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from onbeat.api.records import AuditEntry
 from onbeat.core.values import as_text
+from onbeat.server.console.wording import clipped
 
 _LONGEST_VALUE = 2_000
 _DEEDS = {
@@ -48,8 +49,7 @@ def page_of(entry: AuditEntry) -> str | None:
 
 
 def brief(value: Any) -> str:
-    text = as_text(value)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+    return clipped(as_text(value), _LONGEST_VALUE)
 
 
 FILTERS = {function.__name__: function for function in (deed, changed_keys, page_of, brief)}

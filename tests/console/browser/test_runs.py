@@ -115,6 +115,13 @@ def test_markup_stays_text_and_every_page_fits_a_phone(page, client):
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
 
 
+def test_text_that_only_looks_like_a_time_stays_in_an_error(page, client):
+    body = """steps: [{id: parse, run: 'echo no such day as 2027-13-45T00:00:00Z >&2; exit 1'}]"""
+    run = client.runs.wait(client.runs.start(kind="pipeline", body=body)["id"])["id"]
+    page.goto(f"/runs/{run}#parse")
+    expect(page.locator("#step .notice")).to_contain_text("no such day as 2027-13-45T00:00:00Z")
+
+
 def test_a_handler_is_tested_and_maintenance_is_switched(page, client):
     client.handlers.set("greeter", on="schedule.recovered", **shell("echo greeted"))
     page.goto("/handlers")

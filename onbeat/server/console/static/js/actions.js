@@ -1,6 +1,6 @@
 // What buttons with `data-action` do. Each is a call to the API.
 
-import { api, send, workflowPath } from "./api.js";
+import { api, definitionPath, send, workflowPath } from "./api.js";
 import { ask, complain } from "./dialog.js";
 import { h, sentence } from "./dom.js";
 import { go, refresh } from "./live.js";
@@ -8,8 +8,6 @@ import { go, refresh } from "./live.js";
 const MOST_CAUSES = 100; // as many as the API gives
 
 export const openRun = (run) => go(`/runs/${run.id}`);
-
-export const definitionPath = (subject, name) => `/${subject}s/${encodeURIComponent(name)}`;
 
 const AFTER_DELETING = {
   handler: "It stops running on events. Its runs are kept.",

@@ -49,4 +49,6 @@ export async function confirmAnswers(address) {
 /** Without the values that are empty. */
 export const queryOf = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => (value ?? "") !== ""));
 
-export const workflowPath = (name) => `/workflows/${encodeURIComponent(name)}`;
+export const definitionPath = (subject, name) => `/${subject}s/${encodeURIComponent(name)}`;
+
+export const workflowPath = (name) => definitionPath("workflow", name);

@@ -3,7 +3,7 @@
 import { api } from "./api.js";
 import { ask } from "./dialog.js";
 import { $, clipped, h, icon, put } from "./dom.js";
-import { clearErrors, field, showRefusal } from "./fields.js";
+import { attempt, field } from "./fields.js";
 import { SchemaForm } from "./schema-form.js";
 import { TONES, labelOf } from "./steps.js";
 import { time } from "./times.js";
@@ -63,17 +63,7 @@ export class Approvals {
     const answer = (verb, input) => api("POST", `${this.runPath}/${verb}`, { step, comment: comment.value.trim() || null, input }).then(this.onAnswer);
     const reject = () =>
       ask({ title: "Reject it?", content: "The run is cancelled, and so is any run that started it.", confirm: "Reject and cancel", decline: "Go back", danger: true, act: () => answer("reject") });
-    const approve = async ({ currentTarget: button }) => {
-      clearErrors(form);
-      button.disabled = true;
-      try {
-        await answer("approve", schema ? inputs.read() : undefined);
-      } catch (error) {
-        showRefusal(form, error);
-      } finally {
-        button.disabled = false;
-      }
-    };
+    const approve = ({ currentTarget }) => attempt(form, currentTarget, () => answer("approve", schema ? inputs.read() : undefined));
     // Enter in a field must not approve.
     const form = h(
       "form",

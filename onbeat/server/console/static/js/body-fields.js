@@ -3,7 +3,7 @@
 import { Refusal, api, workflowPath } from "./api.js";
 import { $, $$, debounced, h, put } from "./dom.js";
 import { Editor } from "./editor.js";
-import { readNumber } from "./fields.js";
+import { readNumber, showRefusal } from "./fields.js";
 import { SchemaForm } from "./schema-form.js";
 
 const STARTERS = {
@@ -21,7 +21,7 @@ export class BodyFields {
   /** `script` is the text that a new script starts with. */
   constructor(form, stored, schemas, script = STARTERS.script.text) {
     const fields = form.elements;
-    Object.assign(this, { fields, stored, schemas, editor: new Editor(fields.body) });
+    Object.assign(this, { form, fields, stored, schemas, editor: new Editor(fields.body) });
     this.#texts.script = { text: script, file: "" };
     this.input = new SchemaForm($("#input"), "input", "Input", "A JSON object, given to every run.");
     this.env = new SchemaForm($("#env"), "env", "Environment variables", 'A JSON object, such as {"REGION": "eu"}.');
@@ -40,14 +40,14 @@ export class BodyFields {
   }
 
   /** The control that holds the request's `target`. */
-  get targetField() {
+  get #targetField() {
     return { script: "filename", pipeline: "filename", node: "node", signal: "signal" }[this.kind] ?? "workflow";
   }
 
   /** The fields that belong to its kind and target. */
   read() {
-    const { kind, fields } = this, target = this.#typed(this.targetField) ?? STARTERS[kind]?.file;
-    if (!target) throw new Refusal(kind === "signal" ? "there is no signal to choose" : "choose a workflow", { field: this.targetField });
+    const { kind, fields } = this, target = this.#typed(this.#targetField) ?? STARTERS[kind]?.file;
+    if (!target) throw new Refusal(kind === "signal" ? "there is no signal to choose" : "choose a workflow", { field: this.#targetField });
     const body = { kind, target, env: this.env.read() };
     if (WORKFLOW_KINDS.includes(kind)) return { ...body, version: readNumber(fields.version) };
     if (kind === "pipeline") return { ...body, body: this.editor.value };
@@ -64,15 +64,15 @@ export class BodyFields {
     return { tags, ...this.read(), input: this.input.read(), requires: this.#typed("requires"), priority: this.#typed("priority") };
   }
 
-  /** Marks its line, and says whether the message is about the text at all. */
-  showFault(message) {
+  /** At its line if it is about the text, or else beside its field, with its message put in other words by `reword`. */
+  report(error, reword = (message) => message) {
     const file = this.kind in STARTERS && `${this.#typed("filename") ?? STARTERS[this.kind].file}:`;
-    if (!file || !message.startsWith(file)) return false;
-    const [, line, cause] = message.slice(file.length).match(/^(?:(\d+):)? ?(.*)/s);
-    this.editor.showFault(cause, Number(line) || null);
-    this.editor.goTo(Number(line) || 1);
-    this.editor.area.closest(".editor").scrollIntoView({ block: "center" });
-    return true;
+    if (file && error.message.startsWith(file)) {
+      const [, line, cause] = error.message.slice(file.length).match(/^(?:(\d+):)? ?(.*)/s);
+      return this.editor.leadToFault(cause, Number(line) || null);
+    }
+    const field = error.field === "target" ? this.#targetField : error.field;
+    showRefusal(this.form, { field, message: reword(error.message), causes: error.causes });
   }
 
   #typed(name) {
@@ -81,7 +81,7 @@ export class BodyFields {
 
   /** The chosen node's form. A signal has one only if its stored config would override the input. */
   #config() {
-    const isNode = this.kind === "node", target = this.#typed(this.targetField);
+    const isNode = this.kind === "node", target = this.#typed(this.#targetField);
     const stored = (this.kind === this.stored?.kind && target === this.stored.target && this.stored.config) || {};
     if (!isNode && !Object.keys(stored).length) return null;
     if (!this.#configs.has(target)) {

@@ -1,7 +1,8 @@
 // What differs between two sets of fields.
 
-const isMapping = (value) => value?.constructor === Object;
-const sorted = (_key, value) => (isMapping(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value);
+import { isObject } from "./schemas.js";
+
+const sorted = (_key, value) => (isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value);
 
 /** The order of keys does not count. */
 export const differs = (one, other) => JSON.stringify(one ?? null, sorted) !== JSON.stringify(other ?? null, sorted);

@@ -1,11 +1,10 @@
 // Saving the form of a handler, a calendar or a var, without undoing an edit that its author has not seen.
 
-import { definitionPath } from "./actions.js";
-import { Refusal, api } from "./api.js";
+import { Refusal, api, definitionPath } from "./api.js";
 import { difference } from "./changes.js";
 import { askAboutConflict } from "./conflict.js";
 import { $ } from "./dom.js";
-import { clearErrors, guardEdits } from "./fields.js";
+import { attempt, guardEdits, onEdit } from "./fields.js";
 import { go } from "./live.js";
 
 /** `read()` gives the request, `report` shows a refusal, and `asRequest` spells a record as a request. */
@@ -33,28 +32,20 @@ export function saveOnSubmit(form, { read, report, asRequest = (record) => recor
     go(subject === "var" ? "/vars" : path);
   }
 
-  form.addEventListener("submit", async (event) => {
+  async function submit() {
+    const name = storedName || form.elements.name.value.trim();
+    // These would make the request's address another one.
+    if (/^\.*$|\//.test(name)) throw new Refusal("write a name of letters, digits, dots, dashes and underscores", { field: "name" });
+    const request = read();
+    form.inert = true; // what is typed now would not be saved
+    await save(name, request, updatedAt).finally(() => (form.inert = false));
+  }
+
+  form.addEventListener("submit", (event) => {
     event.preventDefault();
-    clearErrors(form);
-    button.disabled = true;
-    try {
-      const name = storedName || form.elements.name.value.trim();
-      // These would make the request's address another one.
-      if (/^\.*$|\//.test(name)) throw new Refusal("write a name of letters, digits, dots, dashes and underscores", { field: "name" });
-      const request = read();
-      form.inert = true; // what is typed now would not be saved
-      await save(name, request, updatedAt).finally(() => (form.inert = false));
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      report(error);
-    } finally {
-      button.disabled = false;
-    }
+    attempt(form, button, submit, report);
   });
-  form.addEventListener("input", ({ target }) => {
-    isTouched = true;
-    clearErrors(target.closest("[data-field]") ?? $(".submit", form));
-  });
+  onEdit(form, () => (isTouched = true));
   $(".submit a", form).addEventListener("click", stopGuarding);
   button.disabled = false;
 }

@@ -2,7 +2,7 @@
 
 import { Refusal } from "./api.js";
 import { $, h, icon, sentence } from "./dom.js";
-import { clearErrors, showRefusal } from "./fields.js";
+import { attempt } from "./fields.js";
 
 /** `act` runs on confirmation. If it is refused, the dialog stays and says why. */
 export function ask({ title, content, confirm, danger = false, decline = "Cancel", act }) {
@@ -24,19 +24,12 @@ export function ask({ title, content, confirm, danger = false, decline = "Cancel
     if (!opener.isConnected) (document.getElementById(opener.id) ?? $("main")).focus({ preventScroll: true });
   }
 
-  async function submit(event) {
+  function submit(event) {
     event.preventDefault();
-    clearErrors(form);
-    button.disabled = true;
-    try {
+    attempt(form, button, async () => {
       await act();
       dialog.close();
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      showRefusal(form, error);
-    } finally {
-      button.disabled = false;
-    }
+    });
   }
 
   document.body.append(dialog);

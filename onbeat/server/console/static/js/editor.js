@@ -65,6 +65,12 @@ export class Editor {
     this.#mark(message && line, "band at-fault");
   }
 
+  leadToFault(message, line) {
+    this.showFault(message, line);
+    this.goTo(line ?? 1);
+    this.area.closest(".editor").scrollIntoView({ block: "center" });
+  }
+
   reveal(line) {
     if (!this.#faultLine) this.#mark(line, "band");
     const height = parseFloat(getComputedStyle(this.area).lineHeight);

@@ -50,6 +50,28 @@ export function showRefusal(root, { field, message, causes }) {
   $(".error", root).scrollIntoView({ block: "center" });
 }
 
+/** Does what a form's `button` is for, one press at a time. A refusal goes to `report`. */
+export async function attempt(form, button, work, report = (error) => showRefusal(form, error)) {
+  clearErrors(form);
+  button.disabled = true;
+  try {
+    await work();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    report(error);
+  } finally {
+    button.disabled = false;
+  }
+}
+
+/** Typing in a field takes its error away. */
+export function onEdit(form, notice) {
+  form.addEventListener("input", ({ target }) => {
+    notice();
+    clearErrors(target.closest("[data-field]") ?? $(".submit", form));
+  });
+}
+
 /** A control's whole number, or its seconds as milliseconds. Null if it is empty. */
 export function readNumber({ name, value }, { isSeconds = false } = {}) {
   const typed = value.trim();

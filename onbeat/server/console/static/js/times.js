@@ -72,7 +72,8 @@ function write(element) {
   return element;
 }
 
-export const time = (iso, style, zone) => write(h("time", { datetime: iso, "data-style": style, "data-zone": zone }));
+/** Text that only looks like a time stays as it is. */
+export const time = (iso, style, zone) => write(h("time", { datetime: iso, "data-style": style, "data-zone": zone }, iso));
 
 export const localize = (root) => $$("[data-style]", root).forEach(write);
 

@@ -5,7 +5,7 @@ import { Refusal, parseJson } from "../api.js";
 import { BodyFields } from "../body-fields.js";
 import { saveOnSubmit } from "../definition-form.js";
 import { $, $$ } from "../dom.js";
-import { setTypingAside, showRefusal } from "../fields.js";
+import { setTypingAside } from "../fields.js";
 
 const form = $("form"), fields = form.elements, typeAgain = setTypingAside(form);
 const { stored, schemas } = parseJson($("#handler").dataset.page);
@@ -30,12 +30,8 @@ function read() {
   };
 }
 
-function report(error) {
-  if (!body.showFault(error.message)) showRefusal(form, Object.assign(error, { field: error.field === "target" ? body.targetField : error.field }));
-}
-
 const asRequest = (record) => ({ ...record, on: listed(record.on), schedule: record.scheduleId && listed(record.scheduleId) });
 
 fields.reach.addEventListener("input", () => $$("[data-reach]").forEach((part) => (part.hidden = part.dataset.reach !== fields.reach.value)));
-saveOnSubmit(form, { read, report, asRequest });
+saveOnSubmit(form, { read, report: (error) => body.report(error), asRequest });
 typeAgain();

@@ -7,7 +7,7 @@ import { CadenceFields, inOwnWords } from "../cadence.js";
 import { difference, differs } from "../changes.js";
 import { askAboutConflict } from "../conflict.js";
 import { $, $$ } from "../dom.js";
-import { clearErrors, guardEdits, readSettings, setTypingAside, showRefusal } from "../fields.js";
+import { attempt, guardEdits, onEdit, readSettings, setTypingAside } from "../fields.js";
 import { go } from "../live.js";
 
 const form = $("#schedule-form"), fields = form.elements, button = $(".submit .primary");
@@ -96,24 +96,18 @@ async function save() {
 
 function report(error) {
   if (!(error instanceof Refusal)) throw error;
-  if (body.showFault(error.message)) return;
-  const field = error.field === "target" ? body.targetField : error.field;
-  showRefusal(form, Object.assign(error, { field, message: inOwnWords(error.message) }));
+  body.report(error, inOwnWords);
 }
 
 let initial = stored && readForm();
 const stopGuarding = guardEdits(() => edits !== savedEdits);
 
-form.addEventListener("submit", async (event) => {
+form.addEventListener("submit", (event) => {
   event.preventDefault();
-  clearErrors(form);
-  $("#saved").hidden = button.disabled = true;
-  await save().catch(report).finally(() => (button.disabled = false));
+  $("#saved").hidden = true;
+  attempt(form, button, save, report);
 });
-form.addEventListener("input", ({ target }) => {
-  edits++;
-  clearErrors(target.closest("[data-field]") ?? $(".submit"));
-});
+onEdit(form, () => edits++);
 $(".submit a").addEventListener("click", stopGuarding);
 typeAgain();
 when.preview();

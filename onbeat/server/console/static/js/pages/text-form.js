@@ -10,9 +10,7 @@ const form = $("form"), area = $("textarea"), editor = area.name === "body" && n
 
 function report(error) {
   const [, line, cause] = (editor && error.field !== "name" && error.message.match(/^[\w.-]+:(\d+): (.*)/s)) || [];
-  if (!line) return showRefusal(form, error);
-  editor.showFault(cause, Number(line));
-  editor.goTo(Number(line));
+  return line ? editor.leadToFault(cause, Number(line)) : showRefusal(form, error);
 }
 
 saveOnSubmit(form, { read: () => ({ [area.name]: area.value }), report });
