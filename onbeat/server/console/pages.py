@@ -19,6 +19,7 @@ from onbeat.engine.execution.leases import holds_lease
 from onbeat.schedules.ticking.ticker import in_maintenance
 from onbeat.server.api.base import LOCAL_PRINCIPAL, authenticate, caller, refuse_narrow, system_of
 from onbeat.server.console import audit_wording, paging, wording
+from onbeat.server.console.assets import EDITION
 from onbeat.storage.tables import instances
 from onbeat.storage.transaction import Tx
 
@@ -37,7 +38,7 @@ _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _templates.filters.update(wording.FILTERS, **audit_wording.FILTERS, **paging.FILTERS)
-_templates.globals.update(wording.GLOBALS, release=__version__)
+_templates.globals.update(wording.GLOBALS, release=__version__, static=f"/static/{EDITION}")
 _templates.policies["json.dumps_kwargs"] = {}  # a schema's properties keep their order
 
 

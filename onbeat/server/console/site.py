@@ -1,12 +1,8 @@
 """The console's addresses."""
 
-from pathlib import Path
-from typing import Any
-
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route, Router, request_response
-from starlette.staticfiles import StaticFiles
 
 from onbeat.core.errors import NotFound
 from onbeat.server.api.base import CONSOLE_HEADER
@@ -22,6 +18,7 @@ from onbeat.server.console import (
     variables,
     workflows,
 )
+from onbeat.server.console.assets import EDITION, Assets
 from onbeat.server.console.pages import HEADERS, View, is_browsing, page
 
 _PAGES = {
@@ -54,14 +51,6 @@ _PAGES = {
 }
 
 
-class _Assets(StaticFiles):
-    def file_response(self, *arguments: Any, **options: Any) -> Response:
-        response = super().file_response(*arguments, **options)
-        # Browsers ask again each time, so an upgrade never mixes old scripts with new pages.
-        response.headers.update({**HEADERS, "Cache-Control": "no-cache"})
-        return response
-
-
 async def _nothing(_request: Request) -> View:
     raise NotFound("there is no page at this address")
 
@@ -78,7 +67,7 @@ router = Router(
         Route("/sign-in", sign_in.show),
         Route("/sign-in", sign_in.with_key, methods=["POST"]),
         Route("/sign-out", sign_in.sign_out, methods=["POST"]),
-        Mount("/static", _Assets(directory=Path(__file__).with_name("static"))),
+        Mount("/static", routes=[Mount(f"/{EDITION}", Assets(HEADERS))]),
     ],
     redirect_slashes=False,
     default=request_response(_unknown),

@@ -1,3 +1,4 @@
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -100,6 +101,12 @@ def test_pages_allow_no_inline_script_and_no_other_host(server, http):
     policy = dict(rule.split(" ", 1) for rule in http.get("/").headers["content-security-policy"].split("; "))
     assert policy["default-src"] == policy["frame-ancestors"] == "'none'"
     assert set(policy.values()) == {"'none'", "'self'"}
+
+
+def test_scripts_are_kept_by_browsers_under_an_address_that_names_their_edition(http):
+    (script,) = re.findall(r'<script type="module" src="(.*?)"', http.get("/sign-in").text)
+    assert "immutable" in http.get(script).headers["cache-control"]
+    assert http.get(re.sub(r"/static/\w+", "/static/older", script)).status_code == 404
 
 
 @pytest.mark.parametrize(
