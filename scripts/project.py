@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
-BY_FILE = ["--dist", "loadfile", "--no-loadscope-reorder"]
+BY_GROUP = ["--dist", "loadgroup", "--no-loadscope-reorder"]
 
 
 def install(*extras):
@@ -45,7 +45,7 @@ def main(task="", *arguments):
         os.execve(PYTHON, [PYTHON, "-m", "onbeat", "dev", "examples/hello", *arguments], env)
     elif task == "test":
         install("test")
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "4", *BY_FILE, *arguments])
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "4", *BY_GROUP, *arguments])
     elif task == "install":
         install(*arguments)
     else:

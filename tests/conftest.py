@@ -19,9 +19,13 @@ SQL_BACKENDS = ["sqlite", "postgres", "mysql"]
 _SLOW_FOLDERS = {"fleet", "soak", "operations", "storage", "cli"}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slow tests go first, so that no process is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in _SLOW_FOLDERS)
+    items.sort(key=lambda item: (item.path.parent.name != "browser", item.path.parent.name not in _SLOW_FOLDERS))
+    for item in items:  # A file stays in one process, and so does all that shares the browser and its servers.
+        group = item.path.parent if item.path.parent.name == "browser" else item.path
+        item.add_marker(pytest.mark.xdist_group(str(group)))
     # Every collection of garbage would otherwise go through all the libraries that the tests import.
     gc.freeze()
     collect_rarely()

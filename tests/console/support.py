@@ -47,6 +47,25 @@ def press(page, name):
     button.click()
 
 
+def refresh(page):
+    """Now. By itself a page waits for seconds, and on a slow machine for up to a minute."""
+    page.wait_for_load_state("domcontentloaded")
+    page.evaluate("dispatchEvent(new Event('online'))")
+
+
+def hold(page, pattern):
+    """Keeps back the next such request, until the function that this returns is called."""
+    held = []
+    page.route(pattern, lambda route: held.append(route), times=1)
+
+    def release():
+        while not held:
+            page.wait_for_timeout(20)
+        held[0].continue_()
+
+    return release
+
+
 def heading(page):
     return page.locator("h1")
 

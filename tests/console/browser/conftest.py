@@ -14,7 +14,18 @@ from tests.console.browser.deployed import deployment
 from tests.console.support import FROM_CONSOLE, Served
 from tests.support.backends import missing
 
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# The first has no windows or tabs to keep up, and so takes much less CPU.
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # so loading from another host is an error
+    # Without a graphics card, the CPU would stand in for one.
+    "--disable-gpu",
+    "--disable-gpu-rasterization",
+    "--disable-software-rasterizer",
+]
 PATIENCE_MS = 30_000
 APP = """
 from onbeat import App
@@ -64,7 +75,7 @@ def http(server):
 
 @pytest.fixture(scope="package")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
     if chromium is None:
         missing("no chromium on PATH")
     expect.set_options(timeout=PATIENCE_MS)
@@ -82,13 +93,12 @@ def _is_fault(message):
 
 
 def _open_tab(browser, url):
-    context = browser.new_context(base_url=url, timezone_id="America/New_York", locale="en-GB")
+    context = browser.new_context(base_url=url, timezone_id="America/New_York", locale="en-GB", reduced_motion="reduce")
     context.set_default_timeout(PATIENCE_MS)
     tab = context.new_page()
     tab.faults = []
     tab.on("console", lambda message: _is_fault(message) and tab.faults.append(message.text))
     tab.on("pageerror", lambda error: tab.faults.append(error.stack))
-    tab.on("request", lambda request: "//127.0.0.1:" in request.url or tab.faults.append(f"loaded {request.url}"))
     tab.on("dialog", lambda dialog: dialog.accept())
     return tab
 

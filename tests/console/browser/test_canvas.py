@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.support import YEARLY, heading, press
+from tests.console.support import YEARLY, heading, hold, press, refresh
 
 FIRST = "nodes:\n  build:\n    run: echo build\n"
 MINE, THEIRS = FIRST + "  mine: {run: echo mine}\n", FIRST + "  theirs: {run: echo theirs}\n"
@@ -17,26 +17,6 @@ def status(page):
 
 def text(page):
     return page.get_by_label("YAML")
-
-
-def refresh(page):
-    """Sooner than the page would by itself."""
-    page.evaluate(
-        "new Promise(done => { addEventListener('refreshed', () => done()); dispatchEvent(new Event('online')) })"
-    )
-
-
-def hold(page, pattern):
-    """Keeps back the next such request, until the function that this returns is called."""
-    held = []
-    page.route(pattern, lambda route: held.append(route), times=1)
-
-    def release():
-        while not held:
-            page.wait_for_timeout(20)
-        held[0].continue_()
-
-    return release
 
 
 def test_after_back_no_control_holds_what_the_page_does_not_show(page, client):

@@ -6,7 +6,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.support import FROM_CONSOLE, YEARLY, heading, press, shell
+from tests.console.support import FROM_CONSOLE, YEARLY, heading, press, refresh, shell
 
 
 @pytest.fixture
@@ -31,10 +31,12 @@ def test_a_run_on_a_separate_worker_is_followed_and_a_frozen_server_is_noticed(p
     expect(page.locator("#log-state")).to_have_text("Live")
     deployed.server.popen.send_signal(signal.SIGSTOP)
     try:
+        refresh(page)
         expect(notice(page, "away")).to_be_visible()
         expect(page.locator("#log-state")).not_to_have_text("Live")
     finally:
         deployed.server.popen.send_signal(signal.SIGCONT)
+    refresh(page)
     expect(notice(page, "away")).to_be_hidden()
     client.runs.cancel(page.url.rpartition("/")[2])
     expect(page.locator("#summary .titled .status")).to_have_text("Cancelled")
@@ -57,14 +59,16 @@ def test_a_form_learns_of_maintenance_and_of_a_sign_out_and_keeps_its_text(page,
     page.goto("/schedules/new")
     page.locator("#name").fill("half-typed")
     page.context.request.put("/api/v1/maintenance", data={"enabled": True}, headers=FROM_CONSOLE)
+    refresh(page)
     expect(page.locator("#standstill")).to_contain_text("Maintenance is on")
     page.context.request.put("/api/v1/maintenance", data={"enabled": False}, headers=FROM_CONSOLE)
     page.context.request.post("/sign-out", headers=FROM_CONSOLE)
+    refresh(page)
     expect(notice(page, "signed-out")).to_be_visible()
     expect(page.locator("#name")).to_have_value("half-typed")
 
 
-def test_a_page_whose_subject_is_deleted_says_so(page, client):
+def test_a_page_whose_subject_is_deleted_says_so_by_itself(page, client):
     client.schedules.create(name="short-lived", **shell("true"), **YEARLY)
     page.goto("/schedules/short-lived")
     client.schedules.delete("short-lived")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.console.support import YEARLY, press, shell
+from tests.console.support import YEARLY, press, refresh, shell
 
 PHONE = {"width": 375, "height": 700}
 
@@ -31,6 +31,7 @@ def test_a_refresh_keeps_the_focus_on_its_row(page, client):
     page.goto("/schedules?q=twin-")
     page.locator("tbody .tag").last.focus()
     client.schedules.pause("twin-2")
+    refresh(page)
     expect(page.locator("tbody .status").first).to_have_text("Paused")
     expect(page.locator("tbody .tag").last).to_be_focused()
 
@@ -39,10 +40,11 @@ def test_a_long_graph_fits_a_phone_and_its_failures_are_a_press_away(page, clien
     body = "nodes:\n  a: {run: 'echo first; exit 1'}\n  b: {run: 'echo second; exit 1'}\n"
     body += "  s0: {needs: [a, b], run: date}\n"
     body += "".join(f"  s{number + 1}: {{needs: [s{number}], run: date}}\n" for number in range(60))
-    run = client.runs.wait(client.runs.start(kind="pipeline", body=body)["id"])["id"]
+    run = client.runs.wait(client.runs.start(kind="pipeline", body=body)["id"])
+    logs = ["first", "second"] if run["failedStep"] == "a" else ["second", "first"]  # they ran side by side
     page.set_viewport_size(PHONE)
-    page.goto(f"/runs/{run}")
-    for button, written in [("Show what failed", "first"), ("Next failed step", "second")]:
+    page.goto(f"/runs/{run['id']}")
+    for button, written in zip(["Show what failed", "Next failed step"], logs, strict=True):
         press(page, button)
         expect(page.locator("#log pre")).to_have_text([written])
     press(page, "Fit the graph")

@@ -5,6 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.console.support import press, shell
+from tests.support.processes import eventually
 
 RELEASE = """
 steps:
@@ -28,13 +29,13 @@ def test_an_approval_is_answered_on_a_phone_from_the_link_in_its_alert(deployed,
     page, client = deployed_page, deployed.client
     client.handlers.set("ask", on="run.waiting", **shell(["echo", "${{ event.run.url }}"]))
     run = client.runs.start(kind="pipeline", body=RELEASE)["id"]
+    (alert,) = eventually(lambda: client.runs.list(tags=["handler:ask"]))
     page.goto(f"/runs?status=waiting&q={run}")
     expect(page.locator("tbody .status")).to_have_text(["Needs approval"])
     page.locator("tbody .name").click()
     expect(page.locator("#question")).to_contain_text("Only the key releaser can answer")
     expect(page.get_by_role("button", name="Approve", exact=True)).to_have_count(0)
 
-    (alert,) = client.runs.list(tags=["handler:ask"])
     link = client.runs.wait(alert["id"])["output"]["stdout"].replace(deployed.server.url, deployed.url)
     client.handlers.delete("ask")
     page.goto("about:blank")

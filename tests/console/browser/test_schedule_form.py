@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.console.browser.test_schedules import error_at, fill
-from tests.console.support import YEARLY, heading, press, shell
+from tests.console.support import YEARLY, heading, hold, press, shell
 
 ORDERED = """
 input_schema: {properties: {rate: {type: number}, region: {type: string}}}
@@ -82,13 +82,12 @@ def test_a_lost_reply_and_a_retry_make_one_schedule_with_the_previewed_jitter(pa
 
 
 def test_typing_is_kept_before_the_script_loads_across_kinds_and_during_a_slow_save(page, client):
-    held = []
     client.schedules.create(name="early", kind="script", target="a.sh", body="\necho one", **YEARLY)
-    page.route("**/pages/schedule-form.js", lambda route: held.append(route), times=1)
+    release = hold(page, "**/pages/schedule-form.js")
     page.goto("/schedules/early/edit", wait_until="commit")
     fill(page, {"tags": "typed-early", "body": "echo tw"})
     page.get_by_role("button", name="Save changes").wait_for()
-    held.pop().continue_()
+    release()
     expect(page.locator("#preview h3")).to_be_visible()
     page.keyboard.type("o")
 
@@ -99,10 +98,10 @@ def test_typing_is_kept_before_the_script_loads_across_kinds_and_during_a_slow_s
     expect(page.locator('[data-field="config.run"] textarea')).to_have_value("echo kept")
     page.check("[name=kind][value=script]")
 
-    page.route("**/api/v1/schedules/sch-*", lambda route: held.append(route), times=1)
+    release = hold(page, "**/api/v1/schedules/sch-*")
     press(page, "Save changes")
     fill(page, {"name": "meanwhile"})
-    held.pop().continue_()
+    release()
     expect(page.get_by_role("status").filter(has_text="Save again")).to_be_visible()
     holds(client.schedules.get("early"), body="echo two", tags=["typed-early"], target="a.sh")
     assert save(page).keys() == {"name", "revision"}
