@@ -47,10 +47,11 @@ class SlowProcesses:
             if work.is_queued:
                 return
             work.is_queued = True
-            if work.job not in self._waiting:
-                self._waiting[work.job] = deque()
+            if work.job in self._waiting:
+                self._waiting[work.job].append(work)
+            else:
+                self._waiting[work.job] = deque([work])  # before a thread hears of it, for that takes no lock
                 self._next_jobs.put(work.job)
-            self._waiting[work.job].append(work)
             if len(self._threads) < min(len(self._waiting), _MOST_PROCESSES):
                 process = _Process()
                 thread = threading.Thread(target=self._serve, args=[process], name="onbeat-slow-work", daemon=True)
