@@ -19,7 +19,7 @@ BODIES = {
     "create_schedule": {**_NODE, **_CRON, **_POLICIES},
     "create_schedules": [{"kind": "graph", "target": "deploy", "version": 1, "interval": "5m", "name": None}],
     "update_schedule": {**_NODE, **_CRON, **_POLICIES},
-    "set_schedule": {**_NODE, **_CRON, **_POLICIES},
+    "set_schedule": {**_NODE, **_CRON, **_POLICIES, "tags": ["etl"]},
     "pause_schedules": {"schedule": "nightly", "reason": "a break", "until": "2030-01-01"},
     "skip_deadlines": {"n": 2, "reason": "a break"},
     "set_calendar": {"body": "{holidays: [DE-BY], closed: [2027-12-24..2027-12-31]}", "file": "thing.yaml"},

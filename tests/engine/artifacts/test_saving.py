@@ -248,7 +248,7 @@ def test_a_poll_keeps_the_files_of_its_last_try_only(sqlite_rig):
 
 def test_a_connector_gets_the_paths_of_copies(sqlite_rig, monkeypatch):
     sent = []
-    monkeypatch.setattr(email, "_deliver", lambda message, *_: sent.append(message))
+    monkeypatch.setattr(email, "_deliver", lambda message, *_, **__: sent.append(message))
 
     def send(attachments):
         return sqlite_rig.run(

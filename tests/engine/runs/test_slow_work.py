@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -174,7 +175,10 @@ def test_large_outputs_are_decoded_and_masked_apart(rig):
 
 def test_one_jobs_slow_work_holds_up_no_other_jobs_and_outlives_its_process(rig):
     def helpers():
-        return [child for child in psutil.Process().children() if "answer_calls" in " ".join(child.cmdline())]
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess):
+                if "answer_calls" in " ".join(child.cmdline()):
+                    yield child
 
     before = set(helpers())
     first = rig.start(f"steps:\n- if: {SLOW} > 1\n  sleep: 0s")

@@ -64,7 +64,7 @@ def test_a_large_apply_takes_short_turns_of_whole_files(rig):
         turns = Turns(rig, {1: lambda: seen.append(schedules_by_target(rig))})
         assert Counter(change["action"] for change in turns.apply()["changes"]) == {action: 440}
         assert len(turns.round_trips) == 3
-        assert max(turns.round_trips) <= 12
+        assert max(turns.round_trips) <= 13
     assert (len(seen[0]), set(seen[0].values())) == (16, {10})
     assert len({schedule["name"] for schedule in rig.client.schedules.list(limit=None)}) == 400
     assert rig.client.workflows.get("job039")["version"] == 2

@@ -1,5 +1,7 @@
 """Applied files that are renamed, gone, or reached by another path."""
 
+from unittest.mock import ANY
+
 from tests.schedules.helpers import column
 from tests.schedules.sources.test_apply import apply, write
 
@@ -11,7 +13,9 @@ def test_a_renamed_file_takes_its_schedule_along_and_back(rig):
     for name in ("billing", "bill"):
         path = path.rename(path.with_stem(name))
         apply(rig, path)
-        assert rig.client.schedules.list() == [before | {"name": name, "target": name, "source": str(path)}]
+        assert rig.client.schedules.list() == [
+            before | {"name": name, "target": name, "source": str(path), "revision": ANY}
+        ]
 
 
 def test_a_copy_or_a_stranger_with_the_same_text_is_no_move(sqlite_rig):

@@ -48,7 +48,7 @@ def test_a_window_delays_the_start_and_pauses_after_the_end(sqlite_rig):
     assert column(runs_of(rig, schedule), "scheduledAt") == [at("10m"), at("11m"), at("12m")]
     assert (record["enabled"], record["nextRunAt"]) == (False, None)
     assert f"final deadline, {at('12m')}" in record["pausedReason"]
-    with pytest.raises(Conflict, match="--until"):
+    with pytest.raises(Conflict, match="change its end"):
         rig.client.schedules.resume(schedule)
 
     rig.client.schedules.update(schedule, until=None, enabled=True)
