@@ -3,7 +3,7 @@
 from tests.api.served import APP_FILE, HELLO, SHELL
 
 _OPTIONS = {"env": {"A": "b"}, "cwd": "sub", "python": "python3", "timeout": "1m", "retries": 1, "folder": "/app"}
-_COMMON = {"input": {"currency": "EUR"}, "tags": ["a"], "requires": "gpu", "priority": "low"}
+_COMMON = {"input": {"currency": "EUR"}, "tags": ["etl"], "requires": "gpu", "priority": "low"}
 _CRON = {"cron": "30 6 * * *", "timezone": "Asia/Tokyo", "jitter": "1m", "from": "2027-02-01", "until": "2030-01-01"}
 _POLICIES = {
     "overlapPolicy": "allow", "overlapScope": "target", "misfirePolicy": "skip", "misfireGraceMs": 1000,
@@ -19,7 +19,7 @@ BODIES = {
     "create_schedule": {**_NODE, **_CRON, **_POLICIES},
     "create_schedules": [{"kind": "graph", "target": "deploy", "version": 1, "interval": "5m", "name": None}],
     "update_schedule": {**_NODE, **_CRON, **_POLICIES},
-    "set_schedule": {**_NODE, **_CRON, **_POLICIES, "tags": ["etl"]},
+    "set_schedule": {**_NODE, **_CRON, **_POLICIES},
     "pause_schedules": {"schedule": "nightly", "reason": "a break", "until": "2030-01-01"},
     "skip_deadlines": {"n": 2, "reason": "a break"},
     "set_calendar": {"body": "{holidays: [DE-BY], closed: [2027-12-24..2027-12-31]}", "file": "thing.yaml"},
