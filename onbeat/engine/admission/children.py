@@ -1,6 +1,5 @@
 """The run that a `workflow` step starts, and what its end makes of that step."""
 
-import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 from onbeat.core.errors import Conflict, Invalid
 from onbeat.core.limits import MAX_CHILD_DEPTH
 from onbeat.core.values import checked_json, from_json, to_json
+from onbeat.engine.runs.outcome import first_failure
 from onbeat.engine.runs.outputs import output_of
 from onbeat.engine.runs.progress import Progress
 from onbeat.engine.runs.repository import RunRepository
@@ -15,6 +15,7 @@ from onbeat.engine.runs.results import StartChild
 from onbeat.engine.runs.reuse import note_approvals, plan_asking_again, with_outputs
 from onbeat.engine.runs.slow_work import Results
 from onbeat.engine.runs.state import (
+    WHOLE,
     Run,
     StepState,
 )
@@ -24,9 +25,6 @@ from onbeat.storage.transaction import Tx
 from onbeat.workflows.inputs import check_input
 from onbeat.workflows.stored_graphs import load_graph
 from onbeat.workflows.versions import Program, Workflows, split_reference
-
-# An error names the nearest child and the first cause, and not every run in between.
-_THROUGH_CHILDREN = re.compile(r"^(step \S+: )?child run run-\w+ \w+: ")
 
 
 def child_submission(tx: Tx, parent: Run, state: StepState, request: StartChild) -> Submission:
@@ -62,8 +60,19 @@ def resume_parent(tx: Tx, progress: Progress, parent: Run, state: StepState, chi
     elif state.timed_out:
         progress.fail(parent, state, progress.timeout_error(parent, state))
     else:
-        cause = _THROUGH_CHILDREN.sub("", child.error or "")
+        cause = _first_cause(child)
         progress.fail(parent, state, f"child run {child.id} {child.status}: {cause}")
+        if parent.parent_id and state.item == WHOLE and first_failure(parent) is state:
+            parent.context = replace(parent.context, failed_below=(state.step, cause))
+
+
+def _first_cause(run: Run) -> str:
+    """An error names the nearest child and this, and not every run in between."""
+    if run.context.failed_below and not run.context.stop:
+        step, cause = run.context.failed_below
+        if first_failure(run) is run.steps[step]:
+            return cause
+    return run.error or ""
 
 
 def _child_input(schema: dict[str, Any] | None, given: str) -> str:

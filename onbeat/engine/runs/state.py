@@ -83,6 +83,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     hops: int = 0  # how many runs, each started by the one before, have led to it
     lineage: tuple[str, ...] = ()  # the runs above it, outermost first
     parent_step: tuple[str, int] | None = None
+    failed_below: tuple[str, str] | None = None  # the step whose child run failed it, and the first cause
     stop: Stop | None = None
     skipping: Skipping | None = None
     started_by: str | None = None  # if a request started it

@@ -129,3 +129,13 @@ def test_children_go_twenty_deep_and_no_further(sqlite_rig):
     rig.publish("down", "steps: [{if: input.n > 0, workflow: {name: down, input: {n: '${{ input.n - 1 }}'}}}]")
     assert ended(rig, start(rig, "down", n=20))["status"] == "succeeded"
     assert ended(rig, start(rig, "down", n=21))["error"].endswith("nested deeper than the limit of 20")
+
+
+def test_an_error_names_the_nearest_child_and_the_first_cause_whatever_that_says(sqlite_rig):
+    rig = sqlite_rig
+    rig.publish("leaf", "steps: [code: raise ValueError('no')]")
+    rig.publish("lower", "steps: [workflow: leaf]")
+    rig.publish("upper", "steps: [run: exit 0, workflow: lower]")
+    error = rig.run("steps: [workflow: upper]")["error"]
+    (upper,), (leaf,) = (rig.client.runs.list(workflow=name) for name in ("upper", "leaf"))
+    assert error == f"child run {upper['id']} failed: {leaf['error']}"
