@@ -117,6 +117,7 @@ class Secrets:
     def __init__(self, home: Path, key: str | None) -> None:
         self._key_file = home / KEY_FILE
         self._key = key
+        self._new_key = random.token_urlsafe(32)  # should the home need one
         self._latest: tuple[Any, Vault] = (None, NO_SECRETS)
         self.on_change: list[Callable[[Tx, str, AuditAction], None]] = []  # they join the transaction
 
@@ -134,6 +135,10 @@ class Secrets:
     def check_key(self, tx: Tx) -> None:
         if problem := vault_of(tx).problem:
             raise Conflict(problem)
+
+    def prepare_key(self) -> None:
+        """Does the slow part of storing a first secret, so that no turn has to."""
+        _cipher(_derive(self._read_key() or self._new_key)[0])
 
     def set(self, tx: Tx, name: str, value: str) -> None:
         check_name(name, "secret name")
@@ -190,9 +195,8 @@ class Secrets:
         return self._key or (self._key_file.read_text().strip() if self._key_file.exists() else None)
 
     def _create_key(self) -> str:
-        key = random.token_urlsafe(32)
-        write_key(self._key_file, key)
-        return key
+        write_key(self._key_file, self._new_key)
+        return self._new_key
 
 
 @cached

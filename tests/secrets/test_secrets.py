@@ -1,9 +1,11 @@
 """Secrets reach steps, and nothing else."""
 
+import hashlib
 import html
 import json
 import re
 import socket
+import threading
 
 import pytest
 import zstandard
@@ -300,3 +302,18 @@ def test_a_first_secret_that_was_rolled_back_is_not_set(sqlite_rig):
 
     sqlite_rig.system.database.transact(set_and_undo)
     assert "the secret TOKEN is not set" in sqlite_rig.run(f"{ENV}\nsteps: [run: 'true']")["error"]
+
+
+def test_the_key_for_a_first_secret_is_derived_once_and_outside_the_turn(sqlite_rig, monkeypatch):
+    scrypt, threads = hashlib.scrypt, []
+
+    def noted(*arguments, **options):
+        threads.append(threading.get_ident())
+        return scrypt(*arguments, **options)
+
+    monkeypatch.setattr(hashlib, "scrypt", noted)
+    writers = []
+    sqlite_rig.system.engine.secrets.on_change.append(lambda *_: writers.append(threading.get_ident()))
+    sqlite_rig.client.secrets.set("FIRST", "open-sesame")
+    assert len(threads) == len(writers) == 1
+    assert threads != writers

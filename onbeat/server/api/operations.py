@@ -1,5 +1,6 @@
 """Routes for looking after an installation: secrets, keys, status, maintenance and backups."""
 
+import asyncio
 import os
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ async def _store_secret(request: Request, name: str, value: str) -> records.Secr
         tx.service(Secrets).set(tx, name, value)
         return {"name": name, "updatedAt": to_iso(tx.now)}
 
+    await asyncio.to_thread(system_of(request).engine.secrets.prepare_key)
     return await write(request, store)
 
 
