@@ -63,3 +63,15 @@ def test_a_handler_joins_the_group_of_the_input_that_its_event_gives(shop):
     runs.wait(runs.start(kind="pipeline", body="steps: [run: 'false']")["id"])
     (handling,) = runs.list(tags=["handler:h"])
     assert runs.get(handling["id"])["waitingFor"] == f"concurrency group 'ship-run.failed', held by {holder}"
+
+
+def test_a_config_value_that_is_an_expression_joins_the_group_of_its_result(shop):
+    def start(**given):
+        return shop.client.runs.start(kind="signal", target="ship", requires="absent", **given)["id"]
+
+    shop.client.vars.set("DEPOT", "west")
+    holder = start(input={"depot": "west"})
+    second = start(config={"depot": "${{ vars.DEPOT }}", "fails": "${{ run.attempt > 1 }}"})
+    assert f"'ship-west', held by {holder}" in shop.client.runs.get(second)["waitingFor"]
+    with pytest.raises(Invalid, match=r"concurrency group.*run\.id"):
+        start(config={"depot": "${{ run.id }}"})

@@ -10,7 +10,7 @@ from onbeat.core.clock import to_iso
 from onbeat.core.durations import format_duration
 from onbeat.core.errors import OnbeatError
 from onbeat.core.names import check_label
-from onbeat.core.values import from_json
+from onbeat.core.values import from_json, to_json
 from onbeat.engine.admission.deadlocks import cycle_of_waits
 from onbeat.engine.admission.decisions import Group, Refusal, enter_group, room_at
 from onbeat.engine.runs.repository import RunRepository
@@ -19,8 +19,9 @@ from onbeat.engine.runs.slow_work import Pending, Results
 from onbeat.engine.runs.state import HOLDING, THROTTLED, WAITING, Context, Delay, Run
 from onbeat.engine.runs.stored_vars import vars_for
 from onbeat.engine.runs.submission import Patience, Submission
-from onbeat.expressions.rendering import render_text
-from onbeat.secrets.masking import Masker
+from onbeat.expressions.expression import Expression
+from onbeat.expressions.rendering import render, render_text
+from onbeat.expressions.syntax import split
 from onbeat.secrets.vault import Vault
 from onbeat.storage.changes import Changes
 from onbeat.storage.statements import Insert, Prepared
@@ -169,18 +170,40 @@ class Gates:
         if template is None:
             file = f"{graph.folder or ''}/{graph.filename}"[-300:] if graph.filename else launch.program.graph_id
             return launch.program.workflow or submission.schedule_id or file
-        defaults, config = {}, {}  # a signal's keys see all its arguments as `input`
+        sources = _Sources(launch.input, vars_for(self._tx, template))
         if graph.form == "node" and (signal := known_signals(self._tx).get(graph.steps[0].kind)):
-            defaults, config = defaults_of(signal.declaration["inputSchema"]), graph.steps[0].config
-        given = template, (defaults, launch.input, config), vars_for(self._tx, template), what
-        masker = self._vault.masker
-        return Results.of(self._tx).shared(launch.program.job, [given, self._vault.revision], _key, *given, masker)
+            (step,) = graph.steps
+            sources.defaults, sources.config = defaults_of(signal.declaration["inputSchema"]), step.config
+            if step.templated:
+                sources.vars = vars_for(self._tx, template + to_json(step.config))
+                sources.for_config = (submission.context or launch.context).variables
+        given, vault = (template, sources, what), self._vault
+        return Results.of(self._tx).shared(launch.program.job, [given, vault.revision], _key, *given, vault)
 
 
-def _key(template: str, layers: tuple[Any, str, Any], stored: dict[str, str], what: str, masker: Masker) -> str:
-    defaults, document, config = layers
-    variables = {"input": defaults | from_json(document) | config, "vars": stored}
+class _Sources(Struct):
+    """What a key is made from. A signal's keys see all its arguments as `input`."""
+
+    input: str
+    vars: dict[str, str]
+    defaults: dict[str, Any] = {}
+    config: dict[str, Any] = {}
+    for_config: dict[str, str] | None = None  # the run's stored variables, if the config may hold expressions
+
+
+def _key(template: str, sources: _Sources, what: str, vault: Vault) -> str:
+    variables, config = {"input": from_json(sources.input), "vars": sources.vars}, sources.config
     try:
-        return check_label(masker.mask(render_text(template, variables).strip()), "name")
+        if sources.for_config is not None:
+            known = {name: vault.reveal(stored) for name, stored in sources.for_config.items()} | variables
+            config = render({name: config[name] for name in config if _reads_input(template, name)}, known)
+        variables["input"] = sources.defaults | variables["input"] | config
+        return check_label(vault.masker.mask(render_text(template, variables).strip()), "name")
     except OnbeatError as error:
-        raise OnbeatError(masker.mask(f"{what}: {error.message}")) from None
+        raise OnbeatError(vault.masker.mask(f"{what}: {error.message}")) from None
+
+
+def _reads_input(template: str, name: str) -> bool:
+    """Other arguments may need what no run has at admission, such as its id."""
+    paths = (path for part in split(template) if isinstance(part, Expression) for path in part.paths)
+    return any(path[:2] in (("input",), ("input", name)) for path in paths)
