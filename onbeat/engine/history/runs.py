@@ -22,6 +22,7 @@ from onbeat.storage.tables import live_steps, runs, tags
 from onbeat.storage.transaction import Tx
 
 LISTED = [column for column in runs.c if column.name != "context"]
+_ASKING = select(live_steps.c.run_id).where(live_steps.c.waiting_for == "approval")
 _INPUT_SIZE = func.length(runs.c.input)
 _WITHOUT_LARGE_INPUT = [
     *(column for column in LISTED if column.name != "input"),
@@ -112,7 +113,7 @@ def find_runs(
     filters += visible_runs(tx)
     if waiting:
         status = status or "running"
-        filters.append(exists().where(live_steps.c.run_id == runs.c.id, live_steps.c.waiting_for == "approval"))
+        filters.append(runs.c.id.in_(_with_ancestors(_ASKING) if workflow or with_tags else _ASKING))
     statuses = [status, "delayed"] if status == "queued" and with_delayed else [status]
     queries = [
         query
@@ -164,6 +165,12 @@ def _queries(
         others = (find(leading, before) for find in tx.service(Hooks).unindexed_runs)
         queries = [indexed.order_by(tags.c.run_id.desc()), *others]
     return [query.where(*filters) for query in queries if query is not None]
+
+
+def _with_ancestors(run_ids: Select[Any]) -> Select[Any]:
+    """A filter may fit only the run above the one that waits."""
+    found, child = run_ids.cte(recursive=True), runs.alias()
+    return select(found.union(select(child.c.parent_id).where(child.c.id == found.c.run_id)).c.run_id)
 
 
 def _has_tag(tag: str) -> Any:

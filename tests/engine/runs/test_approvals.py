@@ -82,6 +82,8 @@ def test_a_refusal_cancels_the_run_and_its_ancestors_and_rolls_nothing_back(sqli
     rig.advance("1d")
     (top,), (leaf,) = runs_of(rig, schedule), runs.list(waiting=True)
     assert [event["run"]["id"] for event in waiting()] == [leaf["id"]]
+    assert column(runs.list(waiting=True, workflow="middle"), "id") == [leaf["parentId"]]
+    assert top["id"] in column(runs.list(waiting=True, tags=[f"schedule:{schedule}"]), "id")
 
     if how == "rejected":
         runs.reject(top["id"], comment="not today")
@@ -214,3 +216,14 @@ def test_any_timeout_that_ends_an_approval_rolls_nothing_back(sqlite_rig, limite
     assert statuses(top) == {"call": "cancelled", "roll_back": "skipped", "unlock": "succeeded"}
     assert top["error"].endswith("timed out after 1m, before anyone approved step check")
     assert rig.client.schedules.get(schedule)["failing"]
+
+
+def test_a_parent_s_workflow_finds_it_only_while_its_child_waits(rig):
+    rig.publish("deploy", DEPLOY)
+    rig.publish("middle", CALLER % "deploy")
+    rig.start(CALLER % "middle")
+    rig.settle()
+    (parent,) = rig.client.runs.list(waiting=True, workflow="middle")
+    rig.client.runs.reject(parent["id"])
+    rig.settle()
+    assert rig.client.runs.list(waiting=True, workflow="middle") == []
