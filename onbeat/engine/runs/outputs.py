@@ -44,6 +44,7 @@ class Outputs(Part):
         self._texts: dict[str, str] = {}  # those that this transaction has stored
         self._new = Changes[_Row]()
         tx.track([outputs], [self._new], lambda: tx.save(_INSERT, self._new.take()))
+        tx.after_commit.append(self._texts.clear)  # an ended transaction lingers until cycles are collected
 
     def set(self, owner: HasOutput, run_id: str, stored: str) -> None:
         if len(stored) <= _SMALL:
