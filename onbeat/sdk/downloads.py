@@ -9,7 +9,7 @@ from onbeat.core.errors import Invalid
 from onbeat.core.ids import random_id
 
 
-def write_download(parts: Iterator[bytes], name: str, to: str | Path) -> Path:
+def write_download(parts: Iterator[bytes], name: str, to: str | Path, mode: int) -> Path:
     """`to` is a folder if one is there, or if it ends with a slash."""
     path = Path(to)
     if path.is_dir() or str(to).endswith(os.sep):
@@ -22,7 +22,7 @@ def write_download(parts: Iterator[bytes], name: str, to: str | Path) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(draft, "wb") as file:
+            with open(draft, "wb", opener=lambda file, flags: os.open(file, flags, mode)) as file:
                 file.writelines(chain([first], parts))
             if not is_device:
                 draft.replace(path)

@@ -94,4 +94,6 @@ class RunContents(Resource):
         self, run: str, name: str, to: str | Path = ".", *, step: str | None = None, item: int | None = None
     ) -> Path:
         """Fetch an artifact to a file, or into a folder."""
-        return write_download(self.read_artifact(run, name, step=step, item=item), name, to)
+        found = self._all(f"/runs/{segment(run)}/artifacts", 1, name=name, step=step, item=item)
+        mode = 0o777 if found and found[0]["executable"] else 0o666
+        return write_download(self.read_artifact(run, name, step=step, item=item), name, to, mode)

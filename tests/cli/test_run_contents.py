@@ -1,5 +1,7 @@
 """`logs`, `runs artifacts`, and the items in `runs get`."""
 
+import os
+
 FLOW = """
 steps:
   - id: each
@@ -37,3 +39,11 @@ def test_a_runs_logs_artifacts_and_items(cli, name):
     assert cli(f"runs get {run}").stdout.splitlines()[-1].split()[:3] == ["each[1]", "b", "failed"]
     assert "--items each --start 1" in cli(f"runs get {run} --items each --limit 1").stderr
     assert [item["value"] for item in cli.json(f"runs get {run} --items each --start 1")] == ["b"]
+
+
+def test_a_built_program_runs_in_a_later_step_and_after_a_download(cli):
+    build = "run: 'echo exit 0 | tee text > tool; chmod +x tool', artifacts: [tool, text]"
+    use = """run: '"$TOOL"', env: {TOOL: "${{ steps.build.artifacts.tool }}"}"""
+    cli.write("build.yaml", f"steps: [{{id: build, {build}}}, {{{use}}}]")
+    cli(f"runs artifacts {cli.json('run build.yaml')['id']} --to built")
+    assert [os.access(cli.folder / "built" / name, os.X_OK) for name in ("tool", "text")] == [True, False]

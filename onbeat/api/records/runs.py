@@ -107,6 +107,7 @@ class Artifact(TypedDict):
     item: int | None
     size: int  # in bytes
     sha256: str
+    executable: bool
 
 
 class Item(TypedDict):

@@ -9,6 +9,7 @@ import hashlib
 import logging
 import os
 import socket
+import stat
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -58,10 +59,13 @@ class ArtifactStore:
     async def save(self, attempt: Attempt, position: int, name: str, path: str) -> Artifact:
         location = f"{await self._folder_of(attempt, attempt.claim)}/{position}"
         checksum, size = hashlib.sha256(), 0
+        executable = bool((await self._on_thread(partial(os.stat, path))).st_mode & stat.S_IXUSR)
         async for length in self._in_turns(self._upload(path, location, checksum.update)):
             size += length
         home = None if self._address else self._home
-        return Artifact(attempt.step, attempt.item, position, name, size, checksum.hexdigest(), location, home)
+        return Artifact(
+            attempt.step, attempt.item, position, name, size, checksum.hexdigest(), location, home, executable
+        )
 
     async def remove_earlier(self, attempt: Attempt) -> None:
         """What the attempt before it saved, or began to. If that fails, it goes with the run."""
@@ -157,7 +161,7 @@ class ArtifactStore:
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(draft, "xb") as file:
                 yield from map(file.write, self._download(artifact))
-            draft.chmod(0o400)
+            draft.chmod(0o500 if artifact.executable else 0o400)
             draft.rename(path)
         except OSError as error:
             raise OnbeatError(f"cannot copy the artifact {artifact.name!r} to this worker: {_cause(error)}") from None

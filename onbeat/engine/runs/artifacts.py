@@ -30,6 +30,7 @@ class Artifact(Struct, array_like=True, frozen=True):
     sha256: str
     location: str  # in its store
     home: str | None  # the machine and the home that hold it, unless it is in the shared store
+    executable: bool
 
     @property
     def id(self) -> str:

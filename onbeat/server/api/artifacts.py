@@ -27,10 +27,16 @@ _BINARY = "application/octet-stream"
 
 @routes.add("GET", "/runs/{run}/artifacts", "read", records.Page[records.Artifact], narrow=True)
 async def list_artifacts(
-    request: Request, run: str, step: Label = None, item: Item = None, limit: Limit = 100, cursor: _Cursor = None
+    request: Request,
+    run: str,
+    name: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    step: Label = None,
+    item: Item = None,
+    limit: Limit = 100,
+    cursor: _Cursor = None,
 ) -> Response:
     """By step and item."""
-    later: list[Any] = []
+    later: list[Any] = [] if name is None else [_c.name == name]
     if cursor:
         position, at, step_id = cursor.split("-", 2)
         later.append(tuple_(_c.step, _c.item, _c.position) > (step_id, int(at) + WHOLE, int(position)))
@@ -92,4 +98,5 @@ def _record(artifact: Artifact) -> records.Artifact:
         "item": item,
         "size": artifact.size,
         "sha256": artifact.sha256,
+        "executable": artifact.executable,
     }

@@ -155,6 +155,7 @@ class ArtifactRow(Row, table=True):
     sha256: str = name_field()
     location: str = name_field()
     home: str | None = text_field()
+    executable: bool
 
 
 class AdmissionRow(Row, table=True):

@@ -71,7 +71,7 @@ def _change_schema() -> None:
     create_table(
         "artifacts",
         "run_id:id step:name item:number position:number",
-        "name:name size:number sha256:name location:name home:text?",
+        "name:name size:number sha256:name location:name home:text? executable:flag",
         **CLUSTERED,
     )
     create_table("reports", "serial:number owner:id", "content:bytes")
