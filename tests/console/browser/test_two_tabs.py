@@ -49,6 +49,7 @@ def test_the_form_asks_about_another_tab_and_not_about_its_own_lost_reply(page, 
         tab.goto("/schedules/tabs/edit")
     page.locator("#tags").fill("mine")
     other.locator("#body").fill("echo two\n")
+    press_and_lose_the_reply(other, "Save changes", "**/api/v1/schedules/sch-*")
     press(other, "Save changes")
     expect(heading(other)).to_have_text("tabs")
     press(page, "Save changes")
@@ -60,3 +61,12 @@ def test_the_form_asks_about_another_tab_and_not_about_its_own_lost_reply(page, 
     script.write_text("echo three\n")
     page.reload()
     expect(page.get_by_text("changed on disk")).to_be_visible()
+
+
+def test_a_var_is_saved_again_after_a_lost_reply_without_a_question(page, client):
+    client.vars.set("RESENT", "one")
+    page.goto("/vars/RESENT/edit")
+    page.get_by_label("Value").fill("two")
+    press_and_lose_the_reply(page, "Save changes", "**/api/v1/vars/RESENT?*")
+    press(page, "Save changes")
+    expect(page.get_by_role("row", name="RESENT")).to_contain_text("two")

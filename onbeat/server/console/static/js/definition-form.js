@@ -20,14 +20,20 @@ export function saveOnSubmit(form, { read, report, asRequest = (record) => recor
     } catch (error) {
       if (!["changed", "deleted"].includes(error.code)) throw error;
       const stored = error.code === "changed" && (await api("GET", path));
+      const diff = stored ? Object.keys(request).flatMap((key) => difference(key, asRequest(stored)[key], request[key])) : [];
+      if (stored && !diff.length) return leave(path); // as after a lost reply
       return askAboutConflict({
         title: `${name} was ${error.code} in the meantime`,
         text: stored ? "Saving replaces what is stored now (−) with what you have here (+)." : "Saving brings it back.",
-        diff: stored ? Object.keys(request).flatMap((key) => difference(key, asRequest(stored)[key], request[key])) : [],
+        diff,
         confirm: stored ? "Save mine" : "Create it again",
         act: () => save(name, request, stored.updatedAt ?? "never"),
       });
     }
+    leave(path);
+  }
+
+  function leave(path) {
     stopGuarding();
     go(subject === "var" ? "/vars" : path);
   }

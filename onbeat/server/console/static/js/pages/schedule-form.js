@@ -59,6 +59,7 @@ async function update(changes, seen, done) {
     if (error.code !== "changed") throw error;
   }
   const current = await api("GET", path), label = (key) => $(`[data-field="${key}"] > :is(label, legend)`)?.textContent ?? key;
+  if (!Object.keys(changes).some((key) => differs(changes[key], current[key]))) return done(current); // as after a lost reply
   const diff = page.settable.flatMap((key) => difference(label(key), seen[key], current[key]));
   const both = Object.keys(changes).filter((key) => differs(seen[key], current[key])).map((key) => `“${label(key)}”`);
   const outcome = both.length ? `Saving replaces its ${both.join(", ")} with yours, and keeps the rest.` : "You changed other fields, so saving keeps both edits.";
