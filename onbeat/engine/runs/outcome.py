@@ -67,7 +67,9 @@ def set_run_output(tx: Tx, run: Run, status: RunStatus) -> None:
             if step.for_each is not None:
                 items = output_owners(run, step)
                 assert isinstance(items, list)
-                _set(tx, run, _gathered, step.id, Outputs.of(tx).decode(run.job, items, _within_limit), vault)
+                is_too_large = Outputs.of(tx).surely_exceed(items, _LARGEST_GATHERED_OUTPUT)
+                stored = None if is_too_large else Outputs.of(tx).decode(run.job, items, _within_limit)
+                _set(tx, run, _gathered, step.id, stored, vault)
             elif state.output_id:
                 run.output_id = state.output_id
             else:

@@ -22,6 +22,7 @@ _PER_SNAPSHOT = 16
 _INSERT = Insert(outputs)
 _BY_ID = Prepared(select(outputs.c.id, outputs.c.compressed).where(among(outputs.c.id, "ids")))
 _SIZE = Prepared(select(func.sum(func.length(outputs.c.compressed))).where(among(outputs.c.id, "ids")))
+_CHARACTERS = Prepared(select(func.sum(outputs.c.size)).where(among(outputs.c.id, "ids")))
 
 Decode = Callable[[Iterator[str | None]], Any]
 
@@ -57,6 +58,11 @@ class Outputs(Part):
     def read(self, owners: Sequence[HasOutput]) -> list[str | None]:
         """In the form that is stored, which may be sealed."""
         return list(self._each(owners))
+
+    def surely_exceed(self, owners: Sequence[HasOutput], characters: int) -> bool:
+        """Without reading them."""
+        ids = [each.output_id for each in owners if each.output_id]
+        return len(ids) > _FEW and int(self.tx.scalar(_CHARACTERS, ids=ids) or 0) > characters
 
     def decode(self, job: str, owners: Sequence[HasOutput], decode: Decode) -> Any:
         """`decode` of their stored forms, or an `Unread` if the transaction has no time for that."""

@@ -69,3 +69,11 @@ def test_large_outputs_pass_through_a_few_at_a_time(sqlite_rig):
     finally:
         tracemalloc.stop()
     assert size > 20_000_000 > 2 * peak
+
+
+def test_item_outputs_that_are_too_large_to_gather_are_never_read(rig, monkeypatch):
+    read = []
+    monkeypatch.setattr("onbeat.engine.runs.outputs.read_compressed", lambda ids, _tx: read.extend(ids) or {})
+    run = rig.run("steps: [{for_each: [1, 2, 3, 4, 5, 6], code: return 'x' * 900_000}]")
+    assert (run["status"], read) == ("succeeded", [])
+    assert "exceed 4 MiB" in str(run["output"])
