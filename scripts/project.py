@@ -45,7 +45,7 @@ def main(task="", *arguments):
         os.execve(PYTHON, [PYTHON, "-m", "onbeat", "dev", "examples/hello", *arguments], env)
     elif task == "test":
         install("test")
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "4", *BY_GROUP, *arguments])
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "5", *BY_GROUP, *arguments])
     elif task == "install":
         install(*arguments)
     else:
