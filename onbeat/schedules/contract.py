@@ -108,7 +108,7 @@ class StoreContract:
     def test_every_field_comes_back_as_it_was(self, store: ScheduleStore, bench: Bench) -> None:
         text = 'Zoë 🕰 "quoted" \\ %s \'\t'
         odd = sample(2**52 + 1, name=text, target=text, source="/" + text, source_key=text, settings_json=text * 20_000)
-        bare = sample(1, target=None, enabled=False, deadline=None, due_at=None, paused_reason=text)
+        bare = sample(1, target=None, enabled=False, deadline=None, due_at=None, paused_reason=text, narrow_key="shop")
         bench.write(store.add, [odd, bare])
         same(bench.read(store.get, [odd.id, "sch-none"]), [odd])
         same(bench.write(store.select, Filter(), None, 5), [odd, bare])
@@ -137,7 +137,7 @@ class StoreContract:
             sample(
                 number, kind=kind, target=target, source=source, due_at=due_at, enabled=due_at is not None,
                 tags=f"\n{target}\nall\n", search=f"job_{number}%", planned_at=PAST + number % 3,
-                name=f"job-{number}" if number % 5 else None,
+                name=f"job-{number}" if number % 5 else None, narrow_key=None if number % 7 else "shop",
             )
             for number, (kind, target, source, due_at) in enumerate(list(shapes) * 4, 1)
         ]  # fmt: skip
@@ -147,6 +147,7 @@ class StoreContract:
             Filter(tag="etl"), Filter(target="etl"), Filter(text="JOB_1%"), Filter(source="/"), Filter(source="/a"),
             Filter(planned_after=PAST + 1), Filter(target="ETL", source="crontab:", kind="node", due=True),
             Filter(named=True), Filter(named=False), Filter(text="SCH-000000000000001"),
+            Filter(narrow_key="shop"), Filter(kinds=("graph", "signal")),
         ):  # fmt: skip
             found: list[Schedule] = []
             while page := bench.read(store.select, wanted, found[-1].serial if found else None, 50):
