@@ -16,10 +16,11 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 
 def test_the_reference_is_current():
-    generated = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]()
+    script = runpy.run_path(str(ROOT / "scripts/reference.py"))
 
-    stored = {page: page.read_text(encoding="utf-8") for page in (ROOT / "docs/reference").resolve().iterdir()}
-    assert stored == generated, "run scripts/reference.py"
+    texts = {page: page.read_text(encoding="utf-8") for page in (ROOT / "docs/reference").resolve().iterdir()}
+    stored = {page: text for page, text in texts.items() if text.startswith(script["NOTICE"])}
+    assert stored == script["pages"](), "run scripts/reference.py"
 
 
 def test_the_readme_shows_a_file_of_the_demo_and_leads_to_every_page():

@@ -59,7 +59,7 @@ RETRIES_KEYS = {
     "max_delay": described(DURATION, "The longest wait. The default is 5m."),
 }
 CONCURRENCY_KEYS = {
-    "group": described(TEXT, "Runs of one group share the limit. It may hold expressions over input."),
+    "group": described(TEXT, "Runs of one group share the limit. It may hold expressions over input and vars."),
     "limit": described(count(), "How many run at once. The default is 1."),
     "policy": described(
         {"enum": list(get_args(GroupPolicy))}, "What a run does when the group is full. The default is queue."
@@ -69,7 +69,7 @@ CONCURRENCY_KEYS = {
 THROTTLE_KEYS = {
     "limit": described(count(), "How many runs are accepted in a period."),
     "period": described(DURATION, "The length of that period, such as 1m."),
-    "key": described(TEXT, "Runs of one key share the limit. It may hold expressions over input."),
+    "key": described(TEXT, "Runs of one key share the limit. It may hold expressions over input and vars."),
 }
 POLL_KEYS = {
     "every": described(DURATION, "The pause between tries. The default is 1m."),
