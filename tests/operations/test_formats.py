@@ -97,7 +97,8 @@ def test_work_that_the_first_release_left_ends_as_it_would_have_there(store, kil
     assert pause_causes(rig) == CAUSES
 
     outcome = carry_on(rig, made)
-    assert_holds(outcome, made["outcome"])
+    # An item that fails now is also named by its value.
+    assert_holds(outcome, json.loads(json.dumps(made["outcome"]).replace("failed; item 1:", "failed; item 1 (2):")))
     assert {run["status"] for run in outcome["runs"].values()} == {"succeeded", "failed", "cancelled"}
 
 
