@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from onbeat.sdk.jobs import AsyncJob, Job, JobFailed
 
 __all__ = ["App", "AsyncClient", "AsyncJob", "Client", "Job", "JobFailed", "OnbeatError"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "App": "onbeat.sdk.app",
