@@ -62,8 +62,8 @@ KINDS = {
     "graph": "Workflow",
     "node": "Node",
     "signal": "Signal",
-    "broadcast-static": "Static broadcast",
-    "broadcast-dynamic": "Dynamic broadcast",
+    "broadcast-static": "Applied workflow",
+    "broadcast-dynamic": "Broadcast",
 }
 
 _MENTIONS = re.compile(r"\b(run-[0-9a-z]{26}|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{3})?Z)")
