@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import click
 
-from onbeat.api.records import LogChunk, LogLine
+from onbeat.api.records import LogChunk, LogGap, LogLine
 from onbeat.cli.terminal import has_colour, plain, write_verbatim
 
 
-def source_of(log: LogChunk | LogLine) -> str:
+def source_of(log: LogChunk | LogGap | LogLine) -> str:
     item = "" if log["item"] is None else f"[{log['item']}]"
     return plain(log["step"]) + item + (f" #{log['attempt']}" if log["attempt"] > 1 else "")
 

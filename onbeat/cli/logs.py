@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from onbeat.api.records import LogChunk, LogLine
+from onbeat.api.records import LogChunk, LogGap, LogLine
 from onbeat.cli.completion import run_ids
 from onbeat.cli.connection import connect, warn_unless_ticking
 from onbeat.cli.log_lines import LogPrinter, source_of
@@ -92,7 +92,9 @@ def _search(
     **more: Any,
 ) -> None:
     client, limit = connect(), limit or _USUAL_LIMIT
-    found = client.runs.search_logs(grep, run=run_id, tags=with_schedule(client, tags, schedule), limit=limit, **more)
+    found = client.runs.search_logs(
+        grep, run=run_id, tags=with_schedule(client, tags, schedule), limit=limit, on_gap=_tell_gap, **more
+    )
     if output == "table":
         count = _print_lines(found)
     else:
@@ -103,6 +105,11 @@ def _search(
     if not count:
         tell("No line matches.")
         click.get_current_context().exit(1)
+
+
+def _tell_gap(gap: LogGap) -> None:
+    log = f"{gap['runId']} {source_of(gap)}"
+    tell(f"The log of {log} was truncated: {gap['dropped']:,} characters were dropped, and not searched.")
 
 
 def _print_lines(lines: Iterable[LogLine]) -> int:

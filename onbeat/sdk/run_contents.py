@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,13 +57,20 @@ class RunContents(Resource):
         step: str | None = None,
         item: int | None = None,
         limit: int | None = None,
+        on_gap: Callable[[records.LogGap], object] | None = None,
     ) -> Iterator[records.LogLine]:
-        """The first `limit` lines, or 1,000, that match a regular expression. The newest run comes first."""
+        """The first `limit` lines, or 1,000, that match a regular expression. The newest run comes first.
+
+        At the end, `on_gap` is called for each searched log that was truncated.
+        """
         runs = {"tag": tags, "status": status, "workflow": workflow, "waiting": waiting, "run": run}
         for name, line in self._transport.events(
             "/logs", grep=grep, since=since, step=step, item=item, limit=limit, **runs
         ):
             if name == "end":
+                if on_gap:
+                    for gap in line["gaps"]:
+                        on_gap(gap)
                 return
             yield line
         raise Unavailable("the server went away before the search ended")

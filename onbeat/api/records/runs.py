@@ -101,6 +101,16 @@ class LogLine(TypedDict):
     text: str
 
 
+class LogGap(TypedDict):
+    """A truncated log that a search went through."""
+
+    runId: str
+    step: str
+    item: int | None
+    attempt: int
+    dropped: int  # characters
+
+
 class Artifact(TypedDict):
     name: str
     step: str

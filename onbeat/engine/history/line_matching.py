@@ -4,6 +4,7 @@ import os
 import re
 import signal
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,8 +18,16 @@ _SPECIAL = frozenset(r"\.^$*+?{}[]|()")
 
 Source = tuple[str, str, int, int]  # a run, a step, an item and an attempt
 Place = tuple[int, int]  # when a chunk was written, and its serial
-Chunk = tuple[Source, Place, bytes]
-Unended = dict[Source, tuple[Place, str]]  # the start of each line whose end is in a later chunk
+Chunk = tuple[Source, Place, int, bytes]  # with its position in the attempt's log
+
+
+@dataclass
+class Progress:
+    """What one call leaves for the next."""
+
+    unended: dict[Source, tuple[Place, str]] = field(default_factory=dict)  # lines whose end is in a later chunk
+    ends: dict[Source, int] = field(default_factory=dict)  # how far each log has been read
+    dropped: dict[Source, int] = field(default_factory=dict)  # characters that were not there to search
 
 
 class Match(NamedTuple):
@@ -28,8 +37,8 @@ class Match(NamedTuple):
 
 
 def match_lines(
-    pattern: str, chunks: Sequence[Chunk], unended: Unended, most: int, seconds: float
-) -> tuple[list[Match], Unended]:
+    pattern: str, chunks: Sequence[Chunk], progress: Progress, most: int, seconds: float
+) -> tuple[list[Match], Progress]:
     """A run's chunks come together and in order. Call it with none at the end."""
 
     def give_up(*_details: object) -> None:
@@ -39,7 +48,7 @@ def match_lines(
     signal.signal(signal.SIGVTALRM, give_up)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-        return list(islice(_matches(_compiled(pattern), _whole_lines(chunks, unended), seconds), most)), unended
+        return list(islice(_matches(_compiled(pattern), _whole_lines(chunks, progress), seconds), most)), progress
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
@@ -51,16 +60,23 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         raise Invalid(f"the pattern is not a valid regular expression: {error}", field="grep") from None
 
 
-def _whole_lines(chunks: Sequence[Chunk], unended: Unended) -> Iterator[Match]:
+def _whole_lines(chunks: Sequence[Chunk], progress: Progress) -> Iterator[Match]:
     """Each is several lines, without the last line break."""
+    unended, ends = progress.unended, progress.ends
 
     def last_lines() -> list[Match]:
         return [Match(source, *unended.pop(source)) for source in list(unended)]
 
-    for source, at, compressed in chunks:
+    for source, at, start, compressed in chunks:
         if unended and next(iter(unended))[0] != source[0]:
             yield from last_lines()
-        lines, line_break, rest = (unended.pop(source, (at, ""))[1] + decompress(compressed)).rpartition("\n")
+        text = decompress(compressed)
+        if (dropped := start - ends.get(source, start)) > 0:
+            progress.dropped[source] = progress.dropped.get(source, 0) + dropped
+            if source in unended:  # what follows is not the rest of that line
+                yield Match(source, *unended.pop(source))
+        ends[source] = start + len(text)
+        lines, line_break, rest = (unended.pop(source, (at, ""))[1] + text).rpartition("\n")
         if line_break:
             yield Match(source, at, lines)
         if len(rest) > _LONGEST_LINE:
@@ -69,6 +85,7 @@ def _whole_lines(chunks: Sequence[Chunk], unended: Unended) -> Iterator[Match]:
         if rest:
             unended[source] = at, rest
     if not chunks:
+        ends.clear()
         yield from last_lines()
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
-from onbeat.api.records import LogLine
+from onbeat.api.records import LogGap, LogLine
 from onbeat.core.batches import batches_by_weight
 from onbeat.core.clock import to_iso
 from onbeat.core.ids import random_id
 from onbeat.engine.history import line_matching
-from onbeat.engine.history.line_matching import Chunk, Unended, match_lines
+from onbeat.engine.history.line_matching import Chunk, Progress, match_lines
+from onbeat.engine.history.logs import FIRST_GAP, end_before
 from onbeat.engine.history.runs import list_runs
 from onbeat.engine.runs.slow_processes import SlowProcesses, Work
 from onbeat.engine.runs.state import WHOLE
@@ -23,7 +24,7 @@ from onbeat.storage.transaction import Tx
 
 _CHUNKS_AT_ONCE = 256
 _c = logs.c
-_CHUNKS = select(_c.run_id, _c.step, _c.item, _c.attempt, _c.written_at, _c.compressed, _c.serial)
+_CHUNKS = select(_c.run_id, _c.step, _c.item, _c.attempt, _c.written_at, _c.compressed, _c.serial, _c.start)
 _COUNTS = select(_c.run_id, func.count()).where(among(_c.run_id, "ids")).group_by(_c.run_id)
 
 
@@ -37,7 +38,14 @@ class LogSearch:
         self._pattern = pattern
         self._left = most
         self._job = random_id("search")
-        self._unended: Unended = {}
+        self._progress = Progress()
+
+    def gaps(self) -> list[LogGap]:
+        """In the logs searched so far."""
+        return [
+            LogGap(runId=run, step=step, item=None if item == WHOLE else item, attempt=attempt, dropped=dropped)
+            for (run, step, item, attempt), dropped in self._progress.dropped.items()
+        ]
 
     async def check_pattern(self) -> None:
         await self._match([])
@@ -74,10 +82,14 @@ class LogSearch:
         return await self._database.read(lambda tx: tx.rows(query, **parameters))
 
     async def _match(self, rows: Sequence[Any]) -> list[LogLine]:
-        chunks: list[Chunk] = [(row[:4], (row.written_at, row.serial), row.compressed) for row in rows]
-        arguments = self._pattern, chunks, self._unended, self._left, line_matching.SECONDS_PER_CHUNK
+        chunks: list[Chunk] = [(row[:4], (row.written_at, row.serial), row.start, row.compressed) for row in rows]
+        # A search of recent text may begin right after a gap.
+        for source, first in {row[:4]: row for row in reversed(rows)}.items():
+            if source not in self._progress.ends and first.start >= FIRST_GAP:
+                self._progress.ends[source] = await self._database.read(partial(end_before, row=first))
+        arguments = self._pattern, chunks, self._progress, self._left, line_matching.SECONDS_PER_CHUNK
         self._database.services[SearchProcesses].start(work := Work(self._job, match_lines, arguments, is_private=True))
-        found, self._unended = await asyncio.wrap_future(work)
+        found, self._progress = await asyncio.wrap_future(work)
         self._left -= len(found)
         names = await self._database.read(partial(_names, {line.source[0] for line in found})) if found else {}
         return [

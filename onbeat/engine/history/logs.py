@@ -15,7 +15,7 @@ from onbeat.storage.transaction import Tx
 _CHUNKS_PER_QUERY = 64
 _CHARACTERS_PER_READ = 1 << 20
 _CHARACTERS_BACK = 1_000_000  # one read takes that much, with the marks of dropped text
-_FIRST_GAP = 512 << 10  # text is only ever dropped after this position
+FIRST_GAP = 512 << 10  # text is only ever dropped after this position
 
 
 class LogReader:
@@ -62,7 +62,7 @@ class LogReader:
             if has_more := len(chunks) == limit or size >= _CHARACTERS_PER_READ:
                 break
             attempt, text = _attempt(row), decompress(row.compressed)
-            dropped = row.start - (ends[attempt] if attempt in ends else _end_before(tx, row))
+            dropped = row.start - (ends[attempt] if attempt in ends else end_before(tx, row))
             ends[attempt] = row.start + len(text)
             text = (f"\n[… {dropped:,} characters of log dropped …]\n" if dropped > 0 else "") + text[skipped:]
             after, skipped, size = row.serial, 0, size + len(text)
@@ -98,7 +98,7 @@ def _attempt(row: Any) -> Attempt:
     return Attempt(row.run_id, row.step, row.item, row.attempt)
 
 
-def _end_before(tx: Tx, row: Any) -> int:
+def end_before(tx: Tx, row: Any) -> int:
     earlier = logs.select().where(chunks_of(_attempt(row)), logs.c.serial < row.serial)
-    last = tx.first(earlier.order_by(logs.c.serial.desc()).limit(1)) if row.start >= _FIRST_GAP else None
+    last = tx.first(earlier.order_by(logs.c.serial.desc()).limit(1)) if row.start >= FIRST_GAP else None
     return int(last.start + len(decompress(last.compressed)) if last else row.start)

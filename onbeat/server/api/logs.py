@@ -97,7 +97,10 @@ async def search_logs(
     item: Item = None,
     limit: Annotated[int, Query(ge=1, le=100_000)] = 1_000,
 ) -> Response:
-    """The lines that match, as server-sent events, and then `end` or `error`. The newest run comes first."""
+    """The lines that match, as server-sent events, and then `end` or `error`. The newest run comes first.
+
+    `end` has `gaps`: the searched logs that were truncated, each with how many characters were `dropped`.
+    """
     system = system_of(request)
     if run and (tag or status or workflow or waiting):
         raise Invalid("search either one run, or those that match filters", field="run")
@@ -130,7 +133,7 @@ async def search_logs(
                     if lines:
                         await authenticate(request)  # a revoked key ends its streams too
                     yield b"".join(map(event, lines)) or b": searching\n\n"
-            yield event({}, "end")
+            yield event({"gaps": search.gaps()}, "end")
         except OnbeatError as error:
             yield event({**error_record(error), "status": error.status}, "error")
 

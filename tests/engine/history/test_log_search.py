@@ -1,11 +1,13 @@
 """Searching the logs of many runs."""
 
+import re
 import threading
 
 import pytest
 
 from onbeat.core.errors import Invalid
 from onbeat.engine.history import line_matching, log_search
+from onbeat.engine.runs import log_buffer
 from tests.engine.support import begun, blocked, ended, release
 
 
@@ -49,6 +51,29 @@ def test_a_search_finds_whole_lines_in_the_runs_that_its_filters_leave(rig, monk
     (clipped,) = found("error long")
     assert "xerror longy" in clipped and len(clipped) < 2_100
     assert [line["runId"] for line in rig.client.runs.search_logs("error (long|one)")] == [long, old]
+
+
+def test_a_search_names_the_logs_that_were_truncated(sqlite_rig, monkeypatch):
+    rig = sqlite_rig
+    monkeypatch.setattr(log_buffer, "LONGEST_LOG", 2**20)
+    run = rig.start(f"steps: [{{id: flood, run: 'seq 500000; {blocked('end')}'}}, {{id: whole, run: seq 120000}}]")
+    begun(rig, "end")
+    rig.until(lambda: "too long" in rig.log(run, "flood"))
+    rig.clock.advance(5_000)
+    release(rig, "end")
+    ended(rig, run)
+    dropped = int(re.search(r"([\d,]+) characters of log dropped", rig.log(run, "flood"))[1].replace(",", ""))
+
+    def gaps(**filters):
+        found = []
+        assert list(rig.client.runs.search_logs("^300000$", on_gap=found.append, **filters)) == []
+        return found
+
+    expected = [{"runId": run, "step": "flood", "item": None, "attempt": 1, "dropped": dropped}]
+    assert gaps() == gaps(run=run) == gaps(since="2s") == expected
+    assert gaps(step="whole") == []
+    monkeypatch.setattr(log_search, "_CHUNKS_AT_ONCE", 1)
+    assert gaps() == expected
 
 
 def test_a_slow_pattern_is_given_up_and_stalls_nothing_meanwhile(sqlite_rig, monkeypatch):

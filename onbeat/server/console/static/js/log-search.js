@@ -32,9 +32,11 @@ export class LogSearch {
     let count = 0;
     put(this.root, state, lines);
     stream.onmessage = ({ data }) => count++ < MOST_LINES && lines.append(this.rowOf(JSON.parse(data), text));
-    stream.addEventListener("end", () => {
+    stream.addEventListener("end", ({ data }) => {
       if (count > MOST_LINES) conclude(`These are the first ${MOST_LINES} lines that match. Narrow the search to see others.`);
       else conclude(count > 1 ? `${count} lines match.` : count ? "1 line matches." : "No line matches.");
+      const { length } = JSON.parse(data).gaps;
+      if (length) state.append(` ${length > 1 ? `${length} logs were` : "1 log was"} truncated, and what was dropped was not searched.`);
     });
     stream.onerror = ({ data }) => {
       conclude(data ? JSON.parse(data).message : "The search was interrupted, so there may be more.");
