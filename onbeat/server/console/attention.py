@@ -13,7 +13,12 @@ from onbeat.storage.tables import live_steps, runs, schedule_states
 from onbeat.storage.transaction import Tx
 
 _RECENT_MS = 7 * DAY
-_FAILURES_SEARCHED = 5_000
+_FAILURES_SEARCHED = (250, 5_000)  # the first is nearly always enough
+_FAILED = (
+    select(runs.c.id, runs.c.title, runs.c.schedule_id, runs.c.parent_id, runs.c.finished_at)
+    .where(runs.c.status == "failed")
+    .order_by(runs.c.id.desc())
+)
 
 
 class Waiting(NamedTuple):
@@ -41,9 +46,20 @@ def waiting_approvals(tx: Tx, limit: int) -> list[Waiting]:
 
 def recent_failures(tx: Tx, limit: int) -> list[records.Run]:
     """The latest of each schedule or job. A schedule that is still failing is listed as such, and not here."""
-    c = runs.c
-    failed = select(c.id, c.title, c.schedule_id, c.parent_id, c.finished_at).where(c.status == "failed")
-    newest = failed.order_by(c.id.desc()).limit(_FAILURES_SEARCHED).subquery()
+    for searched in _FAILURES_SEARCHED:
+        if len(chosen := _latest_failures(tx, searched)[:limit]) == limit or _reaches_far_enough(tx, searched):
+            break
+    found = list_runs(tx, runs.c.id.in_(chosen), limit=limit) if chosen else []
+    return sorted(found, key=lambda run: chosen.index(run["id"]))
+
+
+def _reaches_far_enough(tx: Tx, searched: int) -> bool:
+    ended_at = tx.scalar(_FAILED.with_only_columns(runs.c.finished_at).offset(searched).limit(1))
+    return ended_at is None or ended_at < tx.now - _RECENT_MS
+
+
+def _latest_failures(tx: Tx, searched: int) -> list[str]:
+    newest = _FAILED.limit(searched).subquery()
     others = (
         select(newest.c.id, newest.c.schedule_id, newest.c.title)
         .outerjoin(schedule_states, schedule_states.c.schedule_id == newest.c.schedule_id)
@@ -54,6 +70,4 @@ def recent_failures(tx: Tx, limit: int) -> list[records.Run]:
     latest: dict[str, str] = {}
     for run_id, schedule_id, title in tx.rows(others):
         latest.setdefault(schedule_id or title, run_id)
-    chosen = list(latest.values())[:limit]
-    found = list_runs(tx, c.id.in_(chosen), limit=limit) if chosen else []
-    return sorted(found, key=lambda run: chosen.index(run["id"]))
+    return list(latest.values())
