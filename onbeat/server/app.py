@@ -33,7 +33,7 @@ _HEALTH_SECONDS = 3
 _outside = Routes("service", prefix="")
 # Routes are tried in this order, so the busiest come first.
 _MODULES = (
-    *(runs, hooks, schedules, schedule_actions, previews, workflows, handlers),
+    *(hooks, runs, schedules, schedule_actions, previews, workflows, handlers),
     *(operations, logs, artifacts, audit, calendars, vars, exports),
 )
 

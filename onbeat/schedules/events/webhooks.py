@@ -34,6 +34,7 @@ from onbeat.schedules.triggers import Triggers
 from onbeat.secrets.vault import vault_of
 from onbeat.storage.changes import Changes
 from onbeat.storage.database import Database, Storage
+from onbeat.storage.memory import cached
 from onbeat.storage.settings import get_setting
 from onbeat.storage.sql import among
 from onbeat.storage.statements import Delete, Insert, Prepared
@@ -202,8 +203,15 @@ def _look_up(reference: str, tx: Tx) -> tuple[Schedule | None, _Hook | None]:
 
 def _hook_of(tx: Tx, schedule: Schedule) -> _Hook | None:
     if (triggers := schedule.settings.triggers) and triggers.webhook:
-        with suppress(NotFound, Invalid):
-            return _Hook(schedule.id, triggers.webhook, key_of(tx, triggers))
+        return _usable_hook(tx, schedule.id, triggers)
+    return None
+
+
+@cached
+def _usable_hook(tx: Tx, schedule_id: str, triggers: Triggers) -> _Hook | None:
+    assert triggers.webhook
+    with suppress(NotFound, Invalid):
+        return _Hook(schedule_id, triggers.webhook, key_of(tx, triggers))
     return None
 
 

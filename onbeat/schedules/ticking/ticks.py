@@ -75,7 +75,7 @@ def take_arrivals(tx: Tx, schedule: Schedule, downtime: Downtime) -> Arrivals | 
     if is_relived or settings.cadence.skips_closed_days or ScheduleStates.of(tx).get(schedule.id).manual_skip:
         gaps = undecided(tx, schedule, first, arrived.latest + 1) if is_relived else [(first, arrived.latest + 1)]
         missed, arrived.ticks = record_planned_skips(tx, schedule, first, gaps, arrived.ticks)
-    for start, count, cause in _by_cause(tx, settings, missed, downtime):
+    for start, count, cause in _by_cause(tx, settings, missed, downtime) if missed else ():
         lateness = format_duration(now - start - settings.cadence.offset_ms, parts=2)
         reason = f"{cause}; noticed {lateness} late (misfire policy {settings.misfire})"
         skip(tx, schedule, start, "skipped:misfire", reason, count=count)

@@ -3,6 +3,7 @@
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from onbeat.core.errors import Unavailable
 from onbeat.core.limits import MAX_BYTES
@@ -30,4 +31,11 @@ async def _receive(request: Request) -> Response:
         raise Unavailable("the store does not answer; try again") from None
 
 
-routes = [Route(PATH + "{schedule:path}", _receive, methods=["POST"])]
+class _Endpoint:
+    """Given a function, Starlette would wrap it in a second layer of error handling."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (await _receive(Request(scope, receive)))(scope, receive, send)
+
+
+routes = [Route(PATH + "{schedule:path}", _Endpoint(), methods=["POST"])]
