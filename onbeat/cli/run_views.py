@@ -1,16 +1,11 @@
 """Runs, their steps and the items of a for_each, for people."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-
 import click
 
 from onbeat.api.records import Cancelled, Run, RunDetail, StepStatus
 from onbeat.cli.output import print_fields, print_table, show_list, value_limit_for
 from onbeat.cli.terminal import say, tell
 from onbeat.cli.wording import as_json, clipped, relative, took, versioned, wall_time
-from onbeat.core.errors import NotFound
 from onbeat.core.values import as_text
 from onbeat.core.wording import counted
 from onbeat.sdk.client import Client
@@ -58,16 +53,9 @@ def show_items(
         tell(f"For more: onbeat runs get {run_id} --items {step}{chosen} --start {found[limit]['item']}")
 
 
-def deadline_reader(client: Client) -> Callable[[Run], str | None]:
-    """Gives a run's deadline in its schedule's zone, where its date is the one that the job was for."""
-
-    @cache
-    def zone_of(schedule_id: str | None) -> str:
-        with suppress(NotFound):
-            return (schedule_id and client.schedules.get(schedule_id)["timezone"]) or "UTC"
-        return "UTC"
-
-    return lambda run: run["scheduledAt"] and wall_time(run["scheduledAt"], zone_of(run["scheduleId"]))
+def deadline_of(run: Run) -> str | None:
+    """In its schedule's zone, where its date is the one that the job was for."""
+    return run["scheduledAt"] and wall_time(run["scheduledAt"], run["scheduleTimezone"] or "UTC")
 
 
 def print_cancelled(result: Cancelled) -> None:
@@ -76,7 +64,8 @@ def print_cancelled(result: Cancelled) -> None:
     tell(f"{'Would cancel' if result['dryRun'] else 'Cancelled'} {counted(len(ids), 'run')}.")
 
 
-def print_run(found: RunDetail, deadline: str | None) -> None:
+def print_run(found: RunDetail) -> None:
+    deadline = deadline_of(found)
     print_fields(
         {
             "Run": found["id"],

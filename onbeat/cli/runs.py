@@ -11,7 +11,7 @@ from onbeat.cli.completion import run_ids, schedule_names, workflow_names
 from onbeat.cli.connection import connect, is_embedded, warn_unless_ticking
 from onbeat.cli.output import output_option, show, show_list, value_limit_for
 from onbeat.cli.parameters import JsonObject, given, together
-from onbeat.cli.run_views import deadline_reader, print_cancelled, print_run, show_first_items, show_items
+from onbeat.cli.run_views import deadline_of, print_cancelled, print_run, show_first_items, show_items
 from onbeat.cli.terminal import say, tell, warn
 from onbeat.cli.watching import conclude, reporting_waits, run_in_foreground
 from onbeat.cli.wording import clipped, relative, took, versioned, wall_time
@@ -110,7 +110,6 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
     client = connect()
     tags = with_schedule(client, tags, schedule)
     found = client.runs.list(tags=tags, limit=limit + 1, value_limit=value_limit_for(output), **filters)
-    deadline = deadline_reader(client)
     show_list(
         found[:limit],
         output,
@@ -118,7 +117,7 @@ def list_runs(tags: tuple[str, ...], schedule: str | None, limit: int, output: s
             "ID": lambda run: run["id"],
             "STATUS": lambda run: run["status"],
             "RUNS": lambda run: versioned(run["workflow"], run["version"]) or run["title"],
-            "DEADLINE": deadline,
+            "DEADLINE": deadline_of,
             "CREATED": lambda run: relative(run["createdAt"]),
             "TOOK": took,
             "TAGS": lambda run: ", ".join(run["tags"]),
@@ -152,7 +151,7 @@ def get(run_id: str, step: str | None, output: str, **page: Any) -> None:
         show_items(client, run_id, step, output, **given(page))
         return
     found = client.runs.get(run_id, value_limit=value_limit_for(output))
-    show(found, output, lambda _: print_run(found, deadline_reader(client)(found)))
+    show(found, output, print_run)
     if output == "table":
         show_first_items(client, found)
     if not found["finishedAt"] and output == "table":

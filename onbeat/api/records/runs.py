@@ -54,6 +54,7 @@ class Run(TypedDict):
     error: str | None
     scheduleId: str | None
     scheduleName: str | None  # it stays when the schedule is deleted
+    scheduleTimezone: str | None
     scheduledAt: str | None
     parentId: str | None
     createdAt: str

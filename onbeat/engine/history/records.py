@@ -47,7 +47,7 @@ def run_records(tx: Tx, found: Sequence[Any]) -> list[records.Run]:
 
 
 def completed(tx: Tx, found: list[_Record]) -> list[_Record]:
-    """With the names of their schedules, and with secrets in their tags masked."""
+    """With the names and zones of their schedules, and with secrets in their tags masked."""
     if (vault := vault_of(tx)).masks_anything:
         for record in found:
             record["tags"] = [tag if tag.startswith(OWN_TAGS) else vault.masker.mask(tag) for tag in record["tags"]]
@@ -55,7 +55,7 @@ def completed(tx: Tx, found: list[_Record]) -> list[_Record]:
         for name_schedules in tx.service(Hooks).name_schedules:
             names = name_schedules(tx, ids)
             for record in found:
-                record["scheduleName"] = names.get(record["scheduleId"] or "")
+                record["scheduleName"], record["scheduleTimezone"] = names.get(record["scheduleId"] or "", (None, None))
     return found
 
 
@@ -82,6 +82,7 @@ def run_record(run: Any, output: str | None) -> records.Run:
         "error": run.error,
         "scheduleId": run.schedule_id,
         "scheduleName": None,
+        "scheduleTimezone": None,
         "scheduledAt": to_iso(run.scheduled_at),
         "parentId": run.parent_id,
         "createdAt": to_iso(run.created_at),

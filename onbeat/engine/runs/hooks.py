@@ -9,6 +9,8 @@ from sqlalchemy import Select
 from onbeat.engine.runs.state import Run, StepState
 from onbeat.storage.transaction import Tx
 
+NameAndZone = tuple[str | None, str | None]
+
 
 @dataclass
 class Hooks:
@@ -23,7 +25,7 @@ class Hooks:
     # The `schedule` of an event, for each of the `schedule_id` labels given.
     describe_schedules: list[Callable[[Tx, set[str]], dict[str, dict[str, Any]]]] = field(default_factory=list)
     # Their names, even of those that were deleted.
-    name_schedules: list[Callable[[Tx, set[str]], dict[str, str | None]]] = field(default_factory=list)
+    name_schedules: list[Callable[[Tx, set[str]], dict[str, NameAndZone]]] = field(default_factory=list)
     # A query for the runs that carry a tag but are not in the tag index, newest first, below a run id.
     unindexed_runs: list[Callable[[str, str | None], Select[Any] | None]] = field(default_factory=list)
     # Of these old runs, the ids that retention must keep.

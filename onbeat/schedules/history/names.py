@@ -6,6 +6,7 @@ from sqlalchemy import bindparam, select
 
 from onbeat.core.errors import NotFound, Unavailable
 from onbeat.engine.history.run_search import holds
+from onbeat.engine.runs.hooks import NameAndZone
 from onbeat.schedules.model import Schedule
 from onbeat.schedules.store import Filter
 from onbeat.schedules.stores.repository import Schedules
@@ -19,12 +20,12 @@ _LAST_NAMES = Prepared(select(_c.schedule_id, _c.deleted_name).where(among(_c.sc
 _DELETED_AS = Prepared(select(_c.schedule_id).where(_c.deleted_name.is_not(None), _c.deleted_name == bindparam("name")))
 
 
-def names_of(tx: Tx, ids: set[str]) -> dict[str, str | None]:
-    names: dict[str, str | None] = {}
+def names_of(tx: Tx, ids: set[str]) -> dict[str, NameAndZone]:
+    names: dict[str, NameAndZone] = {}
     with suppress(Unavailable):  # runs can be read while the schedules' store is away
-        names = {found.id: found.name for found in Schedules.of(tx).get(ids).values()}
+        names = {each.id: (each.name, each.settings.cadence.timezone) for each in Schedules.of(tx).get(ids).values()}
     if gone := list(ids - names.keys()):
-        names.update(tx.rows(_LAST_NAMES, ids=gone))
+        names |= {schedule_id: (name, None) for schedule_id, name in tx.rows(_LAST_NAMES, ids=gone)}
     return names
 
 
