@@ -16,7 +16,7 @@ from onbeat.schedules.cadence import describe_calendar, find_calendar, read_cale
 from onbeat.schedules.stored_calendars import stored_calendars
 from onbeat.server.api.base import Routes, reply, system_of, write
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
-from onbeat.server.api.preconditions import IfUpdatedAt, refuse_if_changed
+from onbeat.server.api.preconditions import IfUpdatedAt, refuse_if_row_changed
 from onbeat.server.apply.writing import refuse_if_applied
 from onbeat.storage.tables import calendars
 from onbeat.storage.transaction import Tx
@@ -63,9 +63,7 @@ async def set_calendar(
 
     def store(tx: Tx) -> bool:
         refuse_if_applied(tx, "calendar", name, "edit")
-        refuse_if_changed(
-            "calendar", name, tx.scalar(select(calendars.c.updated_at).where(calendars.c.name == name)), seen
-        )
+        refuse_if_row_changed(tx, "calendar", calendars, name, seen)
         calendar_commands.set_calendar(tx, name, fields["body"], packed)
         return calendar_commands.replan_some(tx)
 

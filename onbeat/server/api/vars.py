@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from sqlalchemy import select
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -11,7 +10,7 @@ from onbeat.core.clock import to_iso
 from onbeat.engine.runs import stored_vars
 from onbeat.server.api.base import Routes, reply, system_of, write
 from onbeat.server.api.paging import Limit, NameCursor, page_by_name
-from onbeat.server.api.preconditions import IfUpdatedAt, refuse_if_changed
+from onbeat.server.api.preconditions import IfUpdatedAt, refuse_if_row_changed
 from onbeat.server.apply.writing import refuse_if_applied
 from onbeat.storage.tables import var_values
 from onbeat.storage.transaction import Tx
@@ -40,9 +39,7 @@ async def set_var(request: Request, name: str, fields: requests.VarRequest, seen
 
     def store(tx: Tx) -> records.Var:
         refuse_if_applied(tx, "var", name, "edit")
-        refuse_if_changed(
-            "var", name, tx.scalar(select(var_values.c.updated_at).where(var_values.c.name == name)), seen
-        )
+        refuse_if_row_changed(tx, "var", var_values, name, seen)
         stored_vars.set_var(tx, name, value)
         return {"name": name, "value": value, "updatedAt": to_iso(tx.now)}
 
