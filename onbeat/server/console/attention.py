@@ -13,7 +13,7 @@ from onbeat.storage.tables import live_steps, runs, schedule_states
 from onbeat.storage.transaction import Tx
 
 _RECENT_MS = 7 * DAY
-_FAILURES_SEARCHED = (250, 5_000)  # the first is nearly always enough
+_FEW_FAILURES, _MOST_FAILURES = 250, 5_000  # to search; the first is nearly always enough
 _FAILED = (
     select(runs.c.id, runs.c.title, runs.c.schedule_id, runs.c.parent_id, runs.c.finished_at)
     .where(runs.c.status == "failed")
@@ -46,9 +46,9 @@ def waiting_approvals(tx: Tx, limit: int) -> list[Waiting]:
 
 def recent_failures(tx: Tx, limit: int) -> list[records.Run]:
     """The latest of each schedule or job. A schedule that is still failing is listed as such, and not here."""
-    for searched in _FAILURES_SEARCHED:
-        if len(chosen := _latest_failures(tx, searched)[:limit]) == limit or _reaches_far_enough(tx, searched):
-            break
+    chosen = _latest_failures(tx, _FEW_FAILURES)[:limit]
+    if len(chosen) < limit and not _reaches_far_enough(tx, _FEW_FAILURES):
+        chosen = _latest_failures(tx, _MOST_FAILURES)[:limit]
     found = list_runs(tx, runs.c.id.in_(chosen), limit=limit) if chosen else []
     return sorted(found, key=lambda run: chosen.index(run["id"]))
 
